@@ -1,0 +1,1 @@
+"""The Streamlit entry point, and the widgets that pages share."""

@@ -1,0 +1,1 @@
+"""Theme, logo, example inputs and recorded runs."""

@@ -1,0 +1,16 @@
+"""Cutaway's engine: run an experiment, get a stored result.
+
+from cutaway.engine import run
+result = run("graphshield.inspect", prompt="How long does sourdough keep?")
+"""
+
+from cutaway.engine.lab.catalog import experiments
+from cutaway.engine.lab.claims import judge
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.progress import Progress
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.runner import repeat, run
+from cutaway.engine.lab.store import load
+from cutaway.engine.lab.versions import VERSION as __version__
+
+__all__ = ["CutawayError", "Progress", "Result", "__version__", "experiments", "judge", "load", "repeat", "run"]

@@ -1,0 +1,1 @@
+"""Experiments, results, the store and jobs. Knows no method by name."""

@@ -1,0 +1,163 @@
+"""A run is a folder. It is written elsewhere and renamed, so a crash leaves a whole run or none."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.lab.home import ASSETS, home, home_folder, new_id, write_atomically
+from cutaway.engine.lab.result import Output, Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+RECORDED = ASSETS / "recorded"
+_RUN_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_ABANDONED_SECONDS = 7 * 24 * 3600
+
+
+def load(run_id: str) -> Result:
+    """A stored or recorded run, by `ID` or `run:ID`."""
+    run_id = run_id.strip().removeprefix("run:")
+    if _RUN_ID.fullmatch(run_id):
+        for shelf in (home() / "runs", home() / "cache" / "probes", RECORDED):
+            if (shelf / run_id).is_dir():
+                return read_run(shelf / run_id)
+    raise CutawayError(f"There is no run {run_id[:70]!r} in {home()}. Check the id and CUTAWAY_HOME, or run it again.")
+
+
+def read_run(folder: Path) -> Result:
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+        if record["format"] > FORMAT:
+            raise CutawayError(f"Run {folder.name} was made by a newer Cutaway. Upgrade to open it.")
+        return Result(folder, record)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise CutawayError(
+            f"Run {folder.name} is damaged: its run.json cannot be read ({first_line(error)}). Run it again."
+        ) from error
+
+
+def stored_runs(experiment: str | None = None) -> list[Result]:
+    """The history, newest first. Damaged runs are passed over."""
+    found = []
+    for folder in home_folder("runs").iterdir():
+        with suppress(CutawayError):
+            found.append(read_run(folder))
+    wanted = [result for result in found if experiment in (None, result.experiment)]
+    return sorted(wanted, key=lambda result: result.created, reverse=True)
+
+
+def save(
+    output: Output, experiment: str, settings: Mapping[str, Any], *, key: str | None = None, keep: bool = True
+) -> Result:
+    """Store a run in the history, or in the cache if it is not to be kept."""
+    run_id = new_id()
+    with staging() as draft:
+        write_run(draft, output, run_id, experiment, settings, key=key)
+        folder = draft.rename((home_folder("runs") if keep else home_folder("cache", "probes")) / run_id)
+    if key:
+        write_atomically(_key_index() / key, run_id.encode())
+    return read_run(folder)
+
+
+def find_by_key(key: str, *, kept_only: bool) -> Result | None:
+    try:
+        result = load((_key_index() / key).read_text())
+    except (OSError, CutawayError):
+        return None
+    return None if kept_only and result.folder.parent != home() / "runs" else result
+
+
+@contextmanager
+def staging() -> Iterator[Path]:
+    """An empty folder on the store's disk, removed afterwards unless it was renamed."""
+    area = home_folder("staging")
+    for leftover in area.iterdir():
+        with suppress(OSError):
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(leftover)
+    draft = area / new_id()
+    draft.mkdir()
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_run(
+    folder: Path, output: Output, run_id: str, experiment: str, settings: Mapping[str, Any], *, key: str | None = None
+) -> None:
+    """Fill a folder. run.json comes last, so tables written in parts may still add metrics as they go."""
+    for name, table in output.tables.items():
+        (folder / "tables").mkdir(exist_ok=True)
+        _write_table(folder / "tables" / f"{name}.parquet", table)
+    if output.arrays:
+        from safetensors.numpy import save_file
+
+        # safetensors writes the raw buffer, which would scramble a transposed or sliced array.
+        ordered = {name: array.astype(array.dtype, "C", copy=False) for name, array in output.arrays.items()}
+        save_file(ordered, folder / "arrays.safetensors")
+    for name, write in output.files.items():
+        (folder / "files").mkdir(exist_ok=True)
+        write(folder / "files" / name)
+
+    metrics = {name: _plain_number(value) for name, value in output.metrics.items()}
+    undefined = [name for name, value in metrics.items() if not math.isfinite(value)]
+    record = {
+        "format": FORMAT,
+        "id": run_id,
+        "key": key,
+        "experiment": experiment,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "recorded": False,
+        "settings": settings,
+        "metrics": {name: value for name, value in metrics.items() if name not in undefined},
+        "details": output.details,
+        "warnings": output.warnings + [f"{name} is left out: it is not finite here." for name in undefined],
+        "provenance": output.provenance,
+        "tables": list(output.tables),
+        "arrays": list(output.arrays),
+        "files": list(output.files),
+        "artifact": output.artifact,
+    }
+    (folder / "run.json").write_text(json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+
+def _plain_number(value: Any) -> float:
+    number = value.item() if hasattr(value, "item") else value
+    return int(number) if isinstance(number, int) else float(number)
+
+
+def _write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    parts = iter([table] if isinstance(table, pd.DataFrame) else table)
+    first = pa.Table.from_pandas(next(parts), preserve_index=False)
+    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+        writer.write_table(first)
+        for part in parts:
+            writer.write_table(pa.Table.from_pandas(part, schema=first.schema, preserve_index=False))
+
+
+def _key_index() -> Path:
+    """A file per key that names its run, rebuilt from the runs when the cache has been deleted."""
+    index = home() / "cache" / "keys"
+    if not index.is_dir():
+        index.mkdir(parents=True, exist_ok=True)
+        for result in reversed(stored_runs()):
+            if key := json.loads((result.folder / "run.json").read_bytes()).get("key"):
+                write_atomically(index / key, result.id.encode())
+    return index

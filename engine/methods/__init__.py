@@ -1,0 +1,1 @@
+"""One folder per method. The catalog finds each by its `settings.METHOD`."""
