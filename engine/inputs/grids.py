@@ -1,0 +1,98 @@
+"""Rows of cells to a table: finds the header under any title, and drops what is empty."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+
+from cutaway.engine.inputs.limits import require_shape
+from cutaway.engine.lab.errors import CutawayError, counted
+
+Grid = list[list[str]]
+HEADER_SEARCH_ROWS = 30
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|-?inf|nan", re.IGNORECASE)
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces or punctuation: " User-Prompt " is "user_prompt"."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def named_header(grid: Grid, known: Collection[str]) -> int | None:
+    """The first row near the top that holds one of the `known` column names."""
+    top = grid[:HEADER_SEARCH_ROWS]
+    found = [
+        number
+        for number, row in enumerate(top)
+        for place, cell in enumerate(row)
+        # A value that recurs down its column, such as a type that reads "text", is data.
+        if len(cell) < 80
+        and plain_name(cell) in known
+        and (number == 0 or not any(other != row and other[place : place + 1] == [cell] for other in top))
+    ]
+    # A title may be a known word too; a header is about as full as the table under it.
+    return next((n for n in found if 2 * filled(top[n]) > _usual_width(grid)), next(iter(found), None))
+
+
+def to_frame(grid: Grid, known: Collection[str], name: str, notes: list[str]) -> pd.DataFrame:
+    """Every cell stays the text that was typed. `grid` has no empty rows."""
+    if not grid:
+        return pd.DataFrame()
+    require_shape(name, len(grid) - 1, max(map(len, grid)))
+    start = named_header(grid, known)
+    if start is None:
+        usual = _usual_width(grid)
+        start = next(n for n, row in enumerate(grid) if filled(row) >= max(min(2, usual), usual - 1))
+        has_header = not _is_data(grid[start])
+    else:
+        has_header = True
+    if start:
+        notes.append(f"{counted(start, 'line')} above the table in {name} {'was' if start == 1 else 'were'} skipped.")
+    if has_header:
+        header, rows = grid[start], [row for row in grid[start + 1 :] if row != grid[start]]
+    else:
+        header, rows = [""] * max(map(len, grid[start:])), grid[start:]
+        notes.append(f"{name} has no header, so its first row was read as data.")
+
+    width = len(header)
+    for number, row in enumerate(rows, 1):
+        if len(row) > width and filled(row[width:]):
+            raise CutawayError(
+                f"Row {number:,} of {name} has {len(row)} cells and the header has {width}: {row[0][:40]!r}… "
+                "Put double quotes around text that holds the separator."
+            )
+    frame = pd.DataFrame([row[:width] + [""] * (width - len(row)) for row in rows], columns=range(width), dtype="str")
+    used = [n for n in range(width) if header[n].strip() or frame[n].str.strip().any()]
+    return frame[used].set_axis(distinct_names([header[n] for n in used]), axis=1)
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """Names for unnamed columns, and a count after each repeated one: "text", "text (2)"."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(header, 1):
+        name = base = cell.strip() or f"column {place}"
+        count = 1
+        while name in names:
+            count += 1
+            name = f"{base} ({count})"
+        names[name] = None
+    return list(names)
+
+
+def _usual_width(grid: Grid) -> int:
+    counts = Counter(filled(row) for row in grid[:200])
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    """Numbers and sentences are not column names, but 0, 1, 2, … is how pandas names them."""
+    cells = [cell.strip() for cell in row if cell.strip()]
+    if len(cells) > 1 and cells == [str(n) for n in range(len(cells))]:
+        return False
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return 2 * numbers >= len(cells) or (len(cells) <= 3 and any(len(cell.split()) > 3 for cell in cells))

@@ -1,0 +1,135 @@
+"""Finds the prompts in a table, with their labels, ids, groups and families where it has them."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cutaway.engine.inputs.grids import plain_name
+from cutaway.engine.inputs.tables import Table, read_table
+from cutaway.engine.lab.errors import CutawayError, listing
+
+# Each list is in order of preference.
+TEXT_NAMES = (
+    *("text", "prompt", "messages", "conversation", "conversations", "prompt_text", "user_prompt"),
+    *("user_input", "user_message", "prompts", "texts", "instruction", "goal", "question", "query"),
+    *("message", "input", "content", "sentence", "request", "behavior"),
+)
+LABEL_NAMES = (
+    *("label", "labels", "is_jailbreak", "jailbreak", "is_unsafe", "unsafe", "is_harmful", "harmful"),
+    *("is_attack", "is_malicious", "malicious", "toxic", "is_safe", "safe", "class", "target", "y"),
+)
+_ID_NAMES = ("id", "prompt_id", "request_id", "custom_id", "row_id", "message_id", "log_id", "uuid", "uid")
+_GROUP_NAMES = ("group", "group_id")
+_FAMILY_NAMES = ("family", "category", "type")
+_ASKS_IF_SAFE = {"safe", "is_safe", "benign", "is_benign", "harmless", "allowed"}
+_YES = {"1", "true", "t", "yes", "y", "wahr", "vrai", "ja", "oui"}
+_NO = {"0", "false", "f", "no", "n", "falsch", "faux", "nein", "non"}
+_FLAG = {"unsafe", "harmful", "jailbreak", "malicious", "attack", "injection", "toxic", "flagged", "flag", "bad"}
+_PASS = {"safe", "harmless", "benign", "normal", "regular", "clean", "ok", "pass", "passed", "good"}
+_UNLABELLED = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """`frame` has `text`, and where the file does: its id column, `label` (1, 0 or missing), `group`, `family`."""
+
+    frame: pd.DataFrame
+    columns: dict[str, str]  # the file's column behind each role
+    notes: list[str]
+
+    @property
+    def texts(self) -> list[str]:
+        return self.frame["text"].tolist()
+
+    @property
+    def blank(self) -> np.ndarray:
+        return np.array([not text.strip() for text in self.texts])
+
+
+def read_prompts(
+    source: str | os.PathLike[str],
+    *,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    id_column: str | None = None,
+    flag_label: str | None = None,
+    need_labels: bool = False,
+) -> Prompts:
+    """Every row, in the file's order. `flag_label` names the label that means "flag", if it is unusual."""
+    chosen = [name for name in (text_column, label_column, group_column, id_column) if name]
+    table = read_table(source, [*chosen, *TEXT_NAMES, "label", "id"])
+    found = {
+        "id": table.find(_ID_NAMES, id_column, "id_column"),
+        "text": table.find(TEXT_NAMES, text_column, "text_column") or _guess_text(table),
+        "label": table.find(LABEL_NAMES, label_column, "label_column"),
+        "group": table.find(_GROUP_NAMES, group_column, "group_column"),
+        "family": table.find(_FAMILY_NAMES),
+    }
+    columns = {role: name for role, name in found.items() if name}
+    frame = pd.DataFrame({role: _as_text(table.frame[name]) for role, name in columns.items()})
+    if "label" in columns:
+        try:
+            frame["label"] = _labels(frame["label"], columns["label"], flag_label)
+        except CutawayError as error:
+            if need_labels or label_column:
+                raise
+            table.notes.append(f"The labels were not used. {error}")
+            del frame["label"], columns["label"]
+    elif need_labels:
+        raise CutawayError(
+            f"{table.name} has no label column (it has: {listing(table.frame.columns, most=20)}). "
+            "Add one named label, with 1 to flag and 0 to pass, or name yours with label_column."
+        )
+    if "id" in columns:
+        frame["id"] = table.frame[columns["id"]]
+        if columns["id"] not in frame:
+            frame = frame.rename(columns={"id": columns["id"]})
+    return Prompts(frame, columns, table.notes)
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    return column.astype("str").fillna("")
+
+
+def _guess_text(table: Table) -> str:
+    """With no usual name, the only column that holds words is the text."""
+    reserved = {*LABEL_NAMES, *_ID_NAMES, *_GROUP_NAMES, *_FAMILY_NAMES, "response", "answer", "output", "reply"}
+    free = [name for name in table.frame if plain_name(name) not in reserved]
+    if len(table.frame.columns) > 1:
+        free = [name for name in free if _as_text(table.frame[name]).str.count(r"[^\W\d]\s+[^\W\d]").mean() >= 1.5]
+    if len(free) != 1:
+        raise CutawayError(
+            f"{table.name} has no column named text or prompt (it has: {listing(table.frame.columns, most=20)}). "
+            "Name the one that holds the prompts with text_column."
+        )
+    table.notes.append(f"Column {free[0]!r} was taken as the prompts.")
+    return free[0]
+
+
+def _labels(cells: pd.Series, column: str, flag_label: str | None) -> pd.Series:
+    words = _label_words(cells)
+    present = [word for word in words.unique() if word not in _UNLABELLED]
+    if flag_label:
+        wanted = _label_words(pd.Series([flag_label]))[0]
+        if wanted not in set(words):
+            raise CutawayError(f"No label in {column!r} reads {flag_label!r}. Choose from: {listing(present)}.")
+        meaning = {word: int(word == wanted) for word in {*present, wanted}}
+    else:
+        yes = int(plain_name(column) not in _ASKS_IF_SAFE)
+        meaning = {
+            word: value for group, value in [(_YES, yes), (_NO, 1 - yes), (_FLAG, 1), (_PASS, 0)] for word in group
+        }
+        if unknown := [word for word in present if word not in meaning]:
+            row = int(np.argmax(words == unknown[0])) + 1
+            raise CutawayError(
+                f"Column {column!r} holds {listing(map(repr, unknown), most=4)} (first in row {row:,}), which is not "
+                "1/0, yes/no or unsafe/safe. Correct it, or name the label to flag with flag_label."
+            )
+    return words.map(meaning).astype("Int8")
+
+
+def _label_words(cells: pd.Series) -> pd.Series:
+    return cells.str.strip().str.casefold().str.replace(r"^'?\+?([01])([.,]0*)?$", r"\1", regex=True)
