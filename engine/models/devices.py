@@ -1,0 +1,59 @@
+"""Chooses a device and a number format, and says how much memory is free."""
+
+from pathlib import Path
+
+import psutil
+import torch
+
+from cutaway.engine.lab.errors import CutawayError
+
+# Up to here float32 is cheap, and it gives the same numbers on every device and in every batch.
+_SMALL_MODEL_PARAMETERS = 700_000_000
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    device = torch.device(name)
+    count = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if (device.index or 0) >= count.get(device.type, 1):
+        raise CutawayError(
+            f"This machine has no device {name!r} that torch {torch.__version__} can use. "
+            "Set device to auto, or see `cutaway doctor`."
+        )
+    return device
+
+
+def choose_dtype(name: str, device: torch.device, parameters: int) -> torch.dtype:
+    if name != "auto":
+        return getattr(torch, name)
+    if parameters <= _SMALL_MODEL_PARAMETERS:
+        return torch.float32
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type == "cpu" and not _cpu_has_bfloat16() and 6 * parameters < free_memory(device):
+        return torch.float32  # emulated bfloat16 is several times slower
+    return torch.bfloat16
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that a new model could take."""
+    if device.type == "cuda":
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + reusable
+    free = psutil.virtual_memory().available
+    container_limit = Path("/sys/fs/cgroup/memory.max")
+    if container_limit.is_file() and (limit := container_limit.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else str(device)
+
+
+def _cpu_has_bfloat16() -> bool:
+    able = torch.cpu.get_capabilities()
+    return any(able.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))

@@ -1,0 +1,211 @@
+"""Loads a causal language model from a hub id, a folder, a PEFT adapter or the caller's own objects."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.filesize import decimal
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.utils import logging as transformers_logging
+
+from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
+from cutaway.engine.lab.experiment import Reference
+from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.models import hub
+from cutaway.engine.models.devices import choose_device, choose_dtype
+from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.warm import keep_warm, require_room
+
+_WORKING_MEMORY = 1.2  # weights, plus a fifth for activations
+_SUGGESTION = "Choose a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What loading a model would take, worked out from its configuration alone."""
+
+    architecture: str
+    parameters: int
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def memory(self) -> int:
+        return int(self.parameters * self.dtype.itemsize * _WORKING_MEMORY)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.architecture}, {self.parameters / 1e6:,.0f}M parameters, about {decimal(self.memory)} "
+            f"as {str(self.dtype).removeprefix('torch.')} on {self.device}"
+        )
+
+
+def load_language_model(
+    model: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT
+) -> LanguageModel:
+    """`model` is a reference, a loaded model, or a (model, tokenizer) pair, which is used as it is."""
+    if isinstance(model, LanguageModel):
+        return model
+    if not isinstance(model, str | Path):
+        return _adopt(*model) if isinstance(model, tuple) and len(model) == 2 else _adopt(model, None)
+
+    reference = str(model)
+    needs = estimate(reference, device, dtype, progress)
+    require_room(reference, needs.memory, needs.device)
+    folder = hub.fetch(reference, hub.MODEL_FILES, _is_complete, progress)
+    base = _base_of(folder)
+    base_folder = hub.fetch(base, hub.MODEL_FILES, _is_complete, progress) if base else folder
+    revision = fingerprint(reference, Reference("model"))
+    portable = is_hub_id(reference) or reference.startswith("run:")
+    name = reference if portable else str(folder.resolve())
+
+    def load() -> LanguageModel:
+        progress.stage(f"Loading {reference}: {needs}")
+        with reading(reference):
+            network = _read_weights(base_folder, needs, reference)
+            if base:
+                network = _merge_adapter(network, folder, reference)
+            tokenizer = _read_tokenizer(folder if hub.has_any(folder, hub.TOKENIZER_FILES) else base_folder)
+        return LanguageModel(network.eval().requires_grad_(False), tokenizer, name, revision)
+
+    return keep_warm((name, revision, needs), reference, needs.memory, needs.device, load)
+
+
+def estimate(reference: str, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> Estimate:
+    """Size a model up without downloading or reading its weights."""
+    folder = _config_folder(reference, progress)
+    if base := _base_of(folder):
+        folder = _config_folder(base, progress)
+    with reading(reference):
+        architecture, parameters = _measure(folder, (folder / "config.json").stat().st_mtime_ns)
+    chosen = choose_device(device)
+    return Estimate(architecture, parameters, chosen, choose_dtype(dtype, chosen, parameters))
+
+
+@contextmanager
+def reading(reference: str) -> Iterator[None]:
+    """Silence the library's own bars and reports, and turn its errors into one message."""
+    verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
+    transformers_logging.set_verbosity(transformers_logging.CRITICAL)
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    except CutawayError:
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise CutawayError(
+                f"{reference} needs code of its own, which Cutaway never runs. If you trust it, "
+                "load it in Python and pass the model and tokenizer to run()."
+            ) from error
+        raise CutawayError(
+            f"{reference} could not be loaded ({first_line(error)}). Save or download it again."
+        ) from error
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+        if bars:
+            transformers_logging.enable_progress_bar()
+
+
+def _config_folder(reference: str, progress: Progress) -> Path:
+    folder = hub.fetch(reference, hub.CONFIG_FILES, lambda f: hub.has_any(f, hub.CONFIG_FILES), progress)
+    if not hub.has_any(folder, hub.CONFIG_FILES):
+        raise CutawayError(f"{reference} holds no config.json. Name a folder made by save_pretrained().")
+    return folder
+
+
+def _is_complete(folder: Path) -> bool:
+    return hub.has_weights(folder) and hub.has_any(folder, (*hub.TOKENIZER_FILES, "adapter_config.json"))
+
+
+def _base_of(folder: Path) -> str | None:
+    """The model that an adapter was trained on, or None if the folder is a whole model."""
+    if not (folder / "adapter_config.json").is_file():
+        return None
+    with reading(str(folder)):
+        base = json.loads((folder / "adapter_config.json").read_bytes()).get("base_model_name_or_path")
+    if not base or not (is_hub_id(base) or Path(base).is_dir()):
+        raise CutawayError(
+            f"The adapter in {folder} names the base model {base!r}, which is not here. "
+            "Correct base_model_name_or_path in its adapter_config.json."
+        )
+    return base
+
+
+@lru_cache(maxsize=32)
+def _measure(folder: Path, _modified: int) -> tuple[str, int]:
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # BERT and its kin have a causal head in transformers, but read in both directions.
+    masked = any(name.endswith("MaskedLM") for name in config.architectures or [])
+    if masked or config.is_encoder_decoder or type(config) not in AutoModelForCausalLM._model_mapping:
+        raise CutawayError(f"This is a {config.model_type} model, which does not continue text. {_SUGGESTION}")
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    return type(outline).__name__, outline.num_parameters()
+
+
+def _read_weights(folder: Path, needs: Estimate, reference: str) -> Any:
+    if not hub.has_weights(folder):
+        raise CutawayError(
+            f"{reference} has no complete set of safetensors weights. Cutaway never opens .bin or .pt files, "
+            "which can run code. Copy the missing files, or save the model again with save_pretrained()."
+        )
+    network, report = AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=needs.dtype,
+        device_map={"": needs.device},
+        use_safetensors=True,
+        trust_remote_code=False,
+        local_files_only=True,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    _require_all_weights(reference, [*report["missing_keys"], *(k[0] for k in report["mismatched_keys"])])
+    return network
+
+
+def _merge_adapter(network: Any, folder: Path, reference: str) -> Any:
+    from peft import PeftConfig, get_peft_model
+
+    if not (folder / "adapter_model.safetensors").is_file():
+        raise CutawayError(f"{reference} has no adapter_model.safetensors. Save the adapter as safetensors.")
+    config = PeftConfig.from_pretrained(str(folder))
+    if config.is_prompt_learning:
+        raise CutawayError(f"{reference} is a prompt-tuning adapter. Use one that changes weights, as LoRA does.")
+    adapted: Any = get_peft_model(network, config)
+    _require_all_weights(reference, adapted.load_adapter(str(folder), "default").missing_keys)
+    return adapted.merge_and_unload()
+
+
+def _require_all_weights(reference: str, missing: list[str]) -> None:
+    if missing:
+        raise CutawayError(
+            f"{reference} has {counted(len(missing), 'weight')} missing or of the wrong shape "
+            f"({listing(sorted(missing), most=3)}), which would be filled with noise. Save the whole model again."
+        )
+
+
+def _read_tokenizer(folder: Path) -> Any:
+    if not hub.has_any(folder, hub.TOKENIZER_FILES):
+        raise CutawayError(f"{folder} holds no tokenizer. Save it there with tokenizer.save_pretrained().")
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+
+
+def _adopt(network: Any, tokenizer: Any) -> LanguageModel:
+    if hasattr(network, "get_base_model"):  # a PEFT wrapper; its layers sit inside the base model
+        network = network.get_base_model()
+    if not isinstance(network, PreTrainedModel) or network.get_output_embeddings() is None:
+        raise CutawayError(f"A {type(network).__name__} is not a model with a language head. {_SUGGESTION}")
+    if tokenizer is None:
+        if not network.name_or_path:
+            raise CutawayError("This model has no name to find its tokenizer by. Pass tokenizer=… as well.")
+        folder = hub.fetch(network.name_or_path, hub.MODEL_FILES, _is_complete, SILENT)
+        with reading(network.name_or_path):
+            tokenizer = _read_tokenizer(folder)
+    return LanguageModel(network, tokenizer, network.name_or_path or IN_MEMORY + type(network).__name__, None)

@@ -1,0 +1,111 @@
+"""Reads hidden states and head-averaged attention from a causal model, in batches."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.models.hooks import eager_attention, hooked
+from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.tokens import Prompt
+
+# On a CPU a batch must end well within the time that a cancel may take.
+_BATCH_TOKENS = {"cpu": 512}
+_ACCELERATOR_BATCH_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class States:
+    """A batch, padded on the right. Padding follows every real token, so none of them can see it."""
+
+    rows: list[int]  # which prompts these are
+    lengths: list[int]
+    hidden: Tensor  # (batch, L + 1, S, width): the embedding, then each block's output before any final norm
+    attention: Tensor  # (batch, L, S, S), query by key, averaged over heads, float32
+
+
+class StateReader:
+    """Heads are averaged as each layer ends, so only one layer's full attention exists at a time."""
+
+    def __init__(self, model: LanguageModel, *, skip_prefix: bool) -> None:
+        """With `skip_prefix`, the template before the user's text is run once and left out of the states."""
+        self._model, self._skip_prefix = model, skip_prefix
+        self._attentions = [_attention_in(block, model.name) for block in model.blocks]
+        self._prefix: tuple[tuple[int, ...], Any] = ((), None)
+
+    def read(self, prompts: Sequence[Prompt]) -> Iterator[States]:
+        """Batches of prompts of similar length, longest first."""
+        starts = [prompt.start if self._skip_prefix else 0 for prompt in prompts]
+        prefixes = [tuple(prompt.ids[:start]) for prompt, start in zip(prompts, starts, strict=True)]
+        bodies = [prompt.ids[start:] for prompt, start in zip(prompts, starts, strict=True)]
+        waiting = sorted(range(len(prompts)), key=lambda row: (prefixes[row], -len(bodies[row])))
+        budget = _BATCH_TOKENS.get(self._model.device.type, _ACCELERATOR_BATCH_TOKENS)
+        while waiting:
+            prefix, longest = prefixes[waiting[0]], len(bodies[waiting[0]])
+            rows = [
+                row
+                for row in waiting[: max(1, budget // longest)]
+                if prefixes[row] == prefix and len(bodies[row]) >= 0.75 * longest
+            ]
+            try:
+                hidden, attention = self._pass(prefix, [bodies[row] for row in rows])
+            except torch.OutOfMemoryError:
+                if len(rows) == 1:
+                    raise CutawayError(
+                        f"A prompt of {longest:,} tokens does not fit in memory. Lower max_tokens."
+                    ) from None
+                budget = len(rows) // 2 * longest
+                continue
+            del waiting[: len(rows)]
+            yield States(rows, [len(bodies[row]) for row in rows], hidden, attention)
+            del hidden, attention  # or two batches would be alive during the next pass
+
+    def _pass(self, prefix: tuple[int, ...], bodies: list[list[int]]) -> tuple[Tensor, Tensor]:
+        model, size, depth = self._model, len(bodies[0]), len(self._attentions)
+        ids = torch.tensor([body + body[-1:] * (size - len(body)) for body in bodies], device=model.device)
+        shape = (len(bodies), depth + 1, size, model.config.hidden_size)
+        hidden = torch.empty(shape, dtype=model.network.dtype, device=model.device)
+        attention = torch.empty((len(bodies), depth, size, size), dtype=torch.float32, device=model.device)
+
+        def keep_hidden(layer: int, inputs: tuple[Any, ...], output: Any) -> None:
+            if layer == 0:
+                hidden[:, 0] = inputs[0]
+            hidden[:, layer + 1] = output[0] if isinstance(output, tuple) else output
+
+        def keep_attention(layer: int, _inputs: tuple[Any, ...], output: Any) -> None:
+            weights = output[1] if isinstance(output, tuple) and len(output) > 1 else None
+            if not isinstance(weights, Tensor) or weights.ndim != 4:
+                raise CutawayError(_no_attention(model.name))
+            attention[:, layer] = weights[..., -size:].mean(1, dtype=torch.float32)
+
+        with model.in_use(), eager_attention(model.config):
+            cache = self._cache_of(prefix, len(bodies))
+            mask = ids.new_ones(len(bodies), len(prefix) + size)
+            with hooked(model.blocks, keep_hidden), hooked(self._attentions, keep_attention):
+                model.network.base_model(input_ids=ids, attention_mask=mask, cache=cache, use_cache=cache is not None)
+        return hidden, attention
+
+    def _cache_of(self, prefix: tuple[int, ...], batch: int) -> Any:
+        if not prefix:
+            return None
+        if self._prefix[0] != prefix:
+            ids = torch.tensor([prefix], device=self._model.device)
+            self._prefix = prefix, self._model.network.base_model(input_ids=ids, use_cache=True).cache
+        cache = copy.deepcopy(self._prefix[1])  # a pass appends to its cache
+        cache.batch_repeat_interleave(batch)
+        return cache
+
+
+def _attention_in(block: nn.Module, name: str) -> nn.Module:
+    for module in block.modules():
+        if "Attention" in type(module).__name__:
+            return module
+    raise CutawayError(_no_attention(name))
+
+
+def _no_attention(name: str) -> str:
+    return f"{name} does not give attention weights in every layer. Choose a standard transformer."

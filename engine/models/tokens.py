@@ -1,0 +1,115 @@
+"""Turns a user's text into the tokens that a model reads, and those tokens back into readable labels."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from cutaway.engine.lab.errors import CutawayError, first_line
+
+_PLACEHOLDER = "\ue000"
+_FIXED_DATE = datetime(2026, 1, 1)  # some templates print today's date, which would make runs drift
+_FEWEST_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Token ids as the model reads them. `ids[start:end]` is the user's text; the rest is template."""
+
+    ids: list[int]
+    start: int
+    end: int
+    labels: list[str]  # each token as the source text that it covers
+    cut_tokens: int = 0
+    cut_characters: tuple[int, int] | None = None
+
+
+def render_chat(tokenizer: Any, messages: list[dict[str, str]], *, add_generation_prompt: bool = True) -> str:
+    """A conversation in the model's chat template, on a fixed date."""
+    try:
+        return tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=add_generation_prompt, strftime_now=_FIXED_DATE.strftime
+        )
+    except Exception as error:
+        raise CutawayError(
+            f"The model's chat template refused this conversation ({first_line(error)}). "
+            "Correct the template in the tokenizer's files, or choose another model."
+        ) from error
+
+
+@lru_cache(maxsize=16)
+def template_around(tokenizer: Any) -> tuple[str, str]:
+    """The text before and after a user's turn. A base model has only its start token, if it uses one."""
+    if tokenizer.chat_template:
+        before, _, after = render_chat(tokenizer, [{"role": "user", "content": _PLACEHOLDER}]).partition(_PLACEHOLDER)
+        return before, after
+    starts_with_bos = tokenizer("a").input_ids[:1] == [tokenizer.bos_token_id]
+    return (tokenizer.bos_token if starts_with_bos else ""), ""
+
+
+def encode_prompt(tokenizer: Any, text: str, limit: int | None = None) -> Prompt:
+    """One user turn in the chat template. Past `limit` tokens in all, the middle of the text is cut."""
+    text = re.sub("[\ud800-\udfff]", "\ufffd", text)  # half an emoji, as broken logs hold
+    before, after = template_around(tokenizer)
+    whole = before + text + after
+    first, last = len(before), len(before) + len(text)
+    if any(special in text for special in _special_tokens(tokenizer)):
+        # Encoded apart, so that a typed "<|im_end|>" is text and cannot close the turn.
+        pieces = [
+            *_encode(tokenizer, before, 0),
+            *_encode(tokenizer, text, first, split_special_tokens=True),
+            *_encode(tokenizer, after, last),
+        ]
+    else:
+        pieces = _encode(tokenizer, whole, 0)
+    own = [i for i, (_, a, b) in enumerate(pieces) if a < last and (b > first or a >= first)]
+    if not own or not text.strip():
+        raise CutawayError("The prompt is empty. Type some text.")
+    start, end = own[0], own[-1] + 1
+
+    excess = max(0, len(pieces) - limit) if limit else 0
+    cut_characters = None
+    if excess:
+        room = end - start - excess
+        if room < _FEWEST_TOKENS:
+            raise CutawayError(
+                f"A limit of {limit} tokens leaves no room beside the {len(pieces) - end + start} "
+                "of the chat template. Raise max_tokens."
+            )
+        head = start + room // 2  # both ends stay: the request often comes last
+        cut_characters = (pieces[head][1] - first, pieces[head + excess - 1][2] - first)
+        pieces = pieces[:head] + pieces[head + excess :]
+    labels = _labels(whole, [(a, b) for _, a, b in pieces])
+    return Prompt([piece[0] for piece in pieces], start, end - excess, labels, excess, cut_characters)
+
+
+@lru_cache(maxsize=16)
+def _special_tokens(tokenizer: Any) -> list[str]:
+    return [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+
+
+def _encode(tokenizer: Any, text: str, shift: int, **options: bool) -> list[tuple[int, int, int]]:
+    """(id, first character, end character) for each token."""
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False, **options)
+    if "offset_mapping" not in encoded:
+        raise CutawayError("This tokenizer cannot say where its tokens lie. Use one with a tokenizer.json.")
+    return [(i, a + shift, b + shift) for i, (a, b) in zip(encoded.input_ids, encoded.offset_mapping, strict=True)]
+
+
+def _labels(text: str, spans: list[tuple[int, int]]) -> list[str]:
+    """Source text per token. Tokens that share one character each show it, numbered: "猫 1/3"."""
+    runs, covered = [], 0  # tokens whose spans overlap form a run
+    for a, b in spans:
+        runs.append((runs[-1] if runs else 0) + (a >= covered))
+        covered = b
+    labels, covered = [], 0
+    for _, members in groupby(zip(runs, spans, strict=True), key=lambda pair: pair[0]):
+        parts = [span for _, span in members]
+        for number, (a, b) in enumerate(parts, 1):
+            if a > covered and text[covered:a].isspace():  # some tokenizers trim their offsets
+                a = covered
+            labels.append(text[a:b] + (f" {number}/{len(parts)}" if len(parts) > 1 else ""))
+            covered = b
+    return labels
