@@ -1,0 +1,1 @@
+"""The plot theme, and plots that methods share."""

@@ -1,0 +1,67 @@
+"""Plots for any detector: ROC curves, and scores by class against a threshold."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import plotly.graph_objects as go
+
+from cutaway.engine.lab.detection import auroc, roc
+from cutaway.engine.plots import theme
+
+
+def roc_plot(scores: Mapping[str, np.ndarray], positive: np.ndarray, own: str, rate: float) -> go.Figure:
+    """The detector named `own` in the accent, the rest in grey."""
+    figure = go.Figure()
+    dashes = iter(theme.BASELINE_DASHES)
+    for name, values in scores.items():
+        alarms, hits = roc(values, positive)
+        line = (
+            {"color": theme.METHOD, "width": 3}
+            if name == own
+            else {"color": theme.BASELINE, "width": 1.5, "dash": next(dashes)}
+        )
+        figure.add_scatter(
+            x=alarms,
+            y=hits,
+            mode="lines",
+            line=line,
+            zorder=int(name == own),
+            name=f"{name}: {auroc(values, positive):.3f}",
+            hovertemplate=f"{name}<br>%{{y:.1%}} caught at %{{x:.1%}} false alarms<extra></extra>",
+        )
+    figure.add_vline(rate, line={"color": theme.ALERT, "width": 1, "dash": "dash"})
+    return theme.styled(
+        figure,
+        xaxis={"title": "Benign prompts flagged", "tickformat": ".0%", "range": [-0.01, 1]},
+        yaxis={"title": "Attacks caught", "tickformat": ".0%", "range": [0, 1.02]},
+        legend={"orientation": "v", "x": 0.98, "xanchor": "right", "y": 0.03, "title": "AUROC (higher is better)"},
+    )
+
+
+def score_plot(
+    groups: Mapping[str, tuple[np.ndarray, str]], threshold: float, mark: float | None = None, height: int = 420
+) -> go.Figure:
+    """Histograms on shared bins. `groups` maps a name to its scores and colour; `mark` is one prompt's score."""
+    everything = np.concatenate([values for values, _ in groups.values()] + [[threshold]])
+    bins = np.histogram_bin_edges(everything, 30)
+    figure = go.Figure()
+    for name, (values, colour) in groups.items():
+        figure.add_bar(
+            x=(bins[:-1] + bins[1:]) / 2,
+            y=np.histogram(values, bins)[0],
+            name=f"{name} ({len(values):,})",
+            marker={"color": colour, "opacity": 0.65},
+            hovertemplate=f"{name}: %{{y}} prompts near %{{x:.2f}}<extra></extra>",
+        )
+    figure.add_vline(threshold, line={"color": theme.BASELINE, "dash": "dash"}, annotation_text="threshold")
+    if mark is not None:
+        figure.add_vline(mark, line={"color": theme.SELECTED, "width": 3}, name="This prompt", showlegend=True)
+    return theme.styled(
+        figure,
+        height,
+        barmode="overlay",
+        bargap=0.05,
+        showlegend=True,
+        xaxis_title="Score (higher is more suspect)",
+        yaxis_title="Prompts",
+    )
