@@ -1,0 +1,125 @@
+"""The entry point. A user's error exits 2 with one message."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from pkgutil import resolve_name
+
+from cutaway.engine.cli.flags import Parser, parse_run_flags
+from cutaway.engine.lab.catalog import experiments, find_experiment
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.export import export
+from cutaway.engine.lab.references import describe
+from cutaway.engine.lab.runner import run
+from cutaway.engine.lab.store import load
+from cutaway.engine.lab.versions import VERSION
+
+
+def main(words: list[str] | None = None) -> int:
+    try:
+        options = _parser().parse_args(words)
+        options.command(options)
+    except CutawayError as error:
+        print(f"cutaway: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("cutaway: stopped.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        sys.stderr.close()
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="cutaway", description="With no command, opens the lab in a browser.")
+    parser.add_argument("--version", action="version", version=f"cutaway {VERSION}")
+    parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. Default: this machine only.")
+    parser.add_argument("--port", type=int, help="Default: the first free one from 8501.")
+    parser.add_argument("--no-browser", action="store_true", help="Print the address without opening it.")
+    parser.set_defaults(command=_serve)
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    listing = commands.add_parser("list", help="List the experiments.")
+    listing.add_argument("--json", action="store_true", help="With each one's settings.")
+    listing.set_defaults(command=_list)
+
+    running = commands.add_parser("run", help="Run an experiment. `run NAME --help` lists its settings.")
+    running.add_argument("experiment", metavar="NAME", help="One of `cutaway list`.")
+    running.add_argument("flags", nargs=argparse.REMAINDER, help="Its settings, --json and --fresh.")
+    running.set_defaults(command=_run)
+
+    exporting = commands.add_parser("export", help="Write a run's tables, arrays, files and figure to a folder.")
+    exporting.add_argument("id", metavar="ID")
+    exporting.add_argument("--to", type=Path, required=True, metavar="FOLDER")
+    exporting.add_argument("--overwrite", action="store_true", help="Replace files of the same names.")
+    exporting.set_defaults(command=_export)
+
+    doctor = commands.add_parser("doctor", help="Show the device, versions, home folder and cached models.")
+    doctor.add_argument("--model", help="Also estimate the memory that this model needs.")
+    doctor.add_argument("--json", action="store_true")
+    doctor.set_defaults(command=_doctor)
+    return parser
+
+
+def _serve(options: argparse.Namespace) -> None:
+    resolve_name("cutaway.app.server:serve")(options.host, options.port, open_browser=not options.no_browser)
+
+
+def _list(options: argparse.Namespace) -> None:
+    known = experiments()
+    if not options.json:
+        width = max(map(len, known))
+        print("\n".join(f"{name:<{width}}  {each.summary}" for name, each in known.items()))
+        return
+    listed = [
+        {
+            "name": name,
+            "summary": each.summary,
+            "settings": {
+                setting: {"default": describe(info.default), "help": info.description}
+                for setting, info in each.settings.model_fields.items()
+            },
+        }
+        for name, each in known.items()
+    ]
+    print(json.dumps(listed, indent=1))
+
+
+def _run(options: argparse.Namespace) -> None:
+    from cutaway.engine.cli.terminal import TerminalProgress, print_summary
+
+    settings, given = parse_run_flags(find_experiment(options.experiment), options.flags)
+    with TerminalProgress() as progress, redirect_stdout(sys.stderr):  # a library's print must not break --json
+        result = run(options.experiment, fresh=given.fresh, progress=progress, **settings)
+    if given.json:
+        print(
+            json.dumps(
+                {name: getattr(result, name) for name in ("id", "experiment", "settings", "metrics", "warnings")}
+            )
+        )
+    else:
+        print_summary(result)
+    for warning in result.warnings:
+        print(f"Note: {warning}", file=sys.stderr)
+
+
+def _export(options: argparse.Namespace) -> None:
+    for path in export(load(options.id), options.to.expanduser(), overwrite=options.overwrite):
+        print(path)
+
+
+def _doctor(options: argparse.Namespace) -> None:
+    from cutaway.engine.cli.doctor import examine, print_report
+
+    try:
+        report = examine(options.model)
+    except OSError as error:
+        raise CutawayError(
+            f"{error.filename}: {error.strerror}. Set CUTAWAY_HOME to a folder you can write."
+        ) from error
+    if options.json:
+        print(json.dumps(report, indent=1))
+    else:
+        print_report(report)
