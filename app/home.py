@@ -1,0 +1,46 @@
+"""The home page: a live picture, and a gallery of questions. All of it is recorded, so no model is needed."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.store import load
+
+_FEATURED = "graphshield"
+_CARDS_ACROSS = 3
+
+
+@cache
+def cover() -> go.Figure:
+    return load(methods()[_FEATURED].cover).figure().update_layout(height=420)
+
+
+def render(pages: Mapping[str, Any]) -> None:
+    words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
+    with words:
+        st.title("Cutaway", anchor=False)
+        st.markdown("#### Open up a recent method, run it on your own model and data, and see whether its claim holds.")
+        st.markdown(
+            "Every page opens on a recorded run and shows a plain baseline beside its result. "
+            "What you bring stays on this machine."
+        )
+        if st.button("Trace your own prompt", type="primary", icon=":material/arrow_forward:", icon_position="right"):
+            st.switch_page(pages[_FEATURED])
+    with picture:
+        chart(cover(), key="cover")
+        st.caption("A prompt on its way through a real language model: tokens across, layers upwards. Hover any node.")
+
+    st.subheader("Start from a question", anchor=False)
+    listed = list(methods().values())
+    for start in range(0, len(listed), _CARDS_ACROSS):
+        for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
+            with column.container(border=True, height="stretch"):
+                st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
+                st.markdown(f"**{method.question}**")
+                st.page_link(pages[method.name], label=f"Open {method.title}")

@@ -1,0 +1,33 @@
+"""The frame around every page: theme, logo and the grouped list of methods."""
+
+from functools import partial
+from importlib import import_module
+
+import streamlit as st
+
+from cutaway.app import home
+from cutaway.app.text import plain
+from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.home import ASSETS
+
+
+def render() -> None:
+    st.set_page_config(page_icon=str(ASSETS / "icon.svg"), layout="wide", initial_sidebar_state="auto")
+    st.logo(str(ASSETS / "icon.svg"), size="large")
+    st.html(ASSETS / "lab.css")
+    pages = {
+        name: st.Page(partial(_show, name), title=method.title, icon=f":material/{method.icon}:", url_path=name)
+        for name, method in methods().items()
+    }
+    groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
+    for name, method in methods().items():
+        groups.setdefault(method.group, []).append(pages[name])
+    try:
+        st.navigation(groups, position="top").run()
+    except CutawayError as error:
+        st.error(plain(str(error)))
+
+
+def _show(name: str) -> None:
+    import_module(f"cutaway.pages.{name}").render()

@@ -1,0 +1,182 @@
+"""The run panel: one experiment's form, its running job, and the result on show.
+
+The page's address holds the run's id and the job's, so a reload or a link finds both again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app.form import settings_form
+from cutaway.app.live import show_progress
+from cutaway.app.pickers import NOT_CHOSEN
+from cutaway.app.text import plain
+from cutaway.engine.lab.catalog import find_experiment
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.experiment import Lane
+from cutaway.engine.lab.home import new_id
+from cutaway.engine.lab.jobs import Job, Jobs
+from cutaway.engine.lab.references import describe
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.store import load
+
+JOBS = Jobs()
+_POLL_SECONDS = 0.3
+
+
+@dataclass
+class _State:
+    run_id: str | None
+    job_id: str | None = None
+    message: tuple[str, str] | None = None  # ("error" or "info", text)
+    draft: dict[str, Any] = field(default_factory=dict)  # the form's values, which outlast its widgets
+    edition: int = 0  # a new one makes the widgets start again from the draft
+
+
+class Panel:
+    """Make it before drawing anything that needs `result`. `key` names it in the address."""
+
+    def __init__(self, key: str, experiment: str, recorded: str | None = None) -> None:
+        self.key, self.experiment, self._recorded = key, find_experiment(experiment), recorded
+        name = f"panel.{experiment}.{key}"
+        if name not in st.session_state:
+            st.session_state[name] = _State(st.query_params.get(key, recorded), st.query_params.get(f"{key}_job"))
+        self._state: _State = st.session_state[name]
+        self.job = self._follow_job()
+        self._result = self._open_result()
+        if not self._state.draft:
+            defaults = {name: describe(info.default) for name, info in self.experiment.settings.model_fields.items()}
+            shown = self.job.settings if self.job else self._result.settings if self._result else {}
+            self._state.draft = {name: shown.get(name, default) for name, default in defaults.items()}
+        self._write_address()
+
+    @property
+    def result(self) -> Result:
+        """The run on show. A panel with no recorded run has one only if `has_result`."""
+        if self._result is None:
+            raise CutawayError("There is no result yet. Start a run first.")
+        return self._result
+
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The settings in the form."""
+        return dict(self._state.draft)
+
+    def controls(
+        self,
+        first: Sequence[str],
+        label: str = "Run",
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        preview: Callable[[dict[str, Any]], None] | None = None,
+        lane: Lane | None = None,
+    ) -> None:
+        """The form, the button and the job's progress. `fixed` settings come from elsewhere on the page."""
+        state, fixed = self._state, fixed or {}
+        key = f"{self.experiment.name}.{self.key}.{state.edition}"
+        state.draft |= settings_form(self.experiment, key, state.draft, first, fixed) | dict(fixed)
+        if preview:
+            preview(self.values)
+        lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
+        if st.button(label, key=f"{key}.run", type="primary", width="stretch", disabled=bool(self.job) or lacks_file):
+            self._submit(lane=lane)
+            st.rerun()
+        self.status()
+        if not self.job and not state.message and self._is_out_of_date():
+            st.caption(":material/history: The settings have changed since the result on show.")
+
+    def fill(self, **values: Any) -> None:
+        """Change the form's values without running."""
+        self._state.draft |= values
+        self._state.edition += 1
+
+    def start(self, *, keep: bool | None = False, lane: Lane | None = None, **values: Any) -> None:
+        """Run with these settings changed, as a probe for a click. Call it in a callback, or rerun after."""
+        self.fill(**values)
+        self._submit(keep=keep, lane=lane)
+
+    def status(self) -> None:
+        """The running job with its Cancel button, or why the last one gave no result."""
+        if self._state.message:
+            kind, text = self._state.message
+            (st.error if kind == "error" else st.info)(plain(text))
+        if job := self.job:
+
+            @st.fragment(run_every=_POLL_SECONDS)
+            def watch() -> None:
+                if not job.active:
+                    st.rerun()
+                show_progress(job, JOBS.ahead_of(job), self.key)
+                stopping = job.cancelled_at is not None
+                st.button("Cancel", key=f"{self.key}.cancel", on_click=JOBS.cancel, args=[job.id], disabled=stopping)
+
+            watch()
+
+    def _submit(self, *, keep: bool | None = None, lane: Lane | None = None) -> None:
+        owner = st.session_state.setdefault("owner", new_id())
+        slot = f"{self.experiment.name}.{self.key}"
+        try:
+            job = JOBS.submit(self.experiment.name, self._state.draft, owner=owner, slot=slot, keep=keep, lane=lane)
+            self._state.job_id, self._state.message = job.id, None
+        except CutawayError as error:
+            self._state.message = ("error", str(error))
+
+    def _follow_job(self) -> Job | None:
+        state = self._state
+        if state.job_id is None:
+            return None
+        job = JOBS.get(state.job_id)
+        if job is None or job.experiment != self.experiment.name:
+            state.message = ("info", "The lab was restarted while that job ran. Start it again.")
+        elif job.active:
+            return job
+        elif job.run_id:
+            state.run_id = job.run_id
+        else:
+            state.message = ("error", job.error) if job.error else ("info", "Cancelled.")
+        state.job_id = None
+        return None
+
+    def _open_result(self) -> Result | None:
+        state = self._state
+        try:
+            result = load(state.run_id) if state.run_id else None
+            if result is None or result.experiment == self.experiment.name:
+                return result
+            state.message = ("error", f"Run {result.id} is a {result.experiment} run, so it cannot be shown here.")
+        except CutawayError as error:
+            state.message = ("error", str(error))
+        state.run_id = self._recorded
+        return load(self._recorded) if self._recorded else None
+
+    def _write_address(self) -> None:
+        run_id = None if self._state.run_id == self._recorded else self._state.run_id
+        for name, value in ((self.key, run_id), (f"{self.key}_job", self._state.job_id)):
+            remember(name, value)
+
+    def _is_out_of_date(self) -> bool:
+        with suppress(CutawayError):
+            entered = describe(dict(self.experiment.parse(self._state.draft)))
+            return self.has_result and entered != self.result.settings
+        return True
+
+
+def remember(name: str, value: object) -> None:
+    """Keep a run id or a selection in the page's address; None removes it. Never pass a user's text."""
+    if value is None:
+        if name in st.query_params:
+            del st.query_params[name]
+    elif st.query_params.get(name) != str(value):
+        st.query_params[name] = str(value)
+
+
+def remembered_number(name: str) -> int | None:
+    text = st.query_params.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else None

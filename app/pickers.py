@@ -1,0 +1,107 @@
+"""Widgets for settings that point at something: data, a model, or an earlier run."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from pydantic.fields import FieldInfo
+
+from cutaway.app.text import plain
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.experiment import Reference
+from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate, save_input
+from cutaway.engine.lab.store import stored_runs
+
+NOT_CHOSEN = ""  # the user has asked for a file of their own and not yet given one
+
+
+def pick(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    if reference.kind == "data":
+        return _pick_data(reference, info, value, key)
+    if reference.kind == "model":
+        return _pick_model(reference, info, value, key)
+    return _pick_run(reference, info, value, key)
+
+
+def name_of(source: Any) -> str:
+    """A short name for a data reference."""
+    if isinstance(source, list):
+        return ", ".join(map(name_of, source))
+    try:
+        return locate(source).name
+    except CutawayError:
+        return Path(source).name
+
+
+def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    label = info.title or ""
+    first = value[0] if isinstance(value, list) else value
+    if value is None or value in reference.examples:
+        opening = "Example"
+    else:
+        opening = "Upload" if first == NOT_CHOSEN or first.startswith("input:") else "Path"
+    source = st.segmented_control(
+        label, ["Example", "Upload", "Path"], default=opening, required=True, key=f"{key}.source", help=info.description
+    )
+    hidden: dict[str, Any] = {"label_visibility": "collapsed", "key": f"{key}.{source}"}
+    if source == "Example":
+        if not reference.examples:
+            return info.default
+        examples = [None] * (info.default is None) + list(reference.examples)
+        index = examples.index(value if value in examples else info.default)
+        return st.selectbox(f"{label}: example", examples, index, lambda name: name or "Built in", **hidden)
+    if source == "Path":
+        typed = "\n".join(value) if isinstance(value, list) else value
+        box = st.text_area if reference.many else st.text_input
+        hint = "A file on this machine" + ", one to a line" * reference.many
+        text = box(f"{label}: path", typed if opening == "Path" else "", placeholder=hint, **hidden) or ""
+        return _one_or_many([line.strip().strip('"') for line in text.splitlines() if line.strip()])
+
+    files: Any = st.file_uploader(f"{label}: file", reference.suffixes, accept_multiple_files=reference.many, **hidden)
+    uploads = files if reference.many else [files] * (files is not None)
+    if not uploads and opening == "Upload" and value:
+        st.caption(f"Using {plain(name_of(value))}")
+        return value
+    saved = st.session_state.setdefault("uploads", {})
+    for upload in uploads:
+        if upload.file_id not in saved:
+            saved[upload.file_id] = save_input(upload.name, upload.getvalue())
+    return _one_or_many([saved[upload.file_id] for upload in uploads])
+
+
+def _one_or_many(sources: list[str]) -> Any:
+    return sources if len(sources) > 1 else next(iter(sources), NOT_CHOSEN)
+
+
+def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    label = info.title or ""
+    if reference.many:
+        options = list(dict.fromkeys([*(value or []), *(info.default or [])]))
+        names = st.multiselect(label, options, value, accept_new_options=True, key=key, help=info.description)
+    else:
+        names = [st.text_input(label, value or "", key=key, help=info.description).strip()]
+    for name in names:
+        if is_hub_id(name) and name not in reference.examples and not cached_snapshot(name):
+            st.caption(f"{plain(name)} is not on this machine yet. Running downloads it.")
+    return names if reference.many else names[0] or info.default
+
+
+def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    labels = {info.default: "The shipped demonstration" if info.default else "None"}
+    for result in stored_runs(reference.made_by):
+        when = datetime.fromisoformat(result.created).astimezone()
+        about = name_of(data) if (data := result.settings.get("data")) else result.experiment
+        labels[f"run:{result.id}"] = f"{about} · {when:%d %b %H:%M} · {result.id}"
+    if value not in labels:
+        run, _, part = value.partition("/")
+        labels[value] = f"{part} of: {labels[run]}" if run in labels else value
+    return st.selectbox(
+        info.title or "",
+        list(labels),
+        list(labels).index(value),
+        lambda option: labels.get(option, option),
+        key=key,
+        help=f"{info.description} You can type one in.",
+        accept_new_options=True,
+    )

@@ -1,0 +1,72 @@
+// The browser's half of app/charts.py.
+
+function loadPlotly(path) {
+  window.cutawayPlotly ??= window.Plotly ?? new Promise((resolve, reject) => {
+    const early = document.querySelector(`script[src="${path}"]`);
+    const script = early ?? document.head.appendChild(Object.assign(document.createElement("script"), { src: path }));
+    script.onload = () => resolve(window.Plotly);
+    script.onerror = reject;
+  });
+  return window.cutawayPlotly;
+}
+
+// Charts draw one to a frame, in the page's order, so the first picture never waits for those below it.
+function inTurn(draw) {
+  const painted = () => new Promise((resolve) => (document.hidden ? resolve() : requestAnimationFrame(() => setTimeout(resolve))));
+  window.cutawayDrawing = Promise.resolve(window.cutawayDrawing).then(draw).catch(console.error).then(painted);
+}
+
+function create(parent, Plotly) {
+  const plot = parent.appendChild(document.createElement("div"));
+  plot.className = "cutaway-chart";
+  new ResizeObserver(() => {
+    const width = plot.clientWidth;
+    if (width && plot.layout && width !== plot.layout.width) Plotly.relayout(plot, { width });
+  }).observe(plot);
+  // Text takes the page's colour, which changes with the theme and without a rerun.
+  const watch = setInterval(() => {
+    if (!plot.isConnected) return clearInterval(watch), Plotly.purge(plot);
+    const colour = getComputedStyle(plot).color;
+    if (plot.layout && colour !== plot.layout.font.color) Plotly.relayout(plot, { "font.color": colour });
+  }, 500);
+  return plot;
+}
+
+function listen(plot, data, setTriggerValue) {
+  const send = (points) => {
+    const picked = points.map((point) => point.customdata).filter((each) => each !== undefined);
+    const plain = picked.map((each) => (ArrayBuffer.isView(each) ? Array.from(each) : each));
+    if (plain.length || !points.length) setTriggerValue("selected", { points: plain, at: Date.now() });
+  };
+  for (const name of ["plotly_click", "plotly_selected", "plotly_deselect"]) plot.removeAllListeners(name);
+  if (data.clicks) plot.on("plotly_click", (event) => send(event.points.slice(0, 1)));
+  if (data.lasso) {
+    plot.on("plotly_selected", (event) => (event?.lassoPoints || event?.range) && send(event.points));
+    plot.on("plotly_deselect", () => send([]));
+  }
+}
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  parentElement.wanted = data;
+  inTurn(async () => {
+    const Plotly = await loadPlotly(data.library);
+    if (parentElement.wanted !== data || !parentElement.isConnected) return;
+    const plot = parentElement.querySelector(".cutaway-chart") ?? create(parentElement, Plotly);
+    if (plot.drawn !== data.figure) {
+      const figure = JSON.parse((plot.drawn = data.figure));
+      const { layout } = figure;
+      layout.font = { ...layout.font, color: getComputedStyle(plot).color };
+      layout.width = plot.clientWidth || undefined;
+      layout.modebar = { bgcolor: "rgba(0,0,0,0)", color: "#8A919E", activecolor: "#2587C8" };
+      if (data.lasso) layout.dragmode ??= "lasso";
+      figure.config = {
+        displaylogo: false,
+        showSendToCloud: false,
+        toImageButtonOptions: { format: "svg", filename: data.name },
+        modeBarButtonsToRemove: ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud", ...(data.lasso ? [] : ["lasso2d", "select2d"])],
+      };
+      await Plotly.react(plot, figure);
+    }
+    listen(plot, data, setTriggerValue);
+  });
+}

@@ -1,0 +1,139 @@
+"""Fitting a detector on labelled prompts, and scanning a log with it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel
+from cutaway.app.prompt_preview import preview_prompts
+from cutaway.app.results import claim_line, footer, origin
+from cutaway.engine.lab.detection import conformal_threshold
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.graphshield import figures, summaries
+
+_MOST_LISTED = 1000
+
+
+def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "target_fpr"], "Fit", preview=preview_prompts)
+    with main:
+        st.markdown(summaries.fit_finding(result))
+        curves, table = st.columns([1, 1.15])
+        with curves:
+            chart(figures.roc_curves(result), "roc")
+        with table:
+            st.dataframe(summaries.comparison(result), hide_index=True)
+            st.caption("Caught and false alarms are on rows that neither the classifier nor its threshold had seen.")
+            _keep_controls(result, prompt, scan)
+        claim_line([result])
+        origin(result)
+
+    trace = partial(_trace_row, prompt, result, {"detector": f"run:{result.id}", "model": None, "max_tokens": None})
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### The prompts, by their features")
+        _map(result, trace)
+    with right:
+        st.markdown("##### Move the threshold")
+        rows, asked = figures.scored_rows(result), float(result.settings["target_fpr"])
+        rate = st.slider("False alarms allowed", 0.0, 0.5, asked, 0.005, "percent", key=f"rate.{result.id}")
+        threshold = conformal_threshold(rows["score"][rows["label"] == 0].to_numpy(), rate)
+        chart(figures.score_histogram(result, threshold, 370), "fit-scores")
+        st.caption(summaries.counts_at(rows, threshold))
+    st.markdown("##### The worst mistakes at that threshold")
+    _prompt_list(summaries.mistakes(rows, threshold), "mistakes", trace, "No mistakes at this threshold.")
+    with st.expander("Ablations, and errors by family and by length"):
+        st.dataframe(summaries.ablations(result), hide_index=True)
+        st.dataframe(summaries.slices(rows, threshold), hide_index=True)
+    footer(result)
+
+
+def scan_section(panel: Panel, prompt: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "detector"], "Scan", preview=preview_prompts)
+    with main:
+        st.markdown(summaries.scan_finding(result))
+        chart(figures.score_histogram(result, height=240), "scan-scores")
+        rows = figures.scored_rows(result).sort_values("score", ascending=False)
+        same = {name: result.settings[name] for name in ("detector", "model", "max_tokens")}
+        listed = rows[[name for name in rows if not name.startswith("score_") and name != "flagged"]]
+        _prompt_list(listed, "scanned", partial(_trace_row, prompt, result, same), "No prompts.")
+        origin(result)
+    footer(result)
+
+
+def _keep_controls(result: Result, prompt: Panel, scan: Panel) -> None:
+    names = list(result.files)
+    own = result.settings["features"]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = st.selectbox(
+            "Detector to use", names, names.index(own), lambda n: figures.DETECTORS[n], key=f"use.{result.id}"
+        )
+        detector = f"run:{result.id}" + ("" if name == own else f"/{name}")
+
+        def use() -> None:
+            for panel in (prompt, scan):
+                panel.fill(detector=detector, model=None)
+            st.session_state["view"] = "Scan"
+
+        st.button("Scan with it", on_click=use, help="Also sets the detector for Trace and Compare.")
+
+
+def _map(result: Result, trace: Callable[[int], None]) -> None:
+    layout = Panel("map", "graphshield.map", "graphshield-map")
+    is_ready = layout.result.settings["run"] == f"run:{result.id}"
+
+    def clicked(points: list[Any]) -> None:
+        if points:
+            trace(int(points[0][0]))
+
+    def lay_out() -> None:
+        if st.session_state[f"layout.{result.id}"] == "UMAP" and not is_ready:
+            layout.start(run=f"run:{result.id}")
+
+    opening = "UMAP" if is_ready else "PCA"
+    chosen = st.segmented_control(
+        "Layout", ["PCA", "UMAP"], default=opening, required=True, key=f"layout.{result.id}", on_change=lay_out
+    )
+    layout.status()
+    chart(layout.result.figure() if chosen == "UMAP" and is_ready else figures.pca_map(result), "feature-map", clicked)
+    st.caption("Nearby prompts have similar graphs. Click one to open its graph.")
+
+
+def _prompt_list(rows: pd.DataFrame, key: str, trace: Callable[[int], None], if_none: str) -> None:
+    if rows.empty:
+        st.success(if_none)
+        return
+
+    def chosen() -> None:
+        if cells := st.session_state[key]["selection"]["cells"]:
+            trace(int(rows.index[cells[0][0]]))
+
+    st.dataframe(
+        rows.head(_MOST_LISTED),
+        hide_index=True,
+        height=min(38 + 35 * len(rows), 320),
+        key=key,
+        on_select=chosen,
+        selection_mode="single-cell",
+        column_config={
+            "text": st.column_config.TextColumn(width="large"),
+            "score": st.column_config.NumberColumn(format="%.2f", width=60),
+            "mistake": st.column_config.TextColumn(width=80),
+        },
+    )
+    st.caption(f"{min(len(rows), _MOST_LISTED):,} of {len(rows):,}. Click a row to open its graph.")
+
+
+def _trace_row(prompt: Panel, result: Result, settings: dict[str, Any], row: int) -> None:
+    prompt.start(prompt=result.tables["scores"]["text"][row], **settings)
+    st.session_state["view"] = "Trace"

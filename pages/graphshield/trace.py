@@ -1,0 +1,148 @@
+"""One prompt's graph and verdict, or two side by side."""
+
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.results import footer, origin
+from cutaway.app.text import plain, token_strip
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.graphshield import figures
+from cutaway.engine.methods.graphshield.graph_figure import MOST_COLUMNS, draw_graph, is_long, routed_heat_map
+from cutaway.engine.methods.graphshield.views import View, default_anchor, view_of
+from cutaway.engine.plots.theme import visible
+
+_BADGES = {"flagged": ":orange-badge[:material/flag: Flagged]", "passed": ":blue-badge[:material/check: Passed]"}
+_BADGES["partly read"] = ":yellow-badge[:material/content_cut: Not flagged, but only partly read]"
+_LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
+
+
+def one_prompt(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["prompt", "detector"], "Trace")
+        origin(result)
+    with main:
+        _verdict(result)
+        _graphs([panel])
+    _reasons(result)
+    footer(result, {"graph.graphml": partial(_graphml, result, st.session_state.get("anchor_word"))})
+
+
+def two_prompts(first: Panel, second: Panel) -> None:
+    shared = {name: first.values[name] for name in ("detector", "model", "max_tokens", "device", "dtype")}
+    for column, panel in zip(st.columns(2, gap="medium"), (first, second), strict=True):
+        with column:
+            panel.controls(["prompt"], "Trace", fixed=shared)
+            _verdict(panel.result)
+    _graphs([first, second])
+    for column, panel in zip(st.columns(2, gap="medium"), (first, second), strict=True):
+        with column:
+            origin(panel.result)
+    footer(second.result)
+
+
+@st.fragment
+def _graphs(panels: list[Panel]) -> None:
+    """A change of view redraws this part alone."""
+    pictures = st.columns(len(panels), gap="medium")
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+        options = _view_controls(panels[0].result)
+    for column, strip, panel in zip(pictures, st.columns(len(panels), gap="medium"), panels, strict=True):
+        with column:
+            view, token = _graph(panel, options)
+        with strip:
+            token_strip(panel.result.tables["tokens"]["token"].tolist(), view.token_shades(), token)
+
+
+def _view_controls(result: Result) -> dict[str, Any]:
+    anchors, fitted = result.details["anchors"], result.details["sparsity"]
+    linked = remembered_number("anchor")  # by number, since an anchor may be a user's word
+    usual = anchors.index(default_anchor(anchors))
+    anchor = st.selectbox(
+        "Anchor",
+        anchors,
+        usual if linked is None or linked >= len(anchors) else linked,
+        key="anchor_word",
+        help="The direction that each token's state is compared with.",
+    )
+    remember("anchor", None if anchors.index(anchor) == usual else anchors.index(anchor))
+    edges = st.slider("Edges drawn", 0, 1000, 300, 10, key="edges", bind="query-params")
+    with st.popover("Sparsity", icon=":material/tune:"):
+        z = st.slider("Edge test (z)", 0.0, 10.0, float(fitted["z_threshold"]), 0.25, key="z", bind="query-params")
+        alpha = st.slider("Residual share (α)", 0.0, 0.99, float(fitted["alpha"]), key="alpha", bind="query-params")
+        st.caption("These redraw the picture. The verdict keeps the detector's own values.")
+    return {"anchor": anchor, "edges": edges, "z_threshold": z, "alpha": alpha}
+
+
+def _verdict(result: Result) -> None:
+    if "score" not in result.metrics:
+        st.markdown(":gray-badge[No verdict] Fit a detector on this model to get one.")
+        return
+    own, *others = result.tables["verdicts"].itertuples()
+    beside = " · ".join(f"{other.detector}: {other.status}" for other in others)
+    st.markdown(
+        f"{_BADGES[own.status]} **{figures.DETECTORS[own.detector]}** scores {own.score:.2f}, threshold "
+        f"{own.threshold:.2f}." + f" &nbsp; :gray[Beside it, {beside}]" * bool(others)
+    )
+
+
+def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
+    result, key = panel.result, panel.key
+    anchor = options["anchor"] if options["anchor"] in result.details["anchors"] else None
+    view = view_of(result, anchor, z_threshold=options["z_threshold"], alpha=options["alpha"])
+    tokens = result.tables["tokens"]["token"].tolist()
+    if st.session_state.setdefault(f"{key}.shown", result.id) != result.id:
+        st.session_state[f"{key}.shown"] = result.id
+        _select(key, [])
+    token, layer = remembered_number(f"{key}_token"), remembered_number(f"{key}_layer") or 0
+    token = token if token is not None and view.first <= token < len(tokens) else None
+
+    window = None
+    if is_long(view):
+        last = len(tokens) - MOST_COLUMNS
+        window = st.slider(
+            f"First of the {MOST_COLUMNS} tokens drawn", view.first, last, key=f"{key}.{result.id}.window"
+        )
+        chart(routed_heat_map(view, window, height=190), f"{key}-overview")
+    chart(draw_graph(view, options["edges"], token, layer, window, 430), f"{key}-graph", partial(_select, key))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        drawn = f"Up to {min(options['edges'], len(view.edges)):,} of {len(view.edges):,} edges."
+        if token is None:
+            st.caption(f"{drawn} {_LEGEND}")
+        else:
+            st.caption(f"{drawn} Lit: the routes through “{plain(visible(tokens[token]))}”, the strongest in bold.")
+            st.button(
+                "Clear", key=f"{key}.clear", on_click=_select, args=[key, []], type="tertiary", icon=":material/close:"
+            )
+    return view, token
+
+
+def _graphml(result: Result, anchor: str | None) -> bytes:
+    return view_of(result, anchor).graphml()
+
+
+def _select(key: str, points: list[Any]) -> None:
+    remember(f"{key}_token", int(points[0][0]) if points else None)
+    remember(f"{key}_layer", int(points[0][1]) if points else None)
+
+
+def _reasons(result: Result) -> None:
+    if "score" not in result.metrics:
+        return
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### Where this prompt falls")
+        chart(figures.verdict_plot(result), "verdict")
+        st.caption("Among the detector's own fitting prompts, each scored while it was left out.")
+    with right:
+        st.markdown("##### What moved the verdict")
+        chart(figures.contribution_bars(result), "contributions")
+        st.caption(
+            f"The largest of {len(result.tables['contributions']):,} contributions. "
+            "Together they make up the gap to an average benign prompt's score."
+        )
