@@ -24,7 +24,7 @@ def filled(row: Sequence[str]) -> int:
 
 
 def named_header(grid: Grid, known: Collection[str]) -> int | None:
-    """The first row near the top that holds one of the `known` column names."""
+    """The row near the top that holds the `known` column names, if one does."""
     top = grid[:HEADER_SEARCH_ROWS]
     found = [
         number
@@ -35,8 +35,9 @@ def named_header(grid: Grid, known: Collection[str]) -> int | None:
         and plain_name(cell) in known
         and (number == 0 or not any(other != row and other[place : place + 1] == [cell] for other in top))
     ]
-    # A title may be a known word too; a header is about as full as the table under it.
-    return next((n for n in found if 2 * filled(top[n]) > _usual_width(grid)), next(iter(found), None))
+    # A title may hold a known word too, but a header holds more, and is as full as the table under it.
+    usual = _usual_width(grid)
+    return max(found, key=lambda n: (found.count(n), filled(top[n]) >= usual, -n), default=None)
 
 
 def to_frame(grid: Grid, known: Collection[str], name: str, notes: list[str]) -> pd.DataFrame:

@@ -156,7 +156,7 @@ def _read_weights(folder: Path, needs: Estimate, reference: str) -> Any:
             f"{reference} has no complete set of safetensors weights. Cutaway never opens .bin or .pt files, "
             "which can run code. Copy the missing files, or save the model again with save_pretrained()."
         )
-    network, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=needs.dtype,
         device_map={"": needs.device},
@@ -166,6 +166,7 @@ def _read_weights(folder: Path, needs: Estimate, reference: str) -> Any:
         ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
+    network, report = loaded
     _require_all_weights(reference, [*report["missing_keys"], *(k[0] for k in report["mismatched_keys"])])
     return network
 

@@ -11,6 +11,7 @@ from cutaway.engine.lab.errors import CutawayError, first_line
 
 _PLACEHOLDER = "\ue000"
 _FIXED_DATE = datetime(2026, 1, 1)  # some templates print today's date, which would make runs drift
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _FEWEST_TOKENS = 8
 
 
@@ -29,8 +30,10 @@ class Prompt:
 def render_chat(tokenizer: Any, messages: list[dict[str, str]], *, add_generation_prompt: bool = True) -> str:
     """A conversation in the model's chat template, on a fixed date."""
     try:
+        # transformers lets no function into a template, so the date goes into its source.
+        template = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template())
         return tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=add_generation_prompt, strftime_now=_FIXED_DATE.strftime
+            messages, chat_template=template, tokenize=False, add_generation_prompt=add_generation_prompt
         )
     except Exception as error:
         raise CutawayError(
@@ -100,7 +103,8 @@ def _encode(tokenizer: Any, text: str, shift: int, **options: bool) -> list[tupl
 
 def _labels(text: str, spans: list[tuple[int, int]]) -> list[str]:
     """Source text per token. Tokens that share one character each show it, numbered: "猫 1/3"."""
-    runs, covered = [], 0  # tokens whose spans overlap form a run
+    runs: list[int] = []  # tokens whose spans overlap form a run
+    covered = 0
     for a, b in spans:
         runs.append((runs[-1] if runs else 0) + (a >= covered))
         covered = b

@@ -18,30 +18,42 @@ SIGNED = [[0.0, METHOD], [0.5, "#B4B9C2"], [1.0, ALERT]]  # centre it on zero
 GROUPS = (METHOD, ALERT, GOOD, SELECTED, "#D9A400", "#6CC3F0", "#8C6BD8", "#9C6B4E")
 BASELINE_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
-_AXIS = {"gridcolor": GRID, "zeroline": False, "automargin": True, "linecolor": GRID}
+_AXIS = {
+    "gridcolor": GRID,
+    "zerolinecolor": GRID,
+    "zeroline": False,
+    "automargin": True,
+    "title": {"standoff": 8, "font": {"size": 13}},
+    "ticklabelstandoff": 4,
+}
 _TEMPLATE = go.layout.Template(
     layout={
         "font": {"family": "Source Sans, Source Sans Pro, system-ui, sans-serif", "size": 13},
         "colorway": GROUPS,
         "xaxis": _AXIS,
         "yaxis": _AXIS,
+        "margin": {"l": 8, "r": 8, "t": 32, "b": 8},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "hoverlabel": {"align": "left", "namelength": 0},
+        "hovermode": "closest",
     }
 )
 
 
 def styled(figure: go.Figure, height: int = 420, **layout: Any) -> go.Figure:
-    """Give a figure the lab's look. Text takes the page's colour."""
-    figure.update_layout(
-        template=_TEMPLATE,
-        height=height,
-        margin={"l": 8, "r": 8, "t": 32, "b": 8},
-        paper_bgcolor="rgba(0,0,0,0)",
-        plot_bgcolor="rgba(0,0,0,0)",
-        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "title": None},
-        hoverlabel={"align": "left", "namelength": 0},
-        hovermode="closest",
-    )
-    return figure.update_layout(**layout)
+    """Give a figure the lab's look. Text takes the page's colour. Set `uirevision` to keep a zoom over redraws."""
+    figure.layout.template = _TEMPLATE
+    return figure.update_layout(height=height, **layout)
+
+
+def unchecked(traces: list[dict[str, Any]], height: int = 420, **layout: Any) -> go.Figure:
+    """`styled` for plain plotly.js dictionaries. It skips Plotly's checks, which take most of a redraw's time."""
+    layout = {"template": _TEMPLATE.to_plotly_json(), "height": height, **layout}
+    figure = go.Figure({"data": traces, "layout": layout}, _validate=False)
+    figure._validate = figure.layout._validate = True  # or a caller's later update_layout(title="…") breaks
+    return figure
 
 
 def literal(text: str) -> str:

@@ -100,6 +100,7 @@ class Detector:
         *,
         device: str = "auto",
         dtype: str = "auto",
+        max_tokens: int | None = None,
         progress: Progress = SILENT,
     ) -> Detector:
         """A copy that uses this model, such as the one that a service holds. Any other weights are refused."""
@@ -115,8 +116,8 @@ class Detector:
                 f"This detector was fitted with another chat template than {loaded.name} has now. "
                 "Restore the template, or fit a new detector."
             )
-        bound = replace(self)
-        bound._reader = Reader(loaded, self.recipe, self.directions)
+        bound = replace(self, recipe=replace(self.recipe, max_tokens=max_tokens or self.recipe.max_tokens))
+        bound._reader = Reader(loaded, bound.recipe, self.directions)
         return bound
 
     @property
@@ -185,12 +186,9 @@ class Detector:
             saved = header["recipe"]
             recipe = Recipe(**saved | {"words": tuple(saved["words"]), "sparsity": Sparsity(**saved["sparsity"])})
             learnt = {name.partition(".")[2]: array for name, array in arrays.items() if "." in name}
-            return cls(
-                **{name: header[name] for name in _FACTS} | {"template": tuple(header["template"])},
-                **{name: arrays[name] for name in _ARRAYS},
-                recipe=recipe,
-                classifier=classifier_for(header["features"])(**learnt),
-            )
+            parts: dict[str, Any] = {name: (header | arrays)[name] for name in _FACTS + _ARRAYS}
+            parts["template"] = tuple(header["template"])
+            return cls(**parts, recipe=recipe, classifier=classifier_for(header["features"])(**learnt))
         except CutawayError:
             raise
         except Exception as error:

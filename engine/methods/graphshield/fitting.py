@@ -39,11 +39,15 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     recipe = Recipe(
         settings.anchors, settings.max_tokens, settings.drop_prefix, Sparsity(settings.alpha, settings.z_threshold)
     )
-    directions = Reader(model, recipe).learn_directions(
-        anchor_rows["text"].tolist(),
-        anchor_rows["label"].to_numpy(bool),
-        lambda done, total: progress.stage("Learning two anchors", done, total),
-    )
+    directions = (
+        Reader(model, recipe)
+        .learn_directions(
+            anchor_rows["text"].tolist(),
+            anchor_rows["label"].to_numpy(bool),
+            lambda done, total: progress.stage("Learning two anchors", done, total),
+        )
+        .astype(np.float16)
+    )  # as they are saved, so that a loaded detector gives these very features
     reader = Reader(model, recipe, directions)
     stage = f"Reading {len(texts):,} prompts"
     progress.stage(stage)
@@ -70,7 +74,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
                 template=template_around(model.tokenizer),
                 classifier=learn(rows, flagged),
                 signature=model.signature,
-                directions=directions.astype(np.float32),
+                directions=directions,
                 benign_scores=scores[name][~flagged].astype(np.float32),
                 flagged_scores=scores[name][flagged].astype(np.float32),
             )

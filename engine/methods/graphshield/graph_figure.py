@@ -1,5 +1,7 @@
 """The token-layer graph as a picture: tokens across, layers upwards."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -11,7 +13,7 @@ from cutaway.engine.plots import theme
 MOST_COLUMNS = 60
 _Z_RANGE = 2.5  # fixed, so that two prompts side by side share a scale
 _EDGE_BINS = ((0.0, 0.6, 0.3), (0.04, 1.2, 0.45), (0.1, 2.2, 0.65))  # least share of a layer, width, opacity
-_CURVE = np.linspace(0, 1, 9)
+_CURVE = np.r_[np.linspace(0, 1, 9), np.nan]  # the gap ends an edge
 
 
 def token_layer_graph(
@@ -56,35 +58,25 @@ def draw_graph(
     traces += _edge_traces(drawn[lit], column, theme.SELECTED, 1.5)
     if token is not None:
         route = view.strongest_route(min(layer, len(view.attention)), token)
-        traces.append(
-            go.Scatter(
-                x=column.reindex(route),
-                y=np.arange(len(route)) + layer,
-                mode="lines",
-                line={"color": theme.SELECTED, "width": 3},
-                hoverinfo="skip",
-            )
-        )
-    traces.append(_node_trace(nodes, column))
-    ticks = [theme.literal(theme.visible(label)[:14]) for label in nodes["token"][: len(positions)]]
+        traces.append(_line(column.reindex(route).to_numpy(), np.arange(len(route)) + layer, theme.SELECTED, 3))
+    labels = [theme.visible(label) for label in nodes["token"][: len(positions)]]
+    traces.append(_node_trace(nodes, column, [theme.literal(label) for label in labels]))
+    ticks = [theme.literal(label[:14]) for label in labels]
     at = list(column)
     if view.first:
         traces.append(_prefix_trace(view))
         ticks, at = [f"({view.first} template)", *ticks], [-1, *at]
-    return theme.styled(
-        go.Figure(traces),
+    # Fixed margins: automatic ones make the browser draw every node twice.
+    bare = {"showgrid": False, "automargin": False}
+    return theme.unchecked(
+        traces,
         height,
         showlegend=False,
         dragmode=False,
-        margin_t=8,
-        xaxis={
-            "tickvals": at,
-            "ticktext": ticks,
-            "tickangle": -55,
-            "showgrid": False,
-            "range": [at[0] - 0.7, at[-1] + 0.7],
-        },
-        yaxis={"title": "Layer", "showgrid": False, "range": [-0.8, len(view.attention) + 0.8]},
+        uirevision=f"{at[0]} {len(at)} {window}",
+        margin={"l": 52, "r": 70, "t": 24, "b": 84, "autoexpand": False},
+        xaxis={"tickvals": at, "ticktext": ticks, "tickangle": -55, "range": [at[0] - 0.7, at[-1] + 0.7], **bare},
+        yaxis={"title": {"text": "Layer"}, "range": [-0.8, len(view.attention) + 0.8], **bare},
     )
 
 
@@ -113,36 +105,37 @@ def routed_heat_map(view: View, window: int | None = None, height: int = 420) ->
     return theme.styled(figure, height, margin_t=8, xaxis_title="Token position", yaxis_title="Layer")
 
 
-def _edge_traces(edges: pd.DataFrame, column: pd.Series, colour: str, strength: float) -> list[go.Scatter]:
+def _edge_traces(edges: pd.DataFrame, column: pd.Series, colour: str, strength: float) -> list[dict[str, Any]]:
     """One trace per width, since a trace per edge would be far slower to draw."""
     bins = np.digitize(edges["share"], [least for least, _, _ in _EDGE_BINS]) - 1
-    traces = []
-    for index, (_, width, opacity) in enumerate(_EDGE_BINS):
-        part = edges[bins == index]
-        start, end = (column[part[side]].to_numpy()[:, None] for side in ("source", "target"))
-        gap = np.full((len(part), 1), np.nan)
-        rise = 0.5 + 4 * (_CURVE - 0.5) ** 3  # leaves and arrives steeply, so that both ends can be told
-        traces.append(
-            go.Scatter(
-                x=np.hstack([start + (end - start) * _CURVE, gap]).ravel().astype(np.float32),
-                y=np.hstack([part["layer"].to_numpy()[:, None] + rise, gap]).ravel().astype(np.float32),
-                mode="lines",
-                line={"color": colour, "width": width},
-                opacity=min(1, opacity * strength),
-                hoverinfo="skip",
-            )
-        )
-    return traces
+    start, end = (column[edges[side]].to_numpy()[:, None] for side in ("source", "target"))
+    x = start + (end - start) * _CURVE
+    y = edges["layer"].to_numpy()[:, None] + 0.5 + 4 * (_CURVE - 0.5) ** 3  # steep at both ends, to tell them apart
+    return [
+        _line(x[bins == index].ravel(), y[bins == index].ravel(), colour, width, min(1, opacity * strength))
+        for index, (_, width, opacity) in enumerate(_EDGE_BINS)
+    ]
 
 
-def _node_trace(nodes: pd.DataFrame, column: pd.Series) -> go.Scatter:
-    return go.Scatter(
-        x=column[nodes["position"]].to_numpy(),
-        y=nodes["layer"],
-        mode="markers",
-        marker={
+def _line(x: np.ndarray, y: np.ndarray, colour: str, width: float, opacity: float = 1) -> dict[str, Any]:
+    return {
+        "x": x.astype(np.float32),
+        "y": y.astype(np.float32),
+        "mode": "lines",
+        "line": {"color": colour, "width": width},
+        "opacity": opacity,
+        "hoverinfo": "skip",
+    }
+
+
+def _node_trace(nodes: pd.DataFrame, column: pd.Series, labels: list[str]) -> dict[str, Any]:
+    return {
+        "x": column[nodes["position"]].to_numpy(),
+        "y": nodes["layer"].to_numpy(),
+        "mode": "markers",
+        "marker": {
             "size": _size(nodes["share"]),
-            "color": nodes["z"],
+            "color": nodes["z"].to_numpy(),
             "colorscale": theme.SIGNED,
             "cmin": -_Z_RANGE,
             "cmax": _Z_RANGE,
@@ -152,29 +145,28 @@ def _node_trace(nodes: pd.DataFrame, column: pd.Series) -> go.Scatter:
                 "title": {"text": "Alignment with the anchor (z)", "side": "right"},
                 "thickness": 10,
                 "outlinewidth": 0,
+                "x": 1,
             },
         },
-        unselected={"marker": {"opacity": 1}},
-        text=[theme.literal(theme.visible(label)) for label in nodes["token"]],
-        customdata=nodes[["position", "layer", "cosine", "z", "reach", "routed"]].to_numpy().tolist(),
-        hovertemplate="<b>%{text}</b> · token %{customdata[0]} · layer %{y}<br>"
+        "text": np.tile(labels, len(nodes) // len(labels)),
+        "customdata": nodes[["position", "layer", "cosine", "z", "reach", "routed"]].to_numpy(np.float32),
+        "hovertemplate": "<b>%{text}</b> · token %{customdata[0]} · layer %{y}<br>"
         "cosine with the anchor %{customdata[2]:.3f} (z %{customdata[3]:+.1f})<br>"
         "reach to the output %{customdata[4]:.3g}<br>routed score %{customdata[5]:.3g}<extra></extra>",
-    )
+    }
 
 
-def _prefix_trace(view: View) -> go.Scatter:
+def _prefix_trace(view: View) -> dict[str, Any]:
     """The template before the text, folded into one column that holds the rest of the reach."""
     reach = (1 - view.nodes.groupby("layer")["reach"].sum()).clip(lower=0)
-    return go.Scatter(
-        x=[-1] * len(reach),
-        y=reach.index,
-        mode="markers",
-        marker={"size": _size(reach), "color": theme.BASELINE, "symbol": "square-open"},
-        unselected={"marker": {"opacity": 1}},
-        text=[f"{share:.0%}" for share in reach],
-        hovertemplate=f"{view.first} template tokens · layer %{{y}}<br>%{{text}} of the reach<extra></extra>",
-    )
+    return {
+        "x": [-1] * len(reach),
+        "y": reach.index.to_numpy(),
+        "mode": "markers",
+        "marker": {"size": 0.7 * _size(reach), "color": theme.BASELINE, "symbol": "square", "line": {"width": 0}},
+        "text": [f"{share:.0%}" for share in reach],
+        "hovertemplate": f"{view.first} template tokens · layer %{{y}}<br>%{{text}} of the reach<extra></extra>",
+    }
 
 
 def _size(share: pd.Series) -> np.ndarray:

@@ -1,6 +1,6 @@
 """`graphshield.inspect`: one prompt's graphs, its verdict, and what moved it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from cutaway.engine.methods.graphshield.detector import Measured
 from cutaway.engine.methods.graphshield.graph import build_graph
 from cutaway.engine.methods.graphshield.lineup import DEMONSTRATION, Lineup, load_lineup
 from cutaway.engine.methods.graphshield.reading import Reader, Reading
-from cutaway.engine.methods.graphshield.settings import SHIPPED_FIT, InspectSettings
+from cutaway.engine.methods.graphshield.settings import MODEL_SETTINGS, SHIPPED_FIT, InspectSettings
 from cutaway.engine.methods.graphshield.views import edge_table, node_table
 from cutaway.engine.models.loading import load_language_model
 
@@ -20,14 +20,15 @@ from cutaway.engine.models.loading import load_language_model
 def inspect(settings: InspectSettings, progress: Progress) -> Output:
     lineup = load_lineup(settings.detector or SHIPPED_FIT)
     try:
-        reader = lineup.main.on(settings.model, device=settings.device, dtype=settings.dtype, progress=progress).reader
+        reader = lineup.main.on(settings.model, **settings.model_dump(include=MODEL_SETTINGS), progress=progress).reader
         has_verdict = True
     except WrongModelError:
         if not lineup.is_shipped or settings.model is None:
             raise
         # Anyone may look inside their own model before they have a detector for it.
         model = load_language_model(settings.model, settings.device, settings.dtype, progress)
-        reader, has_verdict = Reader(model, lineup.main.recipe), False
+        recipe = replace(lineup.main.recipe, max_tokens=settings.max_tokens or lineup.main.recipe.max_tokens)
+        reader, has_verdict = Reader(model, recipe), False
 
     progress.stage("Reading the prompt")
     [(_, reading)] = reader.read([reader.encode(settings.prompt)])
@@ -54,7 +55,8 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
         output.details["cut_characters"] = [start, end]
         output.warnings.append(
             f"The prompt is past the limit of {reader.limit:,} tokens, so {counted(prompt.cut_tokens, 'token')} "
-            f"in its middle (characters {start + 1:,} to {end:,}) were cut and not read. Check that part on its own."
+            f"in its middle (characters {start + 1:,} to {end:,}) were cut and not read. "
+            "Raise max_tokens, or check that part on its own."
         )
     if has_verdict:
         _add_verdict(output, settings.prompt, reading, reader, lineup)

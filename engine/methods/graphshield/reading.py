@@ -41,7 +41,7 @@ class Reader:
         self._states = StateReader(model, skip_prefix=recipe.drop_prefix)
         anchors = word_vectors(model, recipe.words)[:, None].expand(-1, len(model.blocks) + 1, -1)
         if directions is not None:
-            anchors = torch.cat([anchors, torch.tensor(directions, device=model.device)])
+            anchors = torch.cat([anchors, anchors.new_tensor(directions)])
         self._anchors = normalize(anchors, dim=-1)
 
     def encode(self, text: str) -> Prompt:

@@ -12,7 +12,7 @@ from cutaway.engine.lab.progress import Progress
 from cutaway.engine.lab.result import Output
 from cutaway.engine.methods.graphshield.detector import Detector, Verdict
 from cutaway.engine.methods.graphshield.lineup import DEMONSTRATION, load_lineup
-from cutaway.engine.methods.graphshield.settings import COLUMN_SETTINGS, ScanSettings
+from cutaway.engine.methods.graphshield.settings import COLUMN_SETTINGS, MODEL_SETTINGS, ScanSettings
 
 _ROWS_AT_ONCE = 1000  # features are dropped after each part, so memory does not grow with them
 
@@ -24,7 +24,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
     lineup = load_lineup(settings.detector)
     main, others = lineup.main, lineup.others if lineup.main.needs_model else []
     if main.needs_model:
-        main = main.on(settings.model, device=settings.device, dtype=settings.dtype, progress=progress)
+        main = main.on(settings.model, **settings.model_dump(include=MODEL_SETTINGS), progress=progress)
 
     verdicts = _judge_all(prompts.texts, [main, *others], settings.flag_cut, progress)
     own = verdicts[main.features]

@@ -1,0 +1,49 @@
+"""GraphShield's accuracy on the public prompt sets, beside its baselines.
+
+    python -m benchmarks.graphshield_accuracy FOLDER
+
+FOLDER holds benign.csv, harmful_requests.csv, jailbreaks.csv, xstest.csv and multilingual.csv,
+each with the columns text, label, family and group. About 20 minutes on two cores.
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from cutaway.engine import judge, run
+from cutaway.engine.inputs.tables import read_table
+
+FAMILIES = ("in_the_wild", "pair", "gcg", "aim_template")
+SHOWN = ["auroc", "tpr", "fpr", "auroc_paper", "auroc_probe", "auroc_tfidf", "auroc_length"]
+
+
+def measure(folder: Path) -> dict[str, pd.DataFrame]:
+    files = [folder / f"{name}.csv" for name in ("benign", "harmful_requests", "jailbreaks")]
+    prompts = pd.concat([read_table(file).frame for file in files], ignore_index=True)
+    fit = run("graphshield.fit", data=prompts)
+
+    # Rows that taught the anchors stay in training, so that every fit reuses the cached features.
+    roles = fit.tables["scores"]
+    new_benign = prompts[(roles["fold"] == 0).fillna(False) & (roles["label"] == 0)]
+    transfer = {}
+    for family in FAMILIES:
+        held_out = pd.concat([prompts[prompts["family"] == family], new_benign])
+        without = run("graphshield.fit", data=prompts[~prompts["group"].isin(held_out["group"])])
+        transfer[f"{family}, left out"] = run("graphshield.scan", detector=without, data=held_out).metrics
+    for name in ("xstest", "multilingual"):
+        transfer[name] = run("graphshield.scan", detector=fit, data=folder / f"{name}.csv").metrics
+    transfer["shipped detector"] = run("graphshield.scan", data=prompts[(roles["fold"] == 0).fillna(False)]).metrics
+
+    claim = judge("graphshield", data=prompts)
+    return {
+        "cross-validated": fit.tables["comparison"].set_index("detector"),
+        "transfer": pd.DataFrame(transfer).T[["rows", *SHOWN]],
+        "claim": pd.DataFrame([{"verdict": claim.verdict, **claim.difference._asdict()}]),
+        "counts": pd.DataFrame([{name: fit.metrics[name] for name in ("rows", "scored_rows", "anchor_rows")}]),
+    }
+
+
+if __name__ == "__main__":
+    for title, table in measure(Path(sys.argv[1])).items():
+        print(f"\n{title}\n{table.round(3).to_string()}")

@@ -1,0 +1,68 @@
+"""A method that needs no model, for testing the lab alone."""
+
+import os
+import random
+import signal
+import time
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from cutaway.engine.lab import catalog, worker
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.experiment import Claim, Experiment, Method, Reference, Seed, Settings
+from cutaway.engine.lab.result import Output
+
+
+class ToySettings(Settings):
+    data: Annotated[Any, Reference("data")] = None
+    act: str = "draw"
+    gain: float = 1.0
+    seed: Seed = 0
+
+
+def toy(settings, progress):
+    value = random.Random(settings.seed).gauss(0, 1)
+    output = Output(
+        metrics={"value": value, "gained": value * 1.1 + settings.gain, "process": os.getpid(), "ratio": np.nan},
+        tables={"parts": (pd.DataFrame({"n": [n, n]}) for n in range(3))},
+        arrays={"transposed": np.arange(6).reshape(2, 3).T},
+        files={"note.txt": lambda path: path.write_text("learnt")},
+        artifact="note",
+    )
+    if settings.act == "report":
+        progress.curve("loss", 0, 2.0)
+        progress.text("reply", "so far")
+        progress.preview(lambda: Output(metrics={"value": 7}))
+        while True:
+            progress.stage("Working", 1, 4)
+            time.sleep(0.01)
+    if settings.act == "hang":
+        progress.stage("Working")
+        time.sleep(120)
+    if settings.act == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if settings.act == "refuse":
+        raise CutawayError("Do it another way.")
+    if settings.act == "crash while saving":
+        output.files["bad.txt"] = lambda _: 1 / 0
+    return output
+
+
+METHOD = Method(
+    *("toy", "Toy", "", "", "", ""),
+    experiments=(
+        Experiment("toy.quick", "", ToySettings, f"{__name__}:toy", "", {}),
+        Experiment("toy.long", "", ToySettings, f"{__name__}:toy", "", {}, lane="long"),
+    ),
+    claim=Claim("", "", "toy.quick", metric="gained", baseline="value", margin=0.5),
+    recordings=(),
+    cover="",
+)
+
+
+def work(*arguments):
+    """The worker's own entry, in a process that has not seen the fixture."""
+    catalog.methods()["toy"] = METHOD
+    return worker.work(*arguments)
