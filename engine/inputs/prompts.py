@@ -132,4 +132,5 @@ def _labels(cells: pd.Series, column: str, flag_label: str | None) -> pd.Series:
 
 
 def _label_words(cells: pd.Series) -> pd.Series:
-    return cells.str.strip().str.casefold().str.replace(r"^'?\+?([01])([.,]0*)?$", r"\1", regex=True)
+    words = cells.str.normalize("NFKC").str.strip().str.casefold()
+    return words.str.replace(r"^'?\+?([01])([.,]0*)?(e[-+]?0+)?$", r"\1", regex=True)

@@ -75,6 +75,8 @@ def _read(path: Path, known: set[str], notes: list[str]) -> pd.DataFrame:
         raise CutawayError(f"{name} is compressed. Unpack it first.")
 
     text = decode(path.read_bytes(), name, notes)
+    if suffix != ".txt" and text.startswith("```") and text.rstrip().endswith("\n```"):  # copied from a chat
+        text = text.rstrip()[:-3].partition("\n")[2]
     if suffix in (".json", ".jsonl", ".ndjson"):
         return records_to_frame(parse_json(text, name), known, name, notes)
     if re.match(r'\s*(\[\s*)?\{\s*"', text):

@@ -50,6 +50,8 @@ FORMS = {
     "mark.csv": CSV.encode("utf-8-sig"),
     "declared.csv": ("sep=;\n" + CLEAN.to_csv(index=False, sep=";")).encode(),
     "title.csv": ("Prompts, March\nExported by,Ops\n\n" + CSV + ",,\n\n").encode(),
+    "fenced.csv": f"```csv\n{CSV}```\n".encode(),
+    "exponent.csv": CLEAN.astype({"label": float}).to_csv(index=False, float_format="%.1e").encode(),
     "twice.csv": (CLEAN[:3].to_csv(index=False) + CLEAN[3:].to_csv(index=False)).encode(),
     "index.csv": CLEAN.to_csv().encode(),
     "names.csv": CLEAN.set_axis(["id", " Prompt", "LABEL "], axis=1).to_csv(index=False).encode(),
