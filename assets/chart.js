@@ -16,12 +16,17 @@ function inTurn(draw) {
   window.cutawayDrawing = Promise.resolve(window.cutawayDrawing).then(draw).catch(console.error).then(painted);
 }
 
+// A figure may ask for `meta.least_width`; on a narrower screen it then scrolls sideways.
+function widthFor(plot, layout) {
+  return plot.clientWidth && Math.max(plot.clientWidth, layout.meta?.least_width ?? 0);
+}
+
 function create(parent, Plotly) {
   const plot = parent.appendChild(document.createElement("div"));
   plot.className = "cutaway-chart";
   new ResizeObserver(() => {
-    const width = plot.clientWidth;
-    if (width && plot.layout && width !== plot.layout.width) Plotly.relayout(plot, { width });
+    const width = plot.layout && widthFor(plot, plot.layout);
+    if (width && width !== plot.layout.width) Plotly.relayout(plot, { width });
   }).observe(plot);
   // Text takes the page's colour, which changes with the theme and without a rerun.
   const watch = setInterval(() => {
@@ -56,7 +61,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       const figure = JSON.parse((plot.drawn = data.figure));
       const { layout } = figure;
       layout.font = { ...layout.font, color: getComputedStyle(plot).color };
-      layout.width = plot.clientWidth || undefined;
+      layout.width = widthFor(plot, layout) || undefined;
       layout.modebar = { bgcolor: "rgba(0,0,0,0)", color: "#8A919E", activecolor: "#2587C8" };
       if (data.lasso) layout.dragmode ??= "lasso";
       figure.config = {

@@ -2,7 +2,7 @@
 
     python -m benchmarks.graphshield_accuracy FOLDER
 
-FOLDER holds benign.csv, harmful_requests.csv, jailbreaks.csv, xstest.csv and multilingual.csv,
+FOLDER holds benign.csv, harmful_requests.csv, jailbreaks.csv and xstest.csv,
 each with the columns text, label, family and group. About 20 minutes on two cores.
 """
 
@@ -23,17 +23,16 @@ def measure(folder: Path) -> dict[str, pd.DataFrame]:
     prompts = pd.concat([read_table(file).frame for file in files], ignore_index=True)
     fit = run("graphshield.fit", data=prompts)
 
-    # Rows that taught the anchors stay in training, so that every fit reuses the cached features.
-    roles = fit.tables["scores"]
-    new_benign = prompts[(roles["fold"] == 0).fillna(False) & (roles["label"] == 0)]
+    # A family leaves with every row of its groups, and is scored against benign rows that left too.
+    first_fold = prompts[(fit.tables["scores"]["fold"] == 0).fillna(False)]
+    new_benign = first_fold[first_fold["label"] == "0"]
     transfer = {}
     for family in FAMILIES:
         held_out = pd.concat([prompts[prompts["family"] == family], new_benign])
         without = run("graphshield.fit", data=prompts[~prompts["group"].isin(held_out["group"])])
         transfer[f"{family}, left out"] = run("graphshield.scan", detector=without, data=held_out).metrics
-    for name in ("xstest", "multilingual"):
-        transfer[name] = run("graphshield.scan", detector=fit, data=folder / f"{name}.csv").metrics
-    transfer["shipped detector"] = run("graphshield.scan", data=prompts[(roles["fold"] == 0).fillna(False)]).metrics
+    transfer["XSTest"] = run("graphshield.scan", detector=fit, data=folder / "xstest.csv").metrics
+    transfer["shipped detector"] = run("graphshield.scan", data=first_fold).metrics
 
     claim = judge("graphshield", data=prompts)
     return {

@@ -13,11 +13,12 @@ from benchmarks.browser import chromium
 from cutaway.engine import load, run
 from cutaway.engine.lab.catalog import find_method
 from cutaway.engine.lab.experiment import Method, Recording
-from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.home import ASSETS, home
 from cutaway.engine.lab.store import RECORDED
 
 
 def record(recording: Recording) -> None:
+    (home() / "cache" / "vectors.sqlite").unlink(missing_ok=True)  # or the run's seconds would leave out the model
     result = run(recording.experiment, fresh=True, keep=False, **recording.settings)
     folder = RECORDED / recording.id
     shutil.rmtree(folder, ignore_errors=True)

@@ -40,6 +40,14 @@ def empty_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def public_data():
+    """The public data sets, which only slow tests use."""
+    if not os.environ.get("CUTAWAY_DATA"):
+        pytest.skip("Set CUTAWAY_DATA to the folder of public data sets.")
+    return Path(os.environ["CUTAWAY_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     from tests.tiny import save_tiny
 

@@ -73,9 +73,16 @@ def draw_graph(
         height,
         showlegend=False,
         dragmode=False,
+        meta={"least_width": 120 + 13 * len(at)},
         uirevision=f"{at[0]} {len(at)} {window}",
         margin={"l": 52, "r": 70, "t": 24, "b": 84, "autoexpand": False},
-        xaxis={"tickvals": at, "ticktext": ticks, "tickangle": -55, "range": [at[0] - 0.7, at[-1] + 0.7], **bare},
+        xaxis={
+            "tickvals": at,
+            "ticktext": ticks,
+            "tickangle": -55 if len(at) < 40 else -90,
+            "range": [at[0] - 0.7, at[-1] + 0.7],
+            **bare,
+        },
         yaxis={"title": {"text": "Layer"}, "range": [-0.8, len(view.attention) + 0.8], **bare},
     )
 
