@@ -1,0 +1,1 @@
+"""The shared training loop, and tiny language models trained from scratch."""
