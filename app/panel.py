@@ -147,10 +147,7 @@ class Panel:
     def _open_result(self) -> Result | None:
         state = self._state
         try:
-            result = load(state.run_id) if state.run_id else None
-            if result is None or result.experiment == self.experiment.name:
-                return result
-            state.message = ("error", f"Run {result.id} is a {result.experiment} run, so it cannot be shown here.")
+            return load(state.run_id, self.experiment.name) if state.run_id else None
         except CutawayError as error:
             state.message = ("error", str(error))
         state.run_id = self._recorded

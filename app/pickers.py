@@ -34,6 +34,16 @@ def name_of(source: Any) -> str:
         return Path(source).name
 
 
+def modified(sources: Any) -> list[int]:
+    """When each file last changed, for a cache of what was read from it."""
+    if isinstance(sources, list):
+        return [time for source in sources for time in modified(source)]
+    try:
+        return [locate(sources).stat().st_mtime_ns] if sources else []
+    except CutawayError:  # a generated example, or a fault that the reader will name
+        return []
+
+
 def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
     label = info.title or ""
     first = value[0] if isinstance(value, list) else value
@@ -42,7 +52,13 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
     else:
         opening = "Upload" if first == NOT_CHOSEN or first.startswith("input:") else "Path"
     source = st.segmented_control(
-        label, ["Example", "Upload", "Path"], default=opening, required=True, key=f"{key}.source", help=info.description
+        label,
+        ["Example", "Upload", "Path"],
+        default=opening,
+        required=True,
+        format_func=lambda name: "None" if name == "Example" and not reference.examples and not info.default else name,
+        key=f"{key}.source",
+        help=info.description,
     )
     hidden: dict[str, Any] = {"label_visibility": "collapsed", "key": f"{key}.{source}"}
     if source == "Example":

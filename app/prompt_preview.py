@@ -5,12 +5,11 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.pickers import NOT_CHOSEN
+from cutaway.app.pickers import NOT_CHOSEN, modified
 from cutaway.app.text import plain
 from cutaway.engine.inputs.prompts import read_prompts
 from cutaway.engine.lab.errors import CutawayError, counted
 from cutaway.engine.lab.export import csv_bytes
-from cutaway.engine.lab.references import locate
 
 _TEMPLATE = pd.DataFrame(
     {
@@ -30,7 +29,7 @@ def preview_prompts(values: dict[str, Any]) -> None:
         st.download_button("Template", csv_bytes(_TEMPLATE), "prompts.csv", icon=":material/download:")
         return
     try:
-        changed = locate(values["data"]).stat().st_mtime_ns
+        changed = modified(values["data"])
         summary, head = _summarise(values["data"], changed, {name: values.get(name) for name in _COLUMN_SETTINGS})
     except CutawayError as error:
         st.warning(plain(f"{error} (Columns can be named under More.)" if "_column" in str(error) else str(error)))
@@ -43,7 +42,7 @@ def preview_prompts(values: dict[str, Any]) -> None:
 
 
 @st.cache_data(max_entries=16, show_spinner="Reading the file")
-def _summarise(source: str, changed: int, columns: dict[str, Any]) -> tuple[str, pd.DataFrame]:
+def _summarise(source: str, changed: list[int], columns: dict[str, Any]) -> tuple[str, pd.DataFrame]:
     prompts = read_prompts(source, **columns)
     frame = prompts.frame
     counts = {

@@ -26,13 +26,16 @@ _RUN_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
-def load(run_id: str) -> Result:
-    """A stored or recorded run, by `ID` or `run:ID`."""
+def load(run_id: str, experiment: str | None = None) -> Result:
+    """A stored or recorded run, by `ID` or `run:ID`. With `experiment`, a run of any other is refused."""
     run_id = run_id.strip().removeprefix("run:")
     if _RUN_ID.fullmatch(run_id):
         for shelf in (home() / "runs", home() / "cache" / "probes", RECORDED):
             if (shelf / run_id).is_dir():
-                return read_run(shelf / run_id)
+                result = read_run(shelf / run_id)
+                if experiment not in (None, result.experiment):
+                    raise CutawayError(f"Run {run_id} is a {result.experiment} run. Name a {experiment} run.")
+                return result
     raise CutawayError(f"There is no run {run_id[:70]!r} in {home()}. Check the id and CUTAWAY_HOME, or run it again.")
 
 

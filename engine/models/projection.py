@@ -30,5 +30,5 @@ def umap(rows: np.ndarray, seed: int, neighbours: int = 15) -> np.ndarray:
         warnings.simplefilter("ignore")  # it announces optional packages and that a seed means one thread
         from umap import UMAP
 
-        mapper = UMAP(n_neighbors=min(neighbours, len(rows) - 1), random_state=seed)
+        mapper = UMAP(n_neighbors=min(neighbours, len(rows) - 1), min_dist=0.4, random_state=seed)
         return mapper.fit_transform(rows.astype(np.float32))

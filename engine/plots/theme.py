@@ -15,7 +15,7 @@ GOOD = "#109E77"
 GRID = "rgba(138,145,158,0.2)"
 AMOUNT = "Viridis"
 SIGNED = [[0.0, METHOD], [0.5, "#B4B9C2"], [1.0, ALERT]]  # centre it on zero
-GROUPS = (METHOD, ALERT, GOOD, SELECTED, "#D9A400", "#6CC3F0", "#8C6BD8", "#9C6B4E")
+GROUPS = (METHOD, ALERT, GOOD, SELECTED, "#D9A400", "#6CC3F0", "#8C6BD8", "#9C6B4E", "#9DBF3B", "#D1495B")
 BASELINE_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
 _AXIS = {
@@ -35,7 +35,7 @@ _TEMPLATE = go.layout.Template(
         "margin": {"l": 8, "r": 8, "t": 32, "b": 8},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "title": {"font": {"size": 13}}},
         "hoverlabel": {"align": "left", "namelength": 0},
         "hovermode": "closest",
     }

@@ -8,6 +8,7 @@ import pandas as pd
 import streamlit as st
 
 from cutaway.app.charts import chart
+from cutaway.app.layout import map_layout
 from cutaway.app.panel import Panel
 from cutaway.app.prompt_preview import preview_prompts
 from cutaway.app.results import claim_line, footer, origin
@@ -89,23 +90,12 @@ def _keep_controls(result: Result, prompt: Panel, scan: Panel) -> None:
 
 
 def _map(result: Result, trace: Callable[[int], None]) -> None:
-    layout = Panel("map", "graphshield.map", "graphshield-map")
-    is_ready = layout.result.settings["run"] == f"run:{result.id}"
-
     def clicked(points: list[Any]) -> None:
         if points:
             trace(int(points[0][0]))
 
-    def lay_out() -> None:
-        if st.session_state[f"layout.{result.id}"] == "UMAP" and not is_ready:
-            layout.start(run=f"run:{result.id}")
-
-    opening = "UMAP" if is_ready else "PCA"
-    chosen = st.segmented_control(
-        "Layout", ["PCA", "UMAP"], default=opening, required=True, key=f"layout.{result.id}", on_change=lay_out
-    )
-    layout.status()
-    chart(layout.result.figure() if chosen == "UMAP" and is_ready else figures.pca_map(result), "feature-map", clicked)
+    layout = map_layout(result, "graphshield.map", "graphshield-map")
+    chart(layout.figure() if layout else figures.pca_map(result), "feature-map", clicked)
     st.caption("Nearby prompts have similar graphs. Click one to open its graph.")
 
 
