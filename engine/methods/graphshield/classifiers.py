@@ -8,6 +8,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 _PATH_STEPS = 64
+_LANDMARKS = 200
+_RIDGE = 0.3
 _MOST_TERMS = 50_000
 
 
@@ -48,6 +50,50 @@ class KernelMachine:
 
     def _kernel(self, x: np.ndarray) -> np.ndarray:
         return np.exp(-self.gamma * cdist(x, self.support, "sqeuclidean"))
+
+
+@dataclass(frozen=True)
+class KernelAndStates(KernelMachine):
+    """A kernel term on the graph's features plus a linear term on the hidden states, fitted as one ridge regression.
+
+    Two anchors learned from 40 rows lose most of what the states say about an unfamiliar attack. The states keep it.
+    """
+
+    linear: np.ndarray
+    benign_states: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, flagged: np.ndarray, graph_columns: int = 0) -> Self:
+        from sklearn.kernel_approximation import Nystroem
+        from sklearn.linear_model import Ridge
+
+        mean, scale = _standardiser(rows)
+        graph, states = np.hsplit((rows - mean) / scale, [graph_columns])
+        gamma, spread = 1 / graph_columns, np.sqrt(states.shape[1])  # each term then weighs alike
+        basis = Nystroem(gamma=gamma, n_components=min(_LANDMARKS, len(rows)), random_state=0).fit(graph.astype(float))
+        balance = np.where(flagged, 1 / flagged.mean(), 1 / (~flagged).mean()) / 2
+        ridge = Ridge(_RIDGE).fit(np.hstack([basis.transform(graph), states / spread]), 2.0 * flagged - 1, balance)
+        of_graph, of_states = np.split(ridge.coef_, [len(basis.components_)])
+        linear = of_states / spread / scale[graph_columns:]
+        return cls(
+            mean=mean[:graph_columns],
+            scale=scale[:graph_columns],
+            support=graph[basis.component_indices_],
+            weights=basis.normalization_.T @ of_graph,
+            bias=np.array([ridge.intercept_ - linear @ mean[graph_columns:]]),
+            gamma=np.array([gamma]),
+            benign=graph[~flagged].mean(0),
+            linear=linear,
+            benign_states=rows[~flagged, graph_columns:].mean(0),
+        )
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        graph, states = np.hsplit(rows, [len(self.mean)])
+        return super().score(graph) + states @ self.linear
+
+    def contributions(self, row: np.ndarray) -> np.ndarray:
+        graph, states = np.split(row, [len(self.mean)])
+        return np.concatenate([super().contributions(graph), self.linear * (states - self.benign_states)])
 
 
 @dataclass(frozen=True)
@@ -107,7 +153,7 @@ Classifier = KernelMachine | LinearProbe | WordModel
 
 
 def classifier_for(features: str) -> Any:
-    return {"probe": LinearProbe, "tfidf": WordModel}.get(features, KernelMachine)
+    return {"extended": KernelAndStates, "probe": LinearProbe, "tfidf": WordModel}.get(features, KernelMachine)
 
 
 def _standardiser(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -152,11 +152,13 @@ class Detector:
         parts = self.classifier.contributions(self._inputs(measured)[0])
         if isinstance(self.classifier, WordModel):
             return {f"“{term}”": by for term, by in zip(self.classifier.terms, parts, strict=True) if by}
-        if self.features == "probe":
-            of_text, of_last = parts.reshape(2, -1).sum(1)
-            return {"hidden state of the text": of_text, "hidden state of the last token": of_last}
-        names = np.array(self.recipe.names)[self.recipe.columns(self.features)]
-        return dict(zip(names.tolist(), parts, strict=True))
+        columns = self.recipe.columns(self.features)
+        names = np.array(self.recipe.names)[columns].tolist()
+        moved = dict(zip(names, parts[: len(names)], strict=True))
+        if len(parts) > len(names):
+            of_text, of_last = parts[len(names) :].reshape(2, -1).sum(1)
+            moved |= {"hidden state of the text": of_text, "hidden state of the last token": of_last}
+        return moved
 
     def _inputs(self, measured: Measured) -> Any:
         if measured.vectors is None or not self.needs_model:

@@ -10,6 +10,7 @@ from cutaway.engine.plots.detection import roc_plot, score_plot
 
 DETECTORS = {
     "extended": "GraphShield, extended",
+    "graph": "GraphShield, graph only",
     "paper": "GraphShield, paper",
     "probe": "Hidden-state probe",
     "tfidf": "TF-IDF",

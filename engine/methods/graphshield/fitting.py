@@ -1,5 +1,7 @@
 """`graphshield.fit`: four detectors, a length baseline and the ablations, all on the same folds."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -53,17 +55,19 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     progress.stage(stage)
     vectors, encoded = reader.vectors(texts, lambda done, total: progress.stage(stage, done, total), reader.cache())
 
-    inputs = {name: vectors[:, recipe.columns(name)] for name in (*FEATURE_SETS, "probe")}
+    inputs = {name: vectors[:, recipe.columns(name)] for name in ("extended", *FEATURE_SETS, "probe")}
     inputs |= {"tfidf": np.array(texts, object), "length": np.log([[len(text)] for text in texts])}
     scores, verdicts, detectors = {}, {}, {}
     for done, (name, rows) in enumerate(inputs.items()):
         progress.stage("Fitting the detectors and baselines", done, len(inputs))
         learn = classifier_for(name).fit
+        if name == "extended":
+            learn = partial(learn, graph_columns=len(recipe.names))
         scores[name] = out_of_fold_scores(learn, rows, flagged, folds, progress.check)
-        if name in (*KEPT, "length"):
+        if name in (*KEPT, "graph", "length"):
             bars = nested_thresholds(learn, rows, flagged, folds, settings.target_fpr, progress.check)
             verdicts[name] = scores[name] > bars
-        if name in KEPT:
+        if name in (*KEPT, settings.features):
             detectors[name] = Detector(
                 features=name,
                 threshold=detection.conformal_threshold(scores[name][~flagged], settings.target_fpr),
@@ -80,7 +84,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
             )
 
     comparison, gaps = _compare(scores, verdicts, flagged, scored["linked"].to_numpy(), settings)
-    graph_features = inputs["paper" if settings.features == "paper" else "extended"]
+    graph_features = inputs["paper" if settings.features == "paper" else "graph"]
     standardised = (graph_features - graph_features.mean(0)) / np.maximum(graph_features.std(0), 1e-5)
     components = pca(standardised, 32)  # enough for UMAP to work from
     per_row = {
@@ -112,9 +116,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
 
 
 def umap_layout(settings: MapSettings, progress: Progress) -> Output:
-    fitted = load(settings.run or "")
-    if fitted.experiment != "graphshield.fit":
-        raise CutawayError(f"Run {fitted.id} is a {fitted.experiment} run. Name a graphshield.fit run.")
+    fitted = load(settings.run or "", "graphshield.fit")
     progress.stage("Laying out with UMAP (its first use compiles for a minute or two)")
     points = umap(fitted.arrays["components"], settings.seed)
     scored = fitted.tables["scores"].query("role == 'scored'")
@@ -165,7 +167,7 @@ def _compare(
             "tpr_at_target": detection.caught_at(scores[name], flagged, settings.target_fpr),
             **(detection.verdict_rates(verdicts[name], flagged) if name in verdicts else {}),
         }
-        for name in dict.fromkeys([*KEPT, "length", *scores])
+        for name in dict.fromkeys(["extended", "graph", *KEPT, "length", *scores])
     ]
     gaps: dict[str, float] = {}
     for a, b in (("paper", "cosines"), ("extended", "probe")):

@@ -12,7 +12,7 @@ _PARTS = {"semantic": SEMANTIC, "structural": STRUCTURAL, "levels": LEVELS}
 
 # Feature set -> (the parts that it takes, whether it takes the learned anchors beside the words).
 FEATURE_SETS = {
-    "extended": (("semantic", "structural", "levels"), True),
+    "graph": (("semantic", "structural", "levels"), True),
     "paper": (("semantic", "structural"), False),
     "semantic": (("semantic",), False),
     "structural": (("structural",), False),
@@ -41,8 +41,8 @@ class Recipe:
         return [f"{label} · {name}" for label in labels for part in _PARTS.values() for name in part]
 
     def columns(self, feature_set: str) -> np.ndarray | slice:
-        if feature_set == "probe":
-            return slice(len(self.names), None)
+        if feature_set in ("extended", "probe"):
+            return slice(len(self.names) if feature_set == "probe" else 0, None)
         parts, learned = FEATURE_SETS[feature_set]
         of_one_anchor = [part in parts for part, names in _PARTS.items() for _ in names]
         return np.flatnonzero(of_one_anchor * len(self.anchors if learned else self.words))

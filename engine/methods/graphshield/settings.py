@@ -48,8 +48,10 @@ class FitSettings(PromptColumns):
     target_fpr: float = Field(
         0.07, ge=0.0001, le=0.5, title="False alarms allowed", description="The share of benign prompts to flag."
     )
-    features: Literal["extended", "paper", "probe", "tfidf"] = Field(
-        "extended", title="Detector to keep", description="All four are fitted and saved; run:ID names this one."
+    features: Literal["extended", "graph", "paper", "probe", "tfidf"] = Field(
+        "extended",
+        title="Detector to keep",
+        description="The one that run:ID names. graph is extended without hidden states.",
     )
     model: Model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     group_column: str | None = Field(

@@ -43,7 +43,7 @@ def comparison(result: Result) -> pd.DataFrame:
 
 
 def ablations(result: Result) -> pd.DataFrame:
-    titles = {name: DETECTORS[name] for name in ("extended", "paper")} | ABLATIONS
+    titles = {name: DETECTORS[name] for name in ("extended", "graph", "paper")} | ABLATIONS
     return _with_auroc(result.tables["comparison"].set_index("detector").loc[list(titles)], titles)
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from cutaway.engine.methods.graphshield import splits
-from cutaway.engine.methods.graphshield.classifiers import KernelMachine, LinearProbe, WordModel
+from cutaway.engine.methods.graphshield.classifiers import KernelAndStates, KernelMachine, LinearProbe, WordModel
 from cutaway.engine.methods.graphshield.validation import nested_thresholds, out_of_fold_scores
 
 
@@ -33,6 +34,16 @@ def test_scores_equal_scikit_learns_and_contributions_add_up(own, reference, row
     np.testing.assert_allclose(fitted.score(x + 1), expected, atol=1e-6)
     start, end = fitted.score(np.stack([x[~flagged].mean(0), x[flagged][0]]))
     assert fitted.contributions(x[flagged][0]).sum() == pytest.approx(end - start, abs=1e-3)
+
+
+def test_the_extended_classifier_is_ridge_regression_on_the_summed_kernels(rows):
+    x, flagged = rows[0], np.arange(150) % 2 == 0
+    fitted, z = KernelAndStates.fit(x, flagged, graph_columns=4), StandardScaler().fit_transform(x)
+    kernel = rbf_kernel(z[:, :4]) + z[:, 4:] @ z[:, 4:].T / 2 + 1e6  # the constant stands for a free intercept
+    expected = kernel @ np.linalg.solve(kernel + 0.3 * np.eye(150), 2.0 * flagged - 1)
+    np.testing.assert_allclose(fitted.score(x), expected, atol=1e-4)
+    start, end = fitted.score(np.stack([x[~flagged].mean(0), x[0]]))
+    assert fitted.contributions(x[0]).sum() == pytest.approx(end - start, abs=1e-3)
 
 
 def test_the_word_model_blames_the_telling_word_in_any_script():

@@ -49,12 +49,15 @@ def test_scan_inspect_and_the_exported_object_agree(name, tiny_detector, tmp_pat
 def test_feature_sets_have_the_stated_sizes(tiny_detector):
     fit = load(tiny_detector)
     assert [fit.artifact(name).classifier.support.shape[1] for name in ("paper", "extended")] == [210, 378]
+    moved = run("graphshield.inspect", detector=fit).tables["contributions"]["feature"]
+    assert len(moved) == moved.nunique() == 378 + 2
 
 
-def test_the_chosen_detector_is_kept_even_if_another_wins(tiny_model, few_prompts):
-    fit = run("graphshield.fit", model=tiny_model, data=few_prompts, features="tfidf")
-    assert fit.artifact().features == "tfidf"
-    assert fit.metrics["auroc"] == fit.metrics["auroc_tfidf"]
+@pytest.mark.parametrize("name", ["graph", "tfidf"])
+def test_the_chosen_detector_is_kept_even_if_another_wins(name, tiny_model, few_prompts):
+    fit = run("graphshield.fit", model=tiny_model, data=few_prompts, features=name)
+    assert fit.artifact().features == name
+    assert fit.metrics["auroc"] == fit.metrics[f"auroc_{name}"]
 
 
 def test_shuffled_labels_score_at_chance_and_true_ones_do_not(tiny_model):
