@@ -51,10 +51,7 @@ def read_table(source: str | os.PathLike[str], known: Collection[str] = ()) -> T
 
     `known` are column names to expect. They show where the header is, and which sheet is meant.
     """
-    path = locate(source)
-    if not path.is_file():
-        raise CutawayError(f"{path} is a folder. Name one file in it.")
-    require_size(path.name, path.stat().st_size)
+    path = _file_at(source)
     notes: list[str] = []
     frame = _read(path, {plain_name(name) for name in known}, notes)
     if frame.empty:
@@ -62,11 +59,33 @@ def read_table(source: str | os.PathLike[str], known: Collection[str] = ()) -> T
     return Table(frame, path.name, notes)
 
 
+def read_tables(source: str | os.PathLike[str], known: Collection[str] = ()) -> dict[str, Table]:
+    """Every sheet of a workbook that has rows, by name. Any other file is one table."""
+    path, tables = _file_at(source), {}
+    for sheet, grid in (read_sheets(path) if _opening(path) in _WORKBOOK_MARKS else {}).items():
+        notes: list[str] = []
+        frame = to_frame(grid, {plain_name(name) for name in known}, f"sheet {sheet}", notes)
+        if not frame.empty:
+            tables[sheet] = Table(frame, f"Sheet {sheet}", notes)
+    return tables or {path.stem: read_table(path, known)}
+
+
+def _file_at(source: str | os.PathLike[str]) -> Path:
+    path = locate(source)
+    if not path.is_file():
+        raise CutawayError(f"{path} is a folder. Name one file in it.")
+    require_size(path.name, path.stat().st_size)
+    return path
+
+
+def _opening(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)
+
+
 def _read(path: Path, known: set[str], notes: list[str]) -> pd.DataFrame:
     # The contents decide, since a spreadsheet's ".xls" is often text, and a ".csv" a workbook.
-    name, suffix = path.name, path.suffix.lower()
-    with path.open("rb") as file:
-        opening = file.read(4)
+    name, suffix, opening = path.name, path.suffix.lower(), _opening(path)
     if opening == b"PAR1":
         return _read_parquet(path, notes)
     if opening in _WORKBOOK_MARKS:

@@ -143,6 +143,11 @@ def _save_data(value: Any) -> str:
     import pandas as pd
 
     content = io.BytesIO()
+    if hasattr(value, "tocsr"):
+        from scipy.sparse import save_npz
+
+        save_npz(content, value.tocsr())
+        return save_input("sparse.npz", content.getvalue())
     if hasattr(value, "detach"):  # a torch tensor; NumPy has no bfloat16
         value = value.detach().cpu()
         value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()

@@ -58,9 +58,9 @@ def load_language_model(
     reference = str(model)
     needs = estimate(reference, device, dtype, progress)
     require_room(reference, needs.memory, needs.device)
-    folder = hub.fetch(reference, hub.MODEL_FILES, _is_complete, progress)
+    folder = hub.fetch(reference, hub.MODEL_FILES, is_complete, progress)
     base = _base_of(folder)
-    base_folder = hub.fetch(base, hub.MODEL_FILES, _is_complete, progress) if base else folder
+    base_folder = hub.fetch(base, hub.MODEL_FILES, is_complete, progress) if base else folder
     revision = fingerprint(reference, Reference("model"))
     portable = is_hub_id(reference) or reference.startswith("run:")
     name = reference if portable else str(folder.resolve())
@@ -68,10 +68,10 @@ def load_language_model(
     def load() -> LanguageModel:
         progress.stage(f"Loading {reference}: {needs}")
         with reading(reference):
-            network = _read_weights(base_folder, needs, reference)
+            network = read_weights(AutoModelForCausalLM, base_folder, needs.device, needs.dtype, reference)
             if base:
                 network = _merge_adapter(network, folder, reference)
-            tokenizer = _read_tokenizer(folder if hub.has_any(folder, hub.TOKENIZER_FILES) else base_folder)
+            tokenizer = read_tokenizer(folder if hub.has_any(folder, hub.TOKENIZER_FILES) else base_folder)
         return LanguageModel(network.eval().requires_grad_(False), tokenizer, name, revision)
 
     return keep_warm((name, revision, needs), reference, needs.memory, needs.device, load)
@@ -120,7 +120,7 @@ def _config_folder(reference: str, progress: Progress) -> Path:
     return folder
 
 
-def _is_complete(folder: Path) -> bool:
+def is_complete(folder: Path) -> bool:
     return hub.has_weights(folder) and hub.has_any(folder, (*hub.TOKENIZER_FILES, "adapter_config.json"))
 
 
@@ -150,24 +150,27 @@ def _measure(folder: Path, _modified: int) -> tuple[str, int]:
     return type(outline).__name__, outline.num_parameters()
 
 
-def _read_weights(folder: Path, needs: Estimate, reference: str) -> Any:
+def read_weights(
+    kind: Any, folder: Path, device: torch.device, dtype: torch.dtype, reference: str, unused: str | None = None
+) -> Any:
+    """Load with a transformers Auto class. Only weights whose names start with `unused` may be missing."""
     if not hub.has_weights(folder):
         raise CutawayError(
             f"{reference} has no complete set of safetensors weights. Cutaway never opens .bin or .pt files, "
             "which can run code. Copy the missing files, or save the model again with save_pretrained()."
         )
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+    network, report = kind.from_pretrained(
         folder,
-        dtype=needs.dtype,
-        device_map={"": needs.device},
+        dtype=dtype,
+        device_map={"": device},
         use_safetensors=True,
         trust_remote_code=False,
         local_files_only=True,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
-    network, report = loaded
-    _require_all_weights(reference, [*report["missing_keys"], *(k[0] for k in report["mismatched_keys"])])
+    missing = [name for name in report["missing_keys"] if not (unused and name.startswith(unused))]
+    _require_all_weights(reference, [*missing, *(k[0] for k in report["mismatched_keys"])])
     return network
 
 
@@ -192,7 +195,7 @@ def _require_all_weights(reference: str, missing: list[str]) -> None:
         )
 
 
-def _read_tokenizer(folder: Path) -> Any:
+def read_tokenizer(folder: Path) -> Any:
     if not hub.has_any(folder, hub.TOKENIZER_FILES):
         raise CutawayError(f"{folder} holds no tokenizer. Save it there with tokenizer.save_pretrained().")
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
@@ -206,7 +209,7 @@ def _adopt(network: Any, tokenizer: Any) -> LanguageModel:
     if tokenizer is None:
         if not network.name_or_path:
             raise CutawayError("This model has no name to find its tokenizer by. Pass tokenizer=… as well.")
-        folder = hub.fetch(network.name_or_path, hub.MODEL_FILES, _is_complete, SILENT)
+        folder = hub.fetch(network.name_or_path, hub.MODEL_FILES, is_complete, SILENT)
         with reading(network.name_or_path):
-            tokenizer = _read_tokenizer(folder)
+            tokenizer = read_tokenizer(folder)
     return LanguageModel(network, tokenizer, network.name_or_path or IN_MEMORY + type(network).__name__, None)
