@@ -1,0 +1,149 @@
+"""RAV: linked maps of each view, the comparison, and what the weights make of a bad view."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.layout import map_layout
+from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.pickers import NOT_CHOSEN, modified
+from cutaway.app.results import claim_line, footer, heading, origin
+from cutaway.app.text import plain
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.rav import figures, summaries
+from cutaway.engine.methods.rav.reading import read_views
+from cutaway.engine.methods.rav.settings import METHOD, READING_SETTINGS
+
+_MOST_LISTED = 1000
+
+
+def render() -> None:
+    heading("rav")
+    panel = Panel("run", "rav.cluster", "rav-digits")
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:  # first, so that the picture does not wait for the preview to read the data
+        st.markdown(summaries.finding(result))
+        _maps(result, map_layout(result, "rav.map", "rav-map"))
+    with side:
+        panel.controls(["data", "clusters"], "Cluster", preview=_preview)
+        origin(result)
+    _comparison(result, panel)
+    _weights(result, panel)
+    st.markdown("##### Who is near whom")
+    chart(figures.relation_matrices(result), "relations")
+    st.caption("A few rows against each other, sorted by cluster. Bright blocks mean that a view sees the clusters.")
+    footer(result)
+
+
+@st.fragment
+def _maps(result: Result, layout: Result | None) -> None:
+    key, epochs = f"rav.rows.{result.id}", result.arrays["epochs"].tolist()
+    picture = st.container()
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+        linked = remembered_number("epoch")
+        epoch = st.select_slider("Epoch", epochs, linked if linked in epochs else epochs[-1], key=f"epoch.{result.id}")
+        remember("epoch", None if epoch == epochs[-1] else epoch)
+        rows = st.session_state.get(key, [])
+        st.button("Clear the selection", on_click=st.session_state.pop, args=[key, None], disabled=not rows)
+    with picture:
+        figure = figures.linked_maps(result, epochs.index(epoch), rows, layout)
+        chart(figure, "view-maps", lambda picked: st.session_state.update({key: picked}), lasso=True)
+        st.caption("The same rows in every panel, by their trained codes. Lasso some in one to light them in all.")
+
+    table = result.tables["assignments"]
+    if rows:
+        title, listed = "The selected rows", table.loc[sorted(set(rows))]
+    else:
+        title, listed = (
+            "Rows the views disagree on",
+            table[table["dissenting_views"] > 0].sort_values("confidence"),
+        )
+    st.markdown(f"##### {title} ({len(listed):,} of {len(table):,})")
+    confidence = st.column_config.NumberColumn(format="%.2f")
+    st.dataframe(listed.head(_MOST_LISTED).rename_axis("row"), height=215, column_config={"confidence": confidence})
+
+
+def _comparison(result: Result, panel: Panel) -> None:
+    st.markdown("##### Beside simple methods, on the same prepared views")
+    table, curve = st.columns([2, 1], gap="medium")
+    with table:
+        st.dataframe(summaries.comparison(result), hide_index=True)
+        st.caption(
+            f"Higher is better. Seeds: {result.settings['repeats']} (± is their standard deviation). "
+            "Modularity needs no labels, but the start is chosen by it, so it favours RAV."
+        )
+    with curve:
+        if "cluster_counts" in result.tables:
+            chart(figures.count_curve(result), "cluster-counts")
+        else:
+            chart(figures.loss_curve(result), "losses")
+            st.caption("The loss steps up where the joint terms are added.")
+    if "random_start_over_kmeans" in result.metrics and result.settings["weighting"] == "paper":
+        claim_line([result])
+    else:
+        st.button(
+            "Test the paper's claim on this data",
+            help="Five seeds with the paper's weights, from a random start, against k-means.",
+            on_click=panel.start,
+            kwargs=result.settings | dict(METHOD.claim.settings) | {"keep": True},
+            disabled=bool(panel.job) or "acc" not in result.metrics,
+        )
+
+
+def _weights(result: Result, panel: Panel) -> None:
+    st.markdown("##### How much each view counts")
+    graph, bars, test = st.columns([1, 1.2, 0.8], gap="medium")
+    with graph:
+        titles = figures.WEIGHTINGS
+        shown = st.segmented_control(
+            "Pairs of views", titles, default="neighbours", format_func=titles.__getitem__, required=True
+        )
+        chart(figures.weight_graph(result, shown or "neighbours"), "pair-weights")
+    with bars:
+        chart(figures.weight_bars(result), "view-weights")
+        st.caption("The paper's distance ignores which row is which, so it is no measure of a view's quality.")
+    with test:
+        st.markdown("Shuffle one view's rows, and see which weighting notices.")
+        view = st.selectbox("View", result.details["views"])
+        share = st.slider("Rows shuffled", 0.1, 1.0, 1.0, 0.1, "percent")
+        same = result.settings | {"clusters": result.metrics["clusters"], "repeats": 1, "corruption": share}
+        busy = bool(panel.job)
+        st.button("Corrupt it", on_click=panel.start, kwargs=same | {"corrupt": view}, disabled=busy, width="stretch")
+        if result.settings["corrupt"]:
+            st.button(
+                "Restore it", on_click=panel.start, kwargs=same | {"corrupt": None}, disabled=busy, width="stretch"
+            )
+        if busy:
+            st.caption("Training. Its progress is at the top of the page.")
+
+
+def _preview(values: dict[str, Any]) -> None:
+    if values["data"] == NOT_CHOSEN:
+        st.caption("A .mat or .npz file, a workbook with a sheet per view, one wide table, or a table per view:")
+        st.dataframe(
+            pd.DataFrame({"id": ["a", "b", "c"], "height": [1.6, 1.8, 1.7], "age": [31, 58, 44]}), hide_index=True
+        )
+        return
+    options = {name: values[name] for name in READING_SETTINGS}
+    try:
+        summary, notes = _summarise(values["data"], modified([values["data"], values["labels"]]), options)
+    except CutawayError as error:
+        st.warning(plain(str(error)))
+        return
+    st.caption(plain(" ".join(notes)))
+    st.dataframe(summary, hide_index=True)
+
+
+@st.cache_data(max_entries=8, show_spinner="Reading the views")
+def _summarise(data: Any, changed: list[int], options: dict[str, Any]) -> tuple[pd.DataFrame, list[str]]:
+    read = read_views(data, **options)
+    summary = read.summary()
+    found = f"{read.rows:,} rows, {'with' if read.labels is not None else 'without'} labels."
+    plans = {"missing": "Missing values take their column's mean.", "constant": "Constant columns are left out."}
+    odd = [name for name in plans if summary[name].any()]
+    text = ["Text is embedded by a model."] * bool((summary["kind"] == "text").any())
+    return summary[["view", "columns", *odd]], [found, *read.notes, *(plans[name] for name in odd), *text]

@@ -1,0 +1,148 @@
+"""The estimator and the experiment, on views whose clusters are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+
+from benchmarks import rav_accuracy
+from cutaway.engine import CutawayError, run
+from cutaway.engine.methods.rav import RAV, groundwork
+from cutaway.engine.methods.rav.scoring import scores
+from cutaway.engine.methods.rav.settings import TrainingSettings
+from cutaway.engine.models.embedding import embed
+from tests.methods.rav.fixtures import blobs
+
+VIEWS, LABELS = blobs(150)
+QUICK = {"clusters": 3, "epochs": 15}
+
+
+def accuracy(clusters, labels=LABELS):
+    return scores(labels, np.asarray(clusters))["acc"]
+
+
+def test_the_estimator_predicts_new_rows_and_survives_saving(tmp_path):
+    fitted = clone(RAV(**QUICK)).fit([view[:100] for view in VIEWS])
+    assert fitted.get_params() == TrainingSettings(**QUICK).model_dump()
+    assert accuracy(fitted.predict(VIEWS)) == 1
+    np.testing.assert_array_equal(fitted.predict([view[:100] for view in VIEWS]), fitted.labels_)
+    assert fitted.predict([np.full((1, 4), np.nan), VIEWS[1][:1], VIEWS[2][:1]]) == fitted.labels_[0]
+    fitted.save(tmp_path / "rav.safetensors")
+    np.testing.assert_array_equal(RAV.load(tmp_path / "rav.safetensors").transform(VIEWS), fitted.transform(VIEWS))
+    with pytest.raises(CutawayError, match=r"fitted on \[4, 6, 5\]"):
+        fitted.predict(VIEWS[::-1])
+
+
+def test_labels_only_score_and_the_run_equals_the_estimator():
+    views, labels = blobs(150, noise=3.0)
+    results = [run("rav.cluster", data=views, labels=given, **QUICK) for given in (None, labels, labels[::-1] % 2)]
+    for result in results:
+        np.testing.assert_array_equal(result.tables["assignments"]["cluster"], RAV(**QUICK).fit_predict(views))
+    np.testing.assert_array_equal(results[0].artifact().predict(views), results[0].tables["assignments"]["cluster"])
+    assert "acc" not in results[0].metrics and "no labels" in results[0].warnings[-1]
+    assert results[1].metrics["acc"] == accuracy(results[1].tables["assignments"]["cluster"], labels)
+
+
+def test_the_losses_alone_find_the_clusters_and_each_switch_matters():
+    assert accuracy(RAV(3, start="random", epochs=40).fit_predict(VIEWS)) > 0.95
+    changes = [
+        {},
+        {"reconstruction": False},
+        {"alignment": False},
+        {"contrast": False},
+        {"weighting": "paper"},
+        {"weighting": "even"},
+    ]
+    assert len({RAV(3, epochs=2, **change).fit(VIEWS).losses_[-1] for change in changes}) == len(changes)
+
+
+def test_assignments_come_from_the_heads_and_not_from_the_start():
+    untrained = run(
+        "rav.cluster", data=blobs(120, clusters=8)[0], labels=blobs(120, clusters=8)[1], clusters=8, epochs=1
+    )
+    assert untrained.metrics["acc"] < untrained.metrics["acc_start"] == 1
+
+
+def test_the_papers_recipe_trains():
+    fitted = RAV(3, preset="paper", epochs=3).fit([view[:30] for view in VIEWS[:2]])
+    assert fitted.transform(VIEWS[:2]).shape == (150, 1024) and fitted.losses_[2] < fitted.losses_[0]
+
+
+def test_a_shuffled_view_gets_the_lowest_neighbour_weight_and_no_say():
+    result = run("rav.cluster", data=VIEWS, labels=LABELS, corrupt="X2", **QUICK)
+    weights = result.tables["views"].set_index("view")
+    assert weights["weight_neighbours"]["X2"] < 0.05 < 0.2 < weights["weight_paper"]["X2"]
+    assert result.metrics["acc"] == 1
+
+
+@pytest.mark.parametrize("clusters", [2, 5])
+def test_the_suggested_number_is_the_true_one_for_clear_groups(clusters):
+    result = run("rav.cluster", data=blobs(200, (12, 12), clusters)[0], epochs=2)
+    assert result.metrics["clusters"] == clusters and len(result.tables["cluster_counts"]) == 19
+
+
+def test_past_the_sample_every_row_is_still_assigned(monkeypatch):
+    monkeypatch.setattr(groundwork, "SAMPLE_ROWS", 60)
+    result = run("rav.cluster", data=[sparse.csr_array(VIEWS[0]), *VIEWS[1:]], labels=LABELS, fresh=True, **QUICK)
+    assert accuracy(result.tables["assignments"]["cluster"]) == 1 and result.arrays["maps"].shape[2] == 60
+    assert "a random 60 of the 150 rows" in " ".join(result.warnings)
+
+
+def test_missing_values_and_constant_columns_are_handled_and_named():
+    holed = np.column_stack([VIEWS[0], np.ones(150)])
+    holed[::7], holed[3, 1] = np.nan, np.inf
+    result = run("rav.cluster", data=[holed, *VIEWS[1:]], labels=LABELS, **QUICK)
+    assert result.metrics["acc"] == 1 and result.tables["assignments"]["cluster in X1"][::7].isna().all()
+    assert result.warnings[:2] == [
+        "View X1: 111 missing values took the column's mean.",
+        "View X1: 1 constant column left out.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"data": [VIEWS[0], VIEWS[1][1:]]}, "X1 has 150, X2 has 149"),
+        ({"data": VIEWS[0]}, "only one view"),
+        ({"data": [VIEWS[0], np.ones((150, 3))]}, "view X2 is constant"),
+        ({"data": VIEWS, "clusters": 151}, "too few for 151 clusters"),
+        ({"data": VIEWS, "labels": LABELS[1:]}, "149 labels for 150 rows"),
+        ({"data": VIEWS, "corrupt": "X9"}, "no view 'X9'"),
+    ],
+)
+def test_bad_input_names_the_view_and_the_cause(settings, message):
+    with pytest.raises(CutawayError, match=message):
+        run("rav.cluster", **settings)
+
+
+def test_as_many_clusters_as_rows_and_repeated_rows_do_not_break_it():
+    assert run("rav.cluster", data=[view[:10] for view in VIEWS], clusters=10, epochs=1).metrics["rows"] == 10
+    repeated = run("rav.cluster", data=[np.tile(view[:2], (20, 1)) for view in VIEWS], clusters=4, epochs=1)
+    assert "of the 4 clusters hold any rows" in " ".join(repeated.warnings)
+
+
+def test_a_text_column_becomes_a_view(tiny_model):
+    texts = [
+        f"{('rye bread', 'secret icing', 'order cake')[label]} please, number {n}" for n, label in enumerate(LABELS)
+    ]
+    np.testing.assert_allclose(embed([texts[0], "Hi", " "], tiny_model)[1], embed(["Hi"], tiny_model)[0], atol=1e-5)
+    table = pd.DataFrame(VIEWS[0]).add_prefix("size").assign(review=texts, label=LABELS)
+    result = run("rav.cluster", data=table, model=tiny_model, **QUICK)
+    assert result.details["views"] == ["X1", "X1: review"] and result.metrics["acc"] > 0.9
+
+
+@pytest.mark.gpu
+def test_cuda_finds_the_cpus_clusters():
+    cpu, cuda = (RAV(device=device, **QUICK).fit_predict(VIEWS) for device in ("cpu", "cuda"))
+    assert accuracy(cuda, cpu) == 1
+
+
+@pytest.mark.slow
+def test_the_targets_on_the_published_sets(public_data):
+    measured = rav_accuracy.accuracy(public_data / "multiview").loc[list(rav_accuracy.CLASSES)]
+    targets = pd.Series({"NGs": 0.98, "BBCSport": 0.97, "Handwritten_fea": 0.96, "MSRC-v5": 0.80, "Cora": 0.55})
+    assert (measured["acc"][targets.index] >= targets).all()
+    lead = measured["acc"] - measured["acc_spectral"]
+    assert lead.mean() >= 0 and lead.min() >= -0.02
+    assert (rav_accuracy.shuffled_view(public_data / "multiview")["rank of weight_neighbours"] == 1).all()
