@@ -15,7 +15,7 @@ from cutaway.engine import judge, run
 from cutaway.engine.methods.rav import read_views
 
 CLASSES = {"NGs": 5, "BBCSport": 5, "3-sources": 6, "MSRC-v5": 7, "Handwritten_fea": 10, "Cora": 7}
-SEED = 100  # the defaults were chosen with seeds 0 to 7
+SEED = 200  # no default was chosen on these seeds
 SHOWN = ["acc", "acc_sd", "nmi", "acc_start", "acc_random_start", "acc_spectral", "acc_kmeans", "acc_best_view"]
 
 

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save_file
 
-from cutaway.engine.lab.errors import CutawayError, counted, first_line
+from cutaway.engine.lab.artifacts import ArtifactFormat, model_made_on
+from cutaway.engine.lab.errors import CutawayError, counted
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, cached_snapshot, is_hub_id, locate
 from cutaway.engine.methods.graphshield.classifiers import Classifier, WordModel, classifier_for
 from cutaway.engine.methods.graphshield.features import VERSION
 from cutaway.engine.methods.graphshield.graph import Sparsity
@@ -26,7 +22,7 @@ from cutaway.engine.methods.graphshield.recipe import Recipe
 if TYPE_CHECKING:
     from cutaway.engine.methods.graphshield.reading import Counter, Reader
 
-_KIND = "graphshield-detector"
+_FORMAT = ArtifactFormat("graphshield-detector", VERSION, "GraphShield detector", "graphshield.fit")
 
 
 @dataclass(frozen=True)
@@ -108,7 +104,7 @@ class Detector:
         from cutaway.engine.models.loading import load_language_model
         from cutaway.engine.models.tokens import template_around
 
-        model = self._own_model() if model is None else model
+        model = model_made_on(self.model, self.revision, "detector") if model is None else model
         loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
         loaded.require_same(self.signature, self.model, "detector")
         if template_around(loaded.tokenizer) != self.template:
@@ -169,44 +165,18 @@ class Detector:
         facts = {name: getattr(self, name) for name in _FACTS} | {"recipe": asdict(self.recipe)}
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {f"classifier.{name}": array for name, array in vars(self.classifier).items()}
-        header = {"kind": _KIND, "version": VERSION, **facts}
-        ordered = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        save_file(ordered, Path(path), metadata={"cutaway": json.dumps(header)})
+        _FORMAT.save(path, facts, arrays)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Detector:
         """From a file, from `run:ID`, or from `run:ID/probe` and the like for that fit's other detectors."""
-        path = locate(source)
-        try:
-            with safe_open(path, framework="np") as file:
-                header = json.loads(file.metadata()["cutaway"])
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if header["kind"] != _KIND:
-                raise ValueError(f"it is a {header['kind']}")
-            if header["version"] > VERSION:
-                raise CutawayError(f"{source} was made by a newer Cutaway. Upgrade to use it.")
+        with _FORMAT.opened(source) as (header, arrays):
             saved = header["recipe"]
             recipe = Recipe(**saved | {"words": tuple(saved["words"]), "sparsity": Sparsity(**saved["sparsity"])})
             learnt = {name.partition(".")[2]: array for name, array in arrays.items() if "." in name}
             parts: dict[str, Any] = {name: (header | arrays)[name] for name in _FACTS + _ARRAYS}
             parts["template"] = tuple(header["template"])
             return cls(**parts, recipe=recipe, classifier=classifier_for(header["features"])(**learnt))
-        except CutawayError:
-            raise
-        except Exception as error:
-            raise CutawayError(
-                f"{source} is not a GraphShield detector ({first_line(error)}). "
-                "Name a graphshield.fit run as run:ID, or a file exported from one."
-            ) from error
-
-    def _own_model(self) -> str:
-        if self.model.startswith(IN_MEMORY):
-            raise CutawayError("This detector was fitted on a model in memory. Pass that model and its tokenizer.")
-        if self.revision and is_hub_id(self.model):
-            latest = cached_snapshot(self.model)
-            if latest and latest.name != self.revision:  # the hub's copy has moved on since the fit
-                return f"{self.model.partition('@')[0]}@{self.revision}"
-        return self.model
 
     def __repr__(self) -> str:
         return f"<Detector: {self.features} features on {self.model}, flags above {self.threshold:.3g}>"

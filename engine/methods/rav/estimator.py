@@ -1,23 +1,20 @@
 """RAV as a scikit-learn style estimator that takes a list of views."""
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from safetensors import safe_open
-from safetensors.numpy import save_file
 from sklearn.base import BaseEstimator, ClusterMixin
 
+from cutaway.engine.lab.artifacts import ArtifactFormat
 from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import is_storable, locate
+from cutaway.engine.lab.references import is_storable
 from cutaway.engine.methods.rav.groundwork import Groundwork, lay_groundwork
 from cutaway.engine.methods.rav.neighbours import agreement
 from cutaway.engine.methods.rav.network import Network, fit_network
@@ -28,7 +25,7 @@ from cutaway.engine.models.devices import choose_device
 from cutaway.engine.training.loop import seeded
 
 ViewList = Sequence[Any] | Mapping[str, Any]
-_KIND, _VERSION = "rav-estimator", 1
+_FORMAT = ArtifactFormat("rav-estimator", 1, "fitted RAV", "rav.cluster")
 
 
 class RAV(ClusterMixin, BaseEstimator):
@@ -95,20 +92,12 @@ class RAV(ClusterMixin, BaseEstimator):
             parts = vars(preparation) | ({} if basis is None else {"basis": basis})
             arrays |= {f"view{view}.{name}": part for name, part in parts.items()}
         params = self.get_params() | {"device": "auto", "model": self.model if is_storable(self.model) else None}
-        header = {"kind": _KIND, "version": _VERSION, "params": params, "views": self.view_names_}
-        ordered = {name: np.ascontiguousarray(array) for name, array in (arrays | {"trust": self._trust}).items()}
-        save_file(ordered, Path(path), metadata={"cutaway": json.dumps(header, default=int)})
+        _FORMAT.save(path, {"params": params, "views": self.view_names_}, arrays | {"trust": self._trust})
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
         """From a file or `run:ID`, ready to predict and transform."""
-        path = locate(source)
-        try:
-            with safe_open(path, framework="np") as file:
-                header = json.loads(file.metadata()["cutaway"])
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if (header["kind"], header["version"]) != (_KIND, _VERSION):
-                raise ValueError(f"it is a {header['kind']} of version {header['version']}")
+        with _FORMAT.opened(source) as (header, arrays):
             loaded, views = cls(**header["params"]), range(len(header["views"]))
             loaded.view_names_, loaded.clusters_, loaded._trust = (
                 header["views"],
@@ -123,10 +112,6 @@ class RAV(ClusterMixin, BaseEstimator):
                 loaded._network = Network(widths, loaded.clusters_, RECIPES[loaded.preset]).eval()
             del loaded._network.decoders
             loaded._network.load_state_dict({name: torch.tensor(arrays[name]) for name in loaded._network.state_dict()})
-        except Exception as error:
-            raise CutawayError(
-                f"{source} is not a fitted RAV ({first_line(error)}). Name a rav.cluster run as run:ID."
-            ) from error
         return loaded
 
     def _train(
