@@ -60,6 +60,14 @@ def to_frame(grid: Grid, known: Collection[str], name: str, notes: list[str]) ->
         header, rows = [""] * max(map(len, grid[start:])), grid[start:]
         notes.append(f"{name} has no header, so its first row was read as data.")
 
+    if has_header and len(rows) > 2:
+        if _is_units(rows[0], rows[1]):
+            notes.append(f"The row under the header of {name} holds units, and was skipped.")
+            rows = rows[1:]
+        if _is_total(rows[-1]):
+            notes.append(f"The last row of {name} is a total, and was skipped.")
+            rows = rows[:-1]
+
     width = len(header)
     for number, row in enumerate(rows, 1):
         if len(row) > width and filled(row[width:]):
@@ -88,6 +96,17 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 def _usual_width(grid: Grid) -> int:
     counts = Counter(filled(row) for row in grid[:200])
     return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _is_units(row: Sequence[str], below: Sequence[str]) -> bool:
+    """Short words such as "kg" or "[-]", and only above numbers."""
+    cells = [(cell.strip(), under.strip()) for cell, under in zip(row, below, strict=False) if cell.strip()]
+    return len(cells) > 1 and all(len(a) <= 10 and not _NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) for a, b in cells)
+
+
+def _is_total(row: Sequence[str]) -> bool:
+    title, *cells = [cell.strip() for cell in row if cell.strip()]
+    return plain_name(title) in ("total", "totals", "grand_total", "sum") and len(cells) > 1 and _is_data(cells)
 
 
 def _is_data(row: Sequence[str]) -> bool:

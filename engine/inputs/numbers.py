@@ -16,8 +16,9 @@ def to_numbers(frame: pd.DataFrame, name: str) -> tuple[pd.DataFrame, pd.DataFra
     One decimal mark serves the whole table. If "1,234" could be either kind of number, it is refused.
     """
     typed = [column for column in frame if not pd.api.types.is_numeric_dtype(frame[column])]
-    cells = pd.Series(frame[typed].to_numpy(object).ravel(), dtype="str").fillna("").str.lower()
-    cells = cells.str.replace("[ \t\u00a0\u202f']", "", regex=True).str.replace("−", "-")
+    cells = pd.Series(frame[typed].to_numpy(object).ravel(), dtype="str").fillna("").str.normalize("NFKC").str.lower()
+    cells = cells.str.replace("[ \t']", "", regex=True).str.replace("−", "-")
+    cells = cells.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # accountants' negatives
     missing = cells.isin(_MISSING)
     readable = _with_decimal_points(cells, name)
     is_number = readable.str.fullmatch(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)")

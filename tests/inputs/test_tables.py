@@ -131,6 +131,11 @@ def test_an_old_encoding_is_read_and_named(encoding, text, write):
     assert prompts.texts == [text] and encoding in prompts.notes[0]
 
 
+def test_a_row_of_units_and_a_total_are_skipped_and_named(write):
+    table = read_table(write("sheet.csv", "name,mass,span\n,kg,[m]\na,1,2\nb,3,4\nTotal,4,6\n"))
+    assert table.frame["name"].tolist() == ["a", "b"] and len(table.notes) == 2
+
+
 def test_the_user_can_name_columns_and_the_label_to_flag(write):
     path = write("own.csv", "Ticket,Body,Reply,Outcome\n01,a b c d,e f g h,blocked\n02,i j k l,m n o p,served\n")
     prompts = read_prompts(path, text_column="body", label_column="Outcome", id_column="ticket", flag_label="Blocked")
