@@ -50,8 +50,8 @@ def extraction(seed, width=64):
     ellipse, fitting = timed(lambda: recover_ellipse(logprobs))
     key = key_of(model)
     print(
-        f"Width {width}, seed {seed}, {len(logprobs):,} outputs ({asking:.2f} s): fitted in {fitting:.2f} s, worst axis "
-        f"off by {np.abs(ellipse.axes() / key.axes() - 1).max():.1e}, "
+        f"Width {width}, seed {seed}, {len(logprobs):,} outputs ({asking:.2f} s): fitted in {fitting:.2f} s, "
+        f"worst axis off by {np.abs(ellipse.axes() / key.axes() - 1).max():.1e}, "
         f"{check(key, ellipse.sample(1000))['accepted'].mean():.1%} of forgeries pass."
     )
 

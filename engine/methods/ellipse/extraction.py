@@ -100,6 +100,8 @@ def _cost(widest: int, device: torch.device, progress: Progress) -> pd.DataFrame
 
 
 def _seconds_to_fit(points: torch.Tensor) -> float:
-    started = time.perf_counter()
+    started, worked = time.perf_counter(), time.process_time()
     fit_quadric(points)[0].cpu()  # a GPU is done only once the answer is read
-    return time.perf_counter() - started
+    elapsed = time.perf_counter() - started
+    # Time spent waiting for a busy processor would be carried on into centuries.
+    return min(elapsed, time.process_time() - worked) if points.is_cpu else elapsed

@@ -36,7 +36,7 @@ def read_outputs(source: str | os.PathLike[str]) -> Outputs:
         if (matrix := _plain_matrix(text)) is not None:
             return from_array(matrix, path.name)
     table = read_table(source, (*_VALUES, *_TOKEN_IDS, *_OUTPUT, "token"))
-    outputs = _from_long(table) if table.find(_VALUES) else _from_wide(table)
+    outputs = _from_long(table) if _find(table, _VALUES) else _from_wide(table)
     outputs.notes += table.notes
     return outputs
 
@@ -79,7 +79,10 @@ def _plain_matrix(text: str) -> np.ndarray | None:
         matrix = np.loadtxt(io.StringIO(body), delimiter=separator, ndmin=2)
     except ValueError:
         return None
-    return matrix[:, has_index:] if matrix.shape[1] == len(cells) else None
+    if matrix.shape[1] != len(cells):
+        return None
+    is_header = np.array_equal(matrix[0], np.arange(len(cells)))  # as a spreadsheet saves one: 0.0, 1.0, …
+    return matrix[int(is_header) :, int(has_index) :]
 
 
 def _from_long(table: Table) -> Outputs:
@@ -128,12 +131,20 @@ def _from_wide(table: Table) -> Outputs:
 
 
 def _with_ids(outputs: Outputs, table: Table) -> Outputs:
-    if column := table.find(_OUTPUT):
+    if column := _find(table, _OUTPUT):
         outputs.columns["id"] = table.frame[column].astype(str).tolist()
     return outputs
 
 
+def _find(table: Table, names: tuple[str, ...]) -> str | None:
+    """`Table.find`, without a search through a vocabulary's worth of numbered columns."""
+    unnumbered = [name for name in table.frame.columns if not name[-1:].isdigit()]
+    return Table(table.frame[unnumbered], table.name, []).find(names)
+
+
 def _numbers(table: Table, columns: list[Any]) -> np.ndarray:
+    if all(dtype.kind == "f" for dtype in set(table.frame.dtypes[columns])):
+        return table.frame[columns].to_numpy(float)
     values, is_text = (part.to_numpy() for part in to_numbers(table.frame[columns], table.name))
     if is_text.any():
         row, place = np.argwhere(is_text)[0]

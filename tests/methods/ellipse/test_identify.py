@@ -78,6 +78,7 @@ WRITERS = {
     "coarse.safetensors": lambda v, p: save_file({"x": torch.tensor(v).bfloat16()}, p),
     "numpy.txt": lambda v, p: np.savetxt(p, v),
     "rounded.csv": lambda v, p: np.savetxt(p, v, "%.2f", ","),
+    "header.csv": lambda v, p: np.savetxt(p, np.vstack([np.arange(512), v]), delimiter=","),
     "short.csv": lambda v, p: np.savetxt(p, v, "%.4g", ","),
     "pandas.csv": lambda v, p: pd.DataFrame(v.astype(np.float16)).to_csv(p),
     "german.csv": lambda v, p: pd.DataFrame(v).to_csv(p, sep=";", decimal=",", encoding="utf-16"),

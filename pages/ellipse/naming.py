@@ -1,0 +1,161 @@
+"""Which model made each output: a line-up where the truth is known, a user's own file, and saved keys."""
+
+import html
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.results import footer, origin
+from cutaway.app.text import plain
+from cutaway.engine.lab.errors import counted
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.ellipse import figures
+from cutaway.engine.plots import theme
+
+_MOST_TOKENS = 1000
+_FORMATS = """
+- **An array** (.npy, .npz, safetensors): a row per output, a column per token id. For top-k values, add `token_ids`.
+- **A table**: the same, or the columns `output`, `token_id` and `logprob`.
+- **JSON** from vLLM or another OpenAI-compatible server, with more `top_logprobs` than the model is wide.
+
+A hosted API's top 20 is too few, and text alone carries no signature.
+"""
+
+
+def lineup_section(panel: Panel) -> None:
+    result, metrics = panel.result, panel.result.metrics
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["candidates", "stored_as", "top_k"], "Write and check")
+        origin(result)
+    with main:
+        outsiders = f" With its own model left out, {metrics.get('outsiders_named', 0):,.0f} got a name."
+        st.markdown(
+            f"**{metrics['accuracy']:.1%}** of {metrics['outputs']:,.0f} outputs are named rightly, each from one "
+            f"vector." + outsiders * ("outsiders_named" in metrics) + " :gray[Taking the least distance, which can "
+            f"never say none: {metrics['least_distance_accuracy']:.1%}.]"
+        )
+        _linked(result, panel.key, with_matrix=True)
+    _details(result, panel.key)
+    footer(result)
+
+
+def identify_section(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["logprobs", "candidates"], "Identify")
+        with st.popover("What a file may hold", icon=":material/help:", type="tertiary"):
+            st.markdown(_FORMATS)
+        origin(result)
+    with main:
+        verdicts, short = result.tables["verdicts"], figures.short_names(result.details["candidates"])
+        tally = [
+            f"**{count:,}** {'from ' + plain(short[model]) if model in short else 'not named'} :gray[({status})]"
+            for (model, status), count in verdicts.value_counts(["model", "status"]).items()
+        ]
+        st.markdown(f"Of {counted(len(verdicts), 'output')}: {', '.join(tally)}.")
+        _linked(result, panel.key, with_matrix=False)
+    _details(result, panel.key)
+    footer(result)
+
+
+def key_section(panel: Panel) -> None:
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["model"], "Make the key")
+    with main:
+        st.markdown(
+            "A key is a model's last norm and output layer. It checks outputs with no model and no prompt. "
+            "**Whoever holds it can also forge them**, so keep a private model's key as you keep its weights."
+        )
+        if not panel.has_result:
+            st.info("Make a key to see its axes, download it, and use it as a candidate under Identify.")
+            return
+        result = panel.result
+        st.markdown(
+            f"{result.details['norm']}, width {result.metrics['width']:,.0f}. It needs "
+            f"{result.metrics['fewest_values']:,.0f} logprobs or more per output. Name it as the candidate "
+            f"`run:{result.id}`, or download it under Export."
+        )
+        chart(figures.spectrum(result), "key-spectrum")
+    with side:
+        origin(result)
+    footer(result)
+
+
+def _linked(result: Result, key: str, *, with_matrix: bool) -> None:
+    """The matrix picks the key, and a point picks the token."""
+    names, verdicts = result.details["candidates"], result.tables["verdicts"]
+    short = figures.short_names(names)
+    chosen, output = remembered_number(f"{key}_key"), remembered_number(f"{key}_output")
+    candidate = names[chosen] if chosen is not None and chosen < len(names) else figures.usual_key(result)
+    output = output if output is not None and 1 <= output <= len(verdicts) else None
+    pictures = st.columns(2, gap="medium") if with_matrix else [st.container()]
+    if with_matrix:
+        with pictures[0]:
+            chart(figures.matrix(result), "matrix", lambda cells: remember(f"{key}_key", int(cells[0][0])))
+            st.caption("Median distance from each key's ellipse. Click a cell to look through that key.")
+    with pictures[-1]:
+        chart(figures.acceptance(result, candidate, output, 330), f"{key}-acceptance", partial(_select, key))
+        widget = f"{key}.{result.id}.{names.index(candidate)}"
+        st.selectbox(
+            "Key",
+            names,
+            names.index(candidate),
+            lambda name: f"Through the key of {short[name]}",
+            key=widget,
+            on_change=lambda: remember(f"{key}_key", names.index(st.session_state[widget])),
+            label_visibility="collapsed",
+        )
+    if "token" in verdicts:
+        _coloured_text(verdicts, short, output)
+    if output is not None:
+        _one_output(result, output, key)
+
+
+def _select(key: str, points: list[Any]) -> None:
+    remember(f"{key}_output", int(points[0]) if points else None)
+
+
+def _coloured_text(verdicts: pd.DataFrame, short: dict[str, str], selected: int | None) -> None:
+    """Each run of tokens opens with its model's name, so that nothing rests on colour."""
+    colours, spans, last = figures.colours_of(list(short)), [], None
+    for row in verdicts.head(_MOST_TOKENS).itertuples():
+        colour, name = colours.get(row.model, theme.BASELINE), html.escape(short.get(row.model, row.model))
+        if row.model != last:
+            spans.append(f'<span class="token" style="border:1px solid {colour};font-weight:600">{name} ▸</span>')
+        spans.append(
+            f'<span class="token{" selected" * (row.output == selected)}" style="background:{colour}44" '
+            f'title="Output {row.output}: {name}, {row.status}, distance {row.distance:.1e}">'
+            f"{html.escape(theme.visible(row.token))}</span>"
+        )
+        last = row.model
+    st.html(f'<div class="tokens">{"".join(spans)}</div>')
+    cut = f" The first {_MOST_TOKENS:,} of {len(verdicts):,}." * (len(verdicts) > _MOST_TOKENS)
+    st.caption(f"Each token is coloured by the verdict on its own logprob vector, with no prompt.{cut}")
+
+
+def _one_output(result: Result, output: int, key: str) -> None:
+    verdict = result.tables["verdicts"].iloc[output - 1]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.markdown(f"Output {output}: **{plain(verdict['model'])}** ({verdict['status']})")
+        st.button("Clear", on_click=_select, args=[key, []], type="tertiary", icon=":material/close:")
+    measures = ["distance", "distance_tolerance", "residual", "residual_tolerance"]
+    formats = {name: st.column_config.NumberColumn(name.replace("_", " "), format="%.2e") for name in measures}
+    checks = result.tables["checks"].query("output == @output")[["candidate", "accepted", *measures]]
+    st.dataframe(checks, hide_index=True, column_config=formats)
+
+
+def _details(result: Result, key: str) -> None:
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### Every output against every key")
+        chart(figures.distances(result), f"{key}-distances", partial(_select, key))
+    with right:
+        st.markdown("##### The axes of each ellipse")
+        chart(figures.spectrum(result), f"{key}-spectrum")
