@@ -46,7 +46,7 @@ def _widget(info: FieldInfo, value: Any, key: str) -> Any:
         if get_args(kind)[0] in (int, float):
             items = st.text_input(label, ", ".join(items), **common).replace(",", " ").split()
         else:
-            items = st.multiselect(label, items, items, accept_new_options=True, **common)
+            items = st.multiselect(label, items, items, accept_new_options=True, wrap=True, **common)
         return items or (None if is_optional(info) else [])
     if marker(info, LongText):
         text = st.text_area(label, value or "", height=120, **common)

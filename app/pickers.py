@@ -94,7 +94,9 @@ def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> 
     label = info.title or ""
     if reference.many:
         options = list(dict.fromkeys([*(value or []), *(info.default or [])]))
-        names = st.multiselect(label, options, value, accept_new_options=True, key=key, help=info.description)
+        names = st.multiselect(
+            label, options, value, accept_new_options=True, wrap=True, key=key, help=info.description
+        )
     else:
         names = [st.text_input(label, value or "", key=key, help=info.description).strip()]
     for name in names:

@@ -36,10 +36,13 @@ def test_the_wheel_holds_one_namespace_and_runs_outside_the_checkout(tmp_path, t
 
 
 @pytest.mark.real_model
-@pytest.mark.parametrize("page", ["README.md", "docs/graphshield.md"])
-def test_the_python_examples_run(page, few_prompts, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [("README.md", "extended"), ("docs/graphshield.md", "False passed"), ("docs/rav.md", "(569, 96)")],
+)
+def test_the_python_examples_run(page, printed, few_prompts, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(few_prompts, "labelled.csv")
     for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
         exec(example, {})
-    assert re.search("flagged|passed", capsys.readouterr().out)
+    assert printed in capsys.readouterr().out
