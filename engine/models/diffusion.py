@@ -1,0 +1,186 @@
+"""Loads a diffusers pipeline from a hub id or a folder: safetensors only, and no code from the model."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from cutaway.engine.lab.errors import CutawayError, first_line, listing
+from cutaway.engine.lab.experiment import Reference
+from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.models import hub
+from cutaway.engine.models.devices import choose_device, choose_dtype, describe_device
+from cutaway.engine.models.warm import keep_warm
+
+SUPPORTED = (
+    "DDPMPipeline",
+    "DDIMPipeline",
+    "StableDiffusionPipeline",
+    "StableDiffusionXLPipeline",
+    "StableDiffusion3Pipeline",
+    "FluxPipeline",
+)
+_INDEX = "model_index.json"
+_WEIGHTS = ("diffusion_pytorch_model", "model")
+# Whole names, which leave out the .fp16 and .non_ema copies and the single-file checkpoints beside them.
+_WEIGHT_ENDINGS = (".safetensors", "-?????-of-?????.safetensors")
+_FILES = (
+    "*.json",
+    "diffusion_pytorch_model.safetensors",
+    *(f"*/{name}" for name in ("*.json", "*.txt", "*.model")),
+    *(f"*/{stem}{ending}" for stem in _WEIGHTS for ending in _WEIGHT_ENDINGS),
+)
+_WORKING_MEMORY = 1.3
+
+
+@dataclass(frozen=True)
+class LoadedPipeline:
+    pipeline: Any
+    name: str
+    revision: str | None = None
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "revision": self.revision,
+            "device": describe_device(self.pipeline.device),
+            "dtype": str(self.pipeline.dtype).removeprefix("torch."),
+        }
+
+
+def load_pipeline(model: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> LoadedPipeline:
+    """`model` is a reference, or a loaded pipeline, which is used as it is."""
+    if not isinstance(model, str):
+        return LoadedPipeline(model, IN_MEMORY + require_supported(model))
+    # The index alone first: an unsupported pipeline is refused before its weights are downloaded.
+    _read_index(hub.fetch(model, (_INDEX, "config.json"), _is_described, progress), model)
+    folder = hub.fetch(model, _FILES, _is_complete, progress)
+    if not _is_complete(folder):
+        raise CutawayError(
+            f"{model} lacks safetensors weights for some part, and pickled ones are never read. "
+            "Save it again with save_pretrained(folder), with no variant."
+        )
+    with quiet_loading(model):
+        parameters = sum(map(_count_parameters, _weight_files(folder, nested=True)))
+    chosen = choose_device(device)
+    number_format = choose_dtype(dtype, chosen, parameters)
+    revision = fingerprint(model, Reference("model"))
+    name = model if is_hub_id(model) or model.startswith("run:") else str(folder.resolve())
+
+    def load() -> LoadedPipeline:
+        import diffusers
+
+        progress.stage(f"Loading {model}: {parameters / 1e6:,.0f}M parameters on {chosen}")
+        index = _read_index(folder, model)
+        absent = {part: None for part, source in index.items() if source == [None, None]}
+        with quiet_loading(model):
+            pipeline = getattr(diffusers, index["_class_name"]).from_pretrained(
+                folder, dtype=number_format, use_safetensors=True, local_files_only=True, **absent
+            )
+            pipeline.to(chosen)
+        pipeline.set_progress_bar_config(disable=True)
+        for part in pipeline.components.values():
+            if isinstance(part, torch.nn.Module):
+                part.eval().requires_grad_(False)
+        return LoadedPipeline(pipeline, name, revision)
+
+    size = int(parameters * number_format.itemsize * _WORKING_MEMORY)
+    return keep_warm((name, revision, chosen, number_format), model, size, chosen, load)
+
+
+def require_supported(pipeline: Any) -> str:
+    """The supported class that a loaded pipeline is, or derives from."""
+    for kind in type(pipeline).__mro__:
+        if kind.__name__ in SUPPORTED:
+            return kind.__name__
+    raise CutawayError(_unsupported(f"A {type(pipeline).__name__}"))
+
+
+@contextmanager
+def quiet_loading(reference: str) -> Iterator[None]:
+    """Silence both libraries' bars and reports, and turn their errors into one message."""
+    from diffusers.utils import logging as diffusers_logging
+    from transformers.utils import logging as transformers_logging
+
+    logs: tuple[Any, ...] = (diffusers_logging, transformers_logging)
+    before = [(log, log.get_verbosity(), log.is_progress_bar_enabled()) for log in logs]
+    for log in logs:
+        log.set_verbosity(log.CRITICAL)
+        log.disable_progress_bar()
+    try:
+        yield
+    except CutawayError:
+        raise
+    except Exception as error:
+        raise CutawayError(
+            f"{reference} could not be loaded ({first_line(error)}). Save or download it again."
+        ) from error
+    finally:
+        for log, verbosity, bars in before:
+            log.set_verbosity(verbosity)
+            if bars:
+                log.enable_progress_bar()
+
+
+def _unsupported(subject: str) -> str:
+    return f"{subject} is not supported. Choose one of these diffusers pipelines: {listing(SUPPORTED)}."
+
+
+def _read_index(folder: Path, reference: str) -> dict[str, Any]:
+    try:
+        index = json.loads((folder / _INDEX).read_bytes())
+        kind = index["_class_name"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise CutawayError(
+            f"{reference} is not a diffusers pipeline: it has no readable {_INDEX}. "
+            "Name the folder that save_pretrained wrote, or a model such as google/ddpm-cifar10-32."
+        ) from None
+    if kind not in SUPPORTED:
+        raise CutawayError(_unsupported(f"{reference} is a {str(kind)[:80]}, which"))
+    # The library imports whatever module the index names for a part.
+    for part, source in index.items():
+        if isinstance(source, list) and source[:1] not in (
+            [None],
+            ["diffusers"],
+            ["transformers"],
+            ["stable_diffusion"],
+        ):
+            raise CutawayError(
+                f"{reference} needs code of its own for its {part[:40]}, which Cutaway never runs. "
+                "If you trust it, load it in Python and pass the pipeline."
+            )
+    return index
+
+
+def _is_described(folder: Path) -> bool:
+    return hub.has_any(folder, (_INDEX, "config.json"))
+
+
+def _weight_files(folder: Path, *, nested: bool = False) -> list[Path]:
+    search = folder.rglob if nested else folder.glob
+    return [file for stem in _WEIGHTS for ending in _WEIGHT_ENDINGS for file in search(stem + ending)]
+
+
+def _is_complete(folder: Path) -> bool:
+    """Every part with a network has all its weights. The oldest pipelines keep theirs at the top."""
+    parts = [config.parent for config in folder.glob("*/config.json")] or [folder]
+    shards = [
+        listed.parent / name
+        for stem in _WEIGHTS
+        for listed in folder.glob(f"*/{stem}.safetensors.index.json")
+        for name in json.loads(listed.read_bytes())["weight_map"].values()
+    ]
+    return all(map(_weight_files, parts)) and all(shard.is_file() for shard in shards)
+
+
+def _count_parameters(path: Path) -> int:
+    with safe_open(path, framework="pt") as file:
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
