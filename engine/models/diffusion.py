@@ -85,6 +85,7 @@ def load_pipeline(model: Any, device: str = "auto", dtype: str = "auto", progres
             pipeline = getattr(diffusers, index["_class_name"]).from_pretrained(
                 folder, dtype=number_format, use_safetensors=True, local_files_only=True, **absent
             )
+            _require_weights(pipeline, model)
             pipeline.to(chosen)
         pipeline.set_progress_bar_config(disable=True)
         for part in pipeline.components.values():
@@ -158,6 +159,14 @@ def _read_index(folder: Path, reference: str) -> dict[str, Any]:
                 "If you trust it, load it in Python and pass the pipeline."
             )
     return index
+
+
+def _require_weights(pipeline: Any, reference: str) -> None:
+    """The library only logs a weight that the files lack, and leaves it without values."""
+    for name, part in pipeline.components.items():
+        weights = part.named_parameters() if isinstance(part, torch.nn.Module) else ()
+        if missing := [weight for weight, values in weights if values.is_meta]:
+            raise CutawayError(f"{reference} lacks the weights {listing(missing, 3)} of its {name}. Save it again.")
 
 
 def _is_described(folder: Path) -> bool:

@@ -1,0 +1,222 @@
+"""A diffusers pipeline as a denoiser.
+
+The pipeline is started once and stopped at its first network call, whose arguments are kept. So prompts, LoRA
+adapters and size conditioning are prepared by the pipeline's own code, and only the sampling loop is replaced.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from cutaway.engine.lab.errors import CutawayError, first_line, suggest
+from cutaway.engine.methods.glass.rewards import Reward, score
+from cutaway.engine.models.diffusion import require_supported
+
+# Options that only shape the network's inputs. The others act in the loop that is replaced, and would do nothing.
+_OPTIONS = (
+    *("guidance_scale", "height", "width", "clip_skip", "max_sequence_length", "original_size", "target_size"),
+    *("crops_coords_top_left", "cross_attention_kwargs", "joint_attention_kwargs"),
+    *(f"{sign}prompt{end}" for sign in ("", "negative_") for end in ("", "_2", "_3", "_embeds")),
+    *("pooled_prompt_embeds", "negative_pooled_prompt_embeds"),
+)
+_SHARED_BY_THE_BATCH = ("txt_ids", "img_ids")
+_PREDICTIONS = ("epsilon", "v_prediction", "sample")
+
+
+class _Stop(BaseException):
+    """Ends the pipeline's own loop."""
+
+
+class PipelineDenoiser:
+    """`denoise(x, t)` on the pipeline's pixels or latents, with classifier-free guidance inside.
+
+    `clock` is its schedule, for `Sampler`. A flow model's is the scheduler's own for `calls` steps.
+    """
+
+    def __init__(
+        self, pipeline: Any, prompt: str | None = None, *, calls: int = 50, batch_size: int = 16, **options: Any
+    ) -> None:
+        self.pipeline, self.kind, self.batch_size = pipeline, require_supported(pipeline), batch_size
+        self._network = pipeline.unet if hasattr(pipeline, "unet") else pipeline.transformer
+        self._vae = getattr(pipeline, "vae", None)
+        self.prediction = self._read_prediction()
+        self._options = self._check_options({"prompt": prompt, **options})
+        self._arguments = self._first_call(calls)
+        self._state_name = "hidden_states" if "hidden_states" in self._arguments else "sample"
+        state = self._arguments.pop(self._state_name)
+        del self._arguments["timestep"]
+        self.passes = len(state)  # 2 with classifier-free guidance
+        self.shape, self.device, self._dtype = tuple(state.shape[1:]), state.device, state.dtype
+        self._guidance = pipeline.guidance_scale if self.passes == 2 else 1.0
+        if self.prediction == "flow":
+            self.clock: list[float] = np.unique([*(1 - pipeline.scheduler.sigmas.double().cpu().numpy()), 1.0]).tolist()
+        else:
+            kept = pipeline.scheduler.alphas_cumprod.double().cpu().numpy()
+            alpha, sigma = np.sqrt(kept), np.sqrt(1 - kept)
+            self._angles = np.arctan2(sigma, alpha)  # finite even where the last step has no signal
+            self.clock = np.append((alpha / (alpha + sigma))[::-1], 1.0).tolist()
+
+    @property
+    def description(self) -> str:
+        config = self.pipeline.scheduler.config
+        schedule = "straight-line schedule" if self.prediction == "flow" else f"{config.get('beta_schedule')} betas"
+        space = f"{'pixels' if self._vae is None else 'latents'} {'×'.join(map(str, self.shape))}"
+        guidance = f", guidance {self._guidance:g} (two network passes a call)" * (self.passes == 2)
+        return f"{self.kind}: predicts {self.prediction.removesuffix('_prediction')}, {schedule}, {space}{guidance}"
+
+    def __call__(self, x: Tensor, t: float) -> Tensor:
+        if self.prediction == "flow":
+            scale = 1 if self.kind == "FluxPipeline" else self.pipeline.scheduler.config.num_train_timesteps
+            return x - (1 - t) * self._predict(x, scale * (1 - t))
+        norm = math.hypot(t, 1 - t)
+        x, alpha, sigma = x / norm, t / norm, (1 - t) / norm
+        # Past the cleanest index the network is held there. Its answer then matters less and less.
+        output = self._predict(x, float(np.interp(math.atan2(sigma, alpha), self._angles, range(len(self._angles)))))
+        if self.prediction == "epsilon":
+            denoised = (x - sigma * output) / alpha
+        else:
+            denoised = alpha * x - sigma * output if self.prediction == "v_prediction" else output
+        # An ε model's errors grow as 1/alpha. Pixels have a known range; latents do not.
+        return denoised.clamp(-1, 1) if self._vae is None else denoised
+
+    def noise(self, count: int, generator: Generator | None = None) -> Tensor:
+        device = generator.device if generator else None
+        return torch.randn(count, *self.shape, generator=generator, device=device).to(self.device)
+
+    def decode(self, z: Tensor) -> Tensor:
+        """Images (n, channels, height, width) from 0 to 1, through which gradients pass."""
+        if self._vae is not None:
+            z = torch.cat([self._decode_latents(part) for part in z.split(self.batch_size)])
+        return (z.float() / 2 + 0.5).clamp(0, 1)
+
+    def scoring(self, reward: Reward) -> Reward:
+        """A reward on images, as one on the model's own states."""
+        return lambda z: score(reward, self.decode(z))
+
+    def encode(self, images: Tensor) -> Tensor:
+        z = 2 * images.to(self.device) - 1
+        if self._vae is None:
+            return z
+        config = self._vae.config
+        z = self._vae.encode(z.to(self._vae.dtype)).latent_dist.mode().float()
+        z = (z - (config.get("shift_factor") or 0)) * config.scaling_factor
+        return self.pipeline._pack_latents(z, *z.shape) if self.kind == "FluxPipeline" else z
+
+    @torch.no_grad()
+    def pictures(self, z: Tensor) -> np.ndarray:
+        """uint8 images (n, height, width, channels), after the pipeline's own safety checker and watermark."""
+        images = 2 * self.decode(z) - 1
+        if not images.isfinite().all():
+            raise CutawayError("The pipeline's decoder gave NaN. Load it as float32 or bfloat16.")
+        if getattr(self.pipeline, "safety_checker", None) is not None:
+            images, flagged = self.pipeline.run_safety_checker(images, self.device, self._dtype)
+            images[torch.tensor(flagged)] = -1
+        if getattr(self.pipeline, "watermark", None) is not None:
+            images = self.pipeline.watermark.apply_watermark(images)
+        return ((images + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """An image's height and width."""
+        if self.kind == "FluxPipeline":
+            usual = self.pipeline.default_sample_size * self.pipeline.vae_scale_factor
+            patch = 2 * self.pipeline.vae_scale_factor
+            height, width = (self._options.get(side, usual) // patch * patch for side in ("height", "width"))
+            return height, width
+        factor = getattr(self.pipeline, "vae_scale_factor", 1)
+        return self.shape[1] * factor, self.shape[2] * factor
+
+    def _decode_latents(self, z: Tensor) -> Tensor:
+        vae: Any = self._vae
+        if self.kind == "FluxPipeline":
+            z = self.pipeline._unpack_latents(z, *self.size, self.pipeline.vae_scale_factor)
+        z = z / vae.config.scaling_factor
+        if self.kind == "StableDiffusionXLPipeline":
+            if vae.config.get("latents_mean") and vae.config.get("latents_std"):
+                mean, std = (z.new_tensor(vae.config[name]).view(-1, 1, 1) for name in ("latents_mean", "latents_std"))
+                z = z * std + mean
+            if vae.dtype == torch.float16 and vae.config.force_upcast:  # this decoder overflows in float16
+                with torch.autocast(z.device.type, torch.bfloat16):
+                    return vae.decode(z).sample
+        return vae.decode((z + (vae.config.get("shift_factor") or 0)).to(vae.dtype)).sample
+
+    def _predict(self, x: Tensor, timestep: float) -> Tensor:
+        outputs = []
+        for part in x.split(self.batch_size):
+            state = torch.cat([part] * self.passes).to(self._dtype)
+            # A tensor: UNet2DModel would cut a Python float down to a whole number.
+            timesteps = torch.full((len(state),), timestep, device=x.device)
+            arguments = {**_repeated(self._arguments, self.passes, len(part)), self._state_name: state}
+            output = self._network(**arguments, timestep=timesteps)[0].to(x.dtype)
+            output = output[:, : part.shape[1]]  # a learned variance comes after the prediction
+            if self.passes == 2:
+                plain, prompted = output.chunk(2)
+                output = plain + self._guidance * (prompted - plain)
+            outputs.append(output)
+        return torch.cat(outputs)
+
+    def _read_prediction(self) -> str:
+        scheduler = self.pipeline.scheduler
+        if type(scheduler).__name__ == "FlowMatchEulerDiscreteScheduler":
+            return "flow"
+        prediction = scheduler.config.get("prediction_type", "epsilon")
+        is_distilled = self._network.config.get("time_cond_proj_dim") or "LCM" in type(scheduler).__name__
+        if prediction not in _PREDICTIONS or not hasattr(scheduler, "alphas_cumprod") or is_distilled:
+            raise CutawayError(
+                f"A pipeline with a {type(scheduler).__name__} that predicts {prediction} is not supported. GLASS "
+                "needs a denoiser that is not distilled, with a DDPM-style or FlowMatchEulerDiscrete scheduler."
+            )
+        return prediction
+
+    def _check_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        given = {name: value for name, value in options.items() if value is not None}
+        taken = [name for name in signature(self.pipeline.__call__).parameters if name in _OPTIONS]
+        for name in given:
+            if name not in taken:
+                advice = suggest(name, taken) if taken else "It is unconditional, so leave that out."
+                raise CutawayError(f"A {self.kind} takes no {name} here. {advice}")
+        if taken and "prompt" not in given and "prompt_embeds" not in given:
+            raise CutawayError(f"A {self.kind} needs a prompt. Say what to draw.")
+        if not isinstance(given.get("prompt", ""), str) or len(given.get("prompt_embeds", [0])) != 1:
+            raise CutawayError("Give one prompt at a time, and set samples for more images of it.")
+        return given
+
+    def _first_call(self, calls: int) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+
+        def keep(_module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            found.update(zip(("sample", "timestep"), args, strict=False), **kwargs)
+            raise _Stop
+
+        bars = getattr(self.pipeline, "_progress_bar_config", {})
+        self.pipeline.set_progress_bar_config(disable=True)
+        steps = calls if self.prediction == "flow" else 2
+        try:
+            with self._network.register_forward_pre_hook(keep, with_kwargs=True), suppress(_Stop):
+                self.pipeline(num_inference_steps=steps, generator=Generator(), **self._options)
+        except Exception as error:
+            raise CutawayError(
+                f"The {self.kind} could not start ({first_line(error)}). Check that it runs by itself with the "
+                "same prompt and options."
+            ) from error
+        finally:
+            self.pipeline.set_progress_bar_config(**bars)
+        return found
+
+
+def _repeated(arguments: Mapping[str, Any], rows: int, times: int) -> dict[str, Any]:
+    """The conditioning of one image, for a batch of them."""
+
+    def repeat(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _repeated(value, rows, times)
+        is_batched = isinstance(value, Tensor) and value.shape[:1] == (rows,) and name not in _SHARED_BY_THE_BATCH
+        return value.repeat_interleave(times, 0) if is_batched else value
+
+    return {name: repeat(name, value) for name, value in arguments.items()}
