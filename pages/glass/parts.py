@@ -1,0 +1,97 @@
+"""What several sections share: the form for 2-D points, drawing, and the family tree."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app.canvas import canvas
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.glass import image_figures, summaries
+from cutaway.engine.methods.glass.names import NAMES
+
+POINT_SETTINGS = ("data", "columns", "smoothing", "kernels", "point", "target", "region", "width")
+IMAGE_SETTINGS = (
+    *("prompt", "negative_prompt", "guidance_scale", "size", "batch_size", "dtype"),
+    *("image", "colour", "classifier", "label"),
+)
+
+
+def hidden(panel: Panel, names: Sequence[str]) -> dict[str, Any]:
+    """Settings to leave out of the form, at the values that they have. A function from Python cannot be shown."""
+    is_function = str(panel.values.get("reward")).startswith("in-memory:")
+    return {name: value for name, value in panel.values.items() if name in names} | (
+        {"reward": "auto"} if is_function else {}
+    )
+
+
+def point_controls(panel: Panel, panels: Sequence[Panel], first: Sequence[str], label: str) -> None:
+    """The form. Points chosen or drawn in one section become those of the others."""
+
+    def share(skip: Panel | None, **values: Any) -> None:
+        # A place or a network that suited the old points would not suit these.
+        values |= dict.fromkeys(("model", "point", "target", "region"))
+        for other in panels:
+            if other is not skip:
+                other.fill(**{name: value for name, value in values.items() if name in other.values})
+
+    def drawn(reference: str) -> None:
+        share(None, data=reference, columns=None)
+        panel.start(keep=True)
+
+    before = panel.values
+    panel.controls(["data", *first], label, fixed=hidden(panel, IMAGE_SETTINGS))
+    after = panel.values
+    if after["data"] and (after["data"], after["columns"]) != (before["data"], before["columns"]):
+        share(panel, data=after["data"], columns=after["columns"])
+        if stale := [name for name in ("model", "point", "target", "region") if after.get(name)]:
+            panel.fill(**dict.fromkeys(stale))
+            st.rerun()
+    drawing("Draw your own points", "points", drawn)
+
+
+def drawing(label: str, mode: Any, use: Callable[[str], None], under: Result | None = None) -> None:
+    key = f"draw-{mode}"
+
+    def done(reference: str) -> None:
+        use(reference)
+        st.session_state[f"{key}.done"] = True
+
+    @st.dialog(label)
+    def sheet() -> None:
+        if st.session_state.pop(f"{key}.done", False):
+            st.rerun()
+        st.caption("Drag to outline the region to reward." if under else "Drag to draw strokes, or click for dots.")
+        if under:
+            canvas(key, mode, done, under.arrays["box"].tolist(), under.arrays["density"])
+        else:
+            canvas(key, mode, done)
+
+    if st.button(label, icon=":material/draw:", width="stretch"):
+        sheet()
+
+
+def comparison(result: Result) -> None:
+    st.dataframe(summaries.comparison(result), hide_index=True)
+
+
+@st.fragment
+def family(result: Result) -> None:
+    st.markdown("##### The particles' family tree")
+    if "family" not in result.tables:
+        st.caption("The tree is drawn for searches of up to 64 particles.")
+        return
+    table = result.tables["family"]
+    names = [name for name in table["sampler"].unique() if name not in ("best_of_n", "guided")]
+    with st.container(horizontal=True, gap="large"):
+        own = result.settings["sampler"]
+        name = st.pills("Steered by", names, default=own, required=True, format_func=NAMES.__getitem__) or own
+        searches = list(range(1, table["search"].max() + 2))
+        search = st.pills("Search", searches, default=1, required=True) if len(searches) > 1 else 1
+    chart(image_figures.family_tree(result, name, (search or 1) - 1), "family-tree")
+    st.caption(
+        "A dot's area grows with its weight. After each transition, heavy particles are copied and light ones dropped. "
+        "Bold lines lead to the final particles. The effective number of particles is 1 / Σ weight²."
+    )
