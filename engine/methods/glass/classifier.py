@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
+from transformers import AutoModelForImageClassification
 
 from cutaway.engine.lab.errors import CutawayError, listing, suggest
 from cutaway.engine.lab.experiment import Reference
@@ -16,7 +17,7 @@ from cutaway.engine.lab.references import fingerprint
 from cutaway.engine.methods.glass.rewards import Reward
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.loading import reading
+from cutaway.engine.models.loading import read_weights, reading
 from cutaway.engine.models.warm import keep_warm
 
 USUAL_CLASSIFIER = "microsoft/resnet-50"
@@ -39,15 +40,9 @@ def class_reward(
     chosen = choose_device(device)
 
     def load() -> Any:
-        from transformers import AutoModelForImageClassification
-
         progress.stage(f"Loading {classifier}")
-        network, report = AutoModelForImageClassification.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-        )
-        if missing := [name for name in report["missing_keys"] if "num_batches_tracked" not in name]:
-            raise CutawayError(f"{classifier} lacks the weights {listing(missing, 3)}. Choose a trained classifier.")
-        return network.to(chosen).eval().requires_grad_(False)
+        network = read_weights(AutoModelForImageClassification, folder, chosen, torch.float32, classifier)
+        return network.eval().requires_grad_(False)
 
     with reading(classifier):
         key = (str(folder), fingerprint(classifier, Reference("model")), chosen)

@@ -75,7 +75,7 @@ def posterior(plane: Plane, settings: PosteriorSettings, progress: Progress) -> 
 
 
 def futures(settings: FuturesSettings, progress: Progress) -> Output:
-    source, cpu = load(settings.run), torch.device("cpu")
+    source, cpu = load(settings.run, "glass.sample"), torch.device("cpu")
     if f"paths_{settings.sampler}" not in source.arrays:
         raise CutawayError(f"Run {source.id} holds no {settings.sampler} paths. Name a glass.sample run on points.")
     paths, times = source.arrays[f"paths_{settings.sampler}"], source.arrays[f"times_{settings.sampler}"]

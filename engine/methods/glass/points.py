@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cutaway.engine.inputs.arrays import is_array_file, read_arrays
 from cutaway.engine.inputs.grids import distinct_names, plain_name
-from cutaway.engine.inputs.limits import require_shape, require_size
+from cutaway.engine.inputs.limits import require_shape
 from cutaway.engine.inputs.numbers import to_numbers
 from cutaway.engine.inputs.tables import Table, read_table
-from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
+from cutaway.engine.lab.errors import CutawayError, counted, listing
 from cutaway.engine.lab.references import locate
 
 _NOT_COORDINATES = ("id", "index", "row", "label", "class", "cluster", "group", "name", "unnamed_0")
@@ -44,7 +45,7 @@ def example_points(name: str) -> Points:
 def read_points(source: str, columns: Sequence[str] | None = None) -> Points:
     """Two numeric columns. Text, id and label columns are passed over; a third coordinate is refused."""
     path = locate(source)
-    table = _read_array(path) if path.suffix.lower() == ".npy" else read_table(path, columns or ("x", "y"))
+    table = _read_array(path) if is_array_file(path) else read_table(path, columns or ("x", "y"))
     frame, notes = table.frame, table.notes
     if frame.shape[1] == 1:
         frame = _split_at_spaces(frame)
@@ -121,14 +122,12 @@ def _is_identifier(column: pd.Series, is_first: bool) -> bool:
 
 
 def _read_array(path: Path) -> Table:
-    require_size(path.name, path.stat().st_size)
-    try:
-        values = np.lib.format.open_memmap(path, "r")  # never unpickles, and believes no shape that the file lacks
-    except (OSError, ValueError) as error:
-        raise CutawayError(f"{path.name} is not an array of numbers ({first_line(error)}). Save it again.") from error
-    if values.dtype.kind not in "fiu" or values.ndim != 2 or values.shape[1] != 2 or not len(values):
+    values, *others = read_arrays(path).values()
+    if others:
+        raise CutawayError(f"{path.name} holds {len(others) + 1} arrays. Save the points alone, shaped (points, 2).")
+    if values.ndim != 2 or values.shape[1] != 2:
         raise CutawayError(
-            f"{path.name} holds {values.dtype} of shape {values.shape}, and the points must be 2-D. "
+            f"{path.name} holds an array of shape {values.shape}, and the points must be 2-D. "
             "Give numbers of shape (points, 2)."
         )
     require_shape(path.name, len(values))
