@@ -45,14 +45,14 @@ DdpmRho = Annotated[
 Order = Annotated[
     int, Field(ge=1, le=2, title="Inner order", description="1 is the paper's Euler step; 2 costs no more calls.")
 ]
-Place = Annotated[tuple[float, ...], Field(min_length=2, max_length=2)]
+Place = Annotated[tuple[float, ...] | None, Field(min_length=2, max_length=2)]
 
 
 class PointSettings(Settings):
     data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES)] = Field(
         "ring", title="Points", description="A table or an array with a row per point and two numeric columns."
     )
-    columns: Annotated[tuple[str, ...], Field(min_length=2, max_length=2)] | None = Field(
+    columns: Annotated[tuple[str, ...] | None, Field(min_length=2, max_length=2)] = Field(
         None, title="Columns", description="The two columns to use, if the table has more."
     )
     smoothing: float = Field(
@@ -115,7 +115,7 @@ class RewardSettings(Settings):
         title="Reward",
         description="auto is the region or label if one is given, else point or colour. From Python, any function.",
     )
-    target: Place | None = Field(
+    target: Place = Field(
         None, title="Target point", description="x and y, for the point reward. Empty for the bottom of the data."
     )
     region: Annotated[Any, Reference("data", suffixes=_POINT_FILES)] = Field(
@@ -146,7 +146,7 @@ class RewardSettings(Settings):
 
 class PosteriorSettings(RewardSettings, SamplingSettings):
     time: float = Field(0.3, ge=0, le=0.99, title="Time (t)", description="0 is pure noise, and 1 is data.")
-    point: Place | None = Field(
+    point: Place = Field(
         None,
         title="Noisy point",
         description="x and y of the state, in the data's units. Empty for one near the middle.",

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cutaway.engine import CutawayError, judge, repeat, run
+from cutaway.engine import CutawayError, experiments, judge, repeat, run
+from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.methods.glass import image_figures
 from cutaway.engine.methods.glass.points import merge_points, read_points
 
@@ -123,6 +124,13 @@ def test_two_of_several_columns_can_be_chosen():
     result = run("glass.sample", data=table, columns=["C", "<b>"], samples=50)
     assert result.arrays["samples"][:, 0].mean() == pytest.approx(7, abs=0.1)
     assert result.figure().layout.yaxis.title.text == "&lt;b&gt;"
+
+
+def test_the_command_takes_a_place_and_a_pair_of_columns():
+    words = ["--point", "-1", "0.5", "--columns", "a,b", "--reward", "point"]
+    posterior = experiments()["glass.posterior"]
+    parsed = posterior.parse(parse_run_flags(posterior, words)[0])
+    assert (parsed.point, parsed.columns) == ((-1, 0.5), ("a", "b"))
 
 
 def test_merging_keeps_the_mean_and_the_variance():
