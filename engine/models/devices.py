@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.errors import CutawayError, counted
 
 # Up to here float32 is cheap, and it gives the same numbers on every device and in every batch.
 _SMALL_MODEL_PARAMETERS = 700_000_000
@@ -51,7 +51,7 @@ def free_memory(device: torch.device) -> int:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({torch.get_num_threads()} threads)" if device.type == "cpu" else str(device)
+    return f"cpu ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else str(device)
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from cutaway.engine.lab.errors import CutawayError, first_line, listing
+from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
@@ -105,30 +104,13 @@ def require_supported(pipeline: Any) -> str:
     raise CutawayError(_unsupported(f"A {type(pipeline).__name__}"))
 
 
-@contextmanager
-def quiet_loading(reference: str) -> Iterator[None]:
-    """Silence both libraries' bars and reports, and turn their errors into one message."""
+def quiet_loading(reference: str) -> AbstractContextManager[None]:
+    # Imported late: a run on 2-D points should not wait for either library.
     from diffusers.utils import logging as diffusers_logging
-    from transformers.utils import logging as transformers_logging
 
-    logs: tuple[Any, ...] = (diffusers_logging, transformers_logging)
-    before = [(log, log.get_verbosity(), log.is_progress_bar_enabled()) for log in logs]
-    for log in logs:
-        log.set_verbosity(log.CRITICAL)
-        log.disable_progress_bar()
-    try:
-        yield
-    except CutawayError:
-        raise
-    except Exception as error:
-        raise CutawayError(
-            f"{reference} could not be loaded ({first_line(error)}). Save or download it again."
-        ) from error
-    finally:
-        for log, verbosity, bars in before:
-            log.set_verbosity(verbosity)
-            if bars:
-                log.enable_progress_bar()
+    from cutaway.engine.models.loading import reading
+
+    return reading(reference, diffusers_logging)
 
 
 def _unsupported(subject: str) -> str:

@@ -89,11 +89,12 @@ def estimate(reference: str, device: str = "auto", dtype: str = "auto", progress
 
 
 @contextmanager
-def reading(reference: str) -> Iterator[None]:
-    """Silence the library's own bars and reports, and turn its errors into one message."""
-    verbosity, bars = transformers_logging.get_verbosity(), transformers_logging.is_progress_bar_enabled()
-    transformers_logging.set_verbosity(transformers_logging.CRITICAL)
-    transformers_logging.disable_progress_bar()
+def reading(reference: str, *other_logs: Any) -> Iterator[None]:
+    """Silence the libraries' own bars and reports, and turn their errors into one message."""
+    before = [(log, log.get_verbosity(), log.is_progress_bar_enabled()) for log in (transformers_logging, *other_logs)]
+    for log, _, _ in before:
+        log.set_verbosity(log.CRITICAL)
+        log.disable_progress_bar()
     try:
         yield
     except CutawayError:
@@ -108,9 +109,10 @@ def reading(reference: str) -> Iterator[None]:
             f"{reference} could not be loaded ({first_line(error)}). Save or download it again."
         ) from error
     finally:
-        transformers_logging.set_verbosity(verbosity)
-        if bars:
-            transformers_logging.enable_progress_bar()
+        for log, verbosity, bars in before:
+            log.set_verbosity(verbosity)
+            if bars:
+                log.enable_progress_bar()
 
 
 def _config_folder(reference: str, progress: Progress) -> Path:
