@@ -13,7 +13,7 @@ from cutaway.engine.lab.store import read_run
 from cutaway.engine.plots import theme
 
 
-def show_progress(job: Job, ahead: int, key: str) -> None:
+def show_progress(job: Job, ahead: int, key: str, *, with_texts: bool = True) -> None:
     state = job.progress()
     stage = f"Waiting behind {counted(ahead, 'job')}" if ahead else state.get("stage") or "Starting a worker"
     if (left := state.get("seconds_left")) is not None:
@@ -25,7 +25,7 @@ def show_progress(job: Job, ahead: int, key: str) -> None:
             for name, points in curves.items()
         ]
         chart(theme.styled(go.Figure(lines), 200, showlegend=True), key=f"{key}.curves")
-    if texts := state.get("texts"):
+    if with_texts and (texts := state.get("texts")):
         for column, (name, text) in zip(st.columns(len(texts)), texts.items(), strict=True):
             column.caption(plain(name))
             column.text(text)

@@ -77,6 +77,7 @@ class Panel:
         fixed: Mapping[str, Any] | None = None,
         preview: Callable[[dict[str, Any]], None] | None = None,
         lane: Lane | None = None,
+        texts: bool = True,
     ) -> None:
         """The form, the button and the job's progress. `fixed` settings come from elsewhere on the page."""
         state, fixed = self._state, fixed or {}
@@ -88,7 +89,7 @@ class Panel:
         if st.button(label, key=f"{key}.run", type="primary", width="stretch", disabled=bool(self.job) or lacks_file):
             self._submit(lane=lane)
             st.rerun()
-        self.status()
+        self.status(texts=texts)
         if not self.job and not state.message and self._is_out_of_date():
             st.caption(":material/history: The settings have changed since the result on show.")
 
@@ -102,8 +103,11 @@ class Panel:
         self.fill(**values)
         self._submit(keep=keep, lane=lane)
 
-    def status(self) -> None:
-        """The running job with its Cancel button, or why the last one gave no result."""
+    def status(self, *, texts: bool = True) -> None:
+        """The running job with its Cancel button, or why the last one gave no result.
+
+        A page that streams the job's texts somewhere wider turns `texts` off.
+        """
         if self._state.message:
             kind, text = self._state.message
             (st.error if kind == "error" else st.info)(plain(text))
@@ -113,7 +117,7 @@ class Panel:
             def watch() -> None:
                 if not job.active:
                     st.rerun()
-                show_progress(job, JOBS.ahead_of(job), self.key)
+                show_progress(job, JOBS.ahead_of(job), self.key, with_texts=texts)
                 stopping = job.cancelled_at is not None
                 st.button("Cancel", key=f"{self.key}.cancel", on_click=JOBS.cancel, args=[job.id], disabled=stopping)
 
