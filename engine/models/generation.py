@@ -1,0 +1,91 @@
+"""Generation with the key-value cache, a token at a time, so that callers can stream, cancel and hook each step."""
+
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.models.language_model import LanguageModel
+
+
+def stream_replies(
+    model: LanguageModel,
+    prompts: Sequence[Sequence[int]],
+    max_new_tokens: int,
+    *,
+    temperature: float = 0.0,
+    generator: torch.Generator | None = None,
+) -> Iterator[list[list[int]]]:
+    """After each step, every prompt's reply so far, without its stop token. The prompts run as one batch.
+
+    Temperature 0 is greedy; otherwise `generator`, on the model's device, draws the tokens. The model
+    runs only inside `next()`, so two streams can take turns on one model, each under its own hooks.
+    """
+    longest, device = max(map(len, prompts)), model.device
+    if model.context and longest + max_new_tokens > model.context:
+        raise CutawayError(
+            f"A prompt of {longest:,} tokens and a reply of {max_new_tokens:,} do not fit the {model.context:,} "
+            f"that {model.name} reads. Shorten the prompt, or ask for fewer tokens."
+        )
+    # The opening that all prompts share runs once. Padding then follows it, which a sliding window would count.
+    can_share = len(prompts) > 1 and longest + max_new_tokens <= attention_window(model)
+    shared = shared_opening([prompt[:-1] for prompt in prompts]) if can_share else 0
+    ids = torch.tensor([[0] * (longest - len(p)) + list(p[shared:]) for p in prompts], device=device)
+    mask = torch.tensor([[1] * shared + [0] * (longest - len(p)) + [1] * (len(p) - shared) for p in prompts]).to(device)
+    takes = inspect.signature(model.network.forward).parameters
+
+    def step(ids: Tensor, mask: Tensor, cache: Any) -> Any:
+        optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :], "logits_to_keep": 1}
+        known = {name: value for name, value in optional.items() if name in takes}
+        with model.in_use():
+            return model.network(input_ids=ids, attention_mask=mask, cache=cache, use_cache=True, **known)
+
+    cache = None
+    if shared:
+        cache = step(ids.new_tensor([prompts[0][:shared]]), mask[:1, :shared], None).cache
+        cache.batch_repeat_interleave(len(prompts))
+    stops, running = stop_tokens(model), set(range(len(prompts)))
+    replies: list[list[int]] = [[] for _ in prompts]
+    for _ in range(max_new_tokens):
+        output = step(ids, mask, cache)
+        ids, cache = _choose(output.logits[:, -1], temperature, generator), output.cache
+        mask = torch.cat([mask, torch.ones_like(ids)], 1)
+        tokens = ids[:, 0].tolist()
+        running = {row for row in running if tokens[row] not in stops}
+        replies = [reply + [tokens[row]] * (row in running) for row, reply in enumerate(replies)]
+        yield replies
+        if not running:
+            return
+
+
+def reply_text(model: LanguageModel, ids: Sequence[int]) -> str:
+    """Tokens as text, with their spaces as the model wrote them."""
+    return model.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
+def stop_tokens(model: LanguageModel) -> set[int]:
+    declared = getattr(model.network.generation_config, "eos_token_id", None)
+    return {*(declared if isinstance(declared, list) else [declared]), model.tokenizer.eos_token_id} - {None}
+
+
+def attention_window(model: LanguageModel) -> float:
+    """The longest sequence in which every layer attends to every earlier token."""
+    config = model.config
+    return getattr(config, "sliding_window", None) or getattr(config, "window_size", None) or math.inf
+
+
+def shared_opening(sequences: Sequence[Sequence[int]]) -> int:
+    """How many tokens they all begin with."""
+    differing = (n for n, tokens in enumerate(zip(*sequences, strict=False)) if len(set(tokens)) > 1)
+    return next(differing, min(map(len, sequences)))
+
+
+def _choose(logits: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
+    if temperature == 0:
+        return logits.argmax(-1, keepdim=True)
+    scaled = (logits.float() - logits.amax(-1, keepdim=True)) / temperature
+    return torch.multinomial(scaled.softmax(-1), 1, generator=generator)
