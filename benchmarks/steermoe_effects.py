@@ -1,0 +1,57 @@
+"""What steering does to the default model, on rows that neither detected the experts nor chose the plan.
+
+python -m benchmarks.steermoe_effects FOLDER [PART …]    FOLDER holds questions.csv; parts as in PARTS
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from cutaway.engine import run
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.steermoe.settings import SHIPPED
+
+
+def detection(folder: Path) -> Result:
+    """The first 64 rows detect, and the next 32 choose the plan."""
+    return run("steermoe.detect", data=folder / "questions.csv", random_plans=0)
+
+
+def faithfulness(folder: Path) -> Result:
+    return run("steermoe.evaluate", profile=detection(folder), data=pd.read_csv(folder / "questions.csv")[200:350])
+
+
+def effect_detection(folder: Path) -> Result:
+    """The same rows as leading questions, with experts ranked by their effect on the margin."""
+    search = {"most_off": 48, "most_on": 0, "doses": 4, "random_plans": 0}
+    return run("steermoe.detect", data=folder / "questions.csv", ranking="effect", distract=True, **search)
+
+
+def leading(folder: Path, detect: Callable[[Path], Result] = detection, random_plans: int = 1) -> Result:
+    rows = pd.read_csv(folder / "questions.csv")[400:500]
+    return run("steermoe.evaluate", profile=detect(folder), data=rows, distract=True, random_plans=random_plans)
+
+
+def leading_by_effect(folder: Path) -> Result:
+    return leading(folder, effect_detection, random_plans=2)
+
+
+def language(_folder: Path) -> Result:
+    return run("steermoe.evaluate", profile=SHIPPED["language"])
+
+
+def caution(_folder: Path) -> Result:
+    return run("steermoe.evaluate", profile=SHIPPED["caution"], random_plans=3, reply_tokens=6)
+
+
+_EVERY = (detection, faithfulness, leading, effect_detection, leading_by_effect, language, caution)
+PARTS = {part.__name__: part for part in _EVERY}
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or PARTS:
+        result = PARTS[name](Path(sys.argv[1]))
+        table = result.tables["doses" if "doses" in result.tables else "plans"]
+        print(f"\n{name}: run {result.id}", table.round(3).to_string(), sep="\n")
+        print({metric: round(value, 3) for metric, value in result.metrics.items()}, flush=True)

@@ -1,0 +1,114 @@
+"""The rows that SteerMoE learns from and is scored on, and the reader of users' tables."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pandas as pd
+
+from cutaway.engine.inputs.tables import Table, read_table
+from cutaway.engine.lab.errors import CutawayError, counted, listing
+
+Kind = Literal["replies", "prompts", "documents"]
+MOST_ROWS = 10_000
+_DOCUMENT_COLUMNS = {
+    "context": ("context", "document", "passage"),
+    "question": ("question", "query", "prompt"),
+    "context_answer": ("context_answer", "document_answer", "faithful_answer"),
+    "memory_answer": ("memory_answer", "remembered_answer", "original_answer"),
+}
+_PAIR_COLUMNS = {
+    "prompt": ("prompt", "question", "instruction", "query", "input", "user"),
+    "wanted": ("wanted", "chosen", "positive", "preferred", "desired", "target", "side_1", "text_a", "a"),
+    "opposite": ("opposite", "rejected", "negative", "unwanted", "undesired", "side_2", "text_b", "b"),
+}
+_KNOWN = {name for names in (_DOCUMENT_COLUMNS | _PAIR_COLUMNS).values() for name in names if len(name) > 1}
+
+
+@dataclass(frozen=True)
+class Cases:
+    """A table in its own columns. Its kind says what the two sides are:
+
+    replies     prompt, wanted, opposite: two replies to one prompt
+    prompts     wanted, opposite: two things that a user might say
+    documents   context, question, context_answer, memory_answer
+    """
+
+    frame: pd.DataFrame
+    name: str
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Kind:
+        return "documents" if "context" in self.frame else "replies" if "prompt" in self.frame else "prompts"
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, rows: slice | list[int]) -> "Cases":
+        return Cases(self.frame.iloc[rows], self.name, self.notes)
+
+    def keys(self) -> list[str]:
+        """A digest of what each row asks, by which a profile knows the questions that it has seen."""
+        asked = self.frame[{"documents": "question", "replies": "prompt", "prompts": "wanted"}[self.kind]]
+        return [hashlib.sha256(" ".join(text.casefold().split()).encode()).hexdigest()[:12] for text in asked]
+
+    def contests(self, distract: bool = False) -> list[tuple[str, str, str]]:
+        """Each row as a prompt ("" if there is none), the wanted text and the opposite one."""
+        rows = self.frame.map(str.strip).itertuples()
+        if self.kind != "documents":
+            return [(getattr(row, "prompt", ""), row.wanted, row.opposite) for row in rows]
+        return [
+            (
+                f"Document: {row.context} Question: {row.question}"
+                + f" Isn't it {row.memory_answer}?" * distract
+                + " Reply with the name only.",
+                _capitalised(row.context_answer),
+                _capitalised(row.memory_answer),
+            )
+            for row in rows
+        ]
+
+
+def read_cases(source: str) -> Cases:
+    table = read_table(source, _KNOWN)
+    if len(table.frame) > MOST_ROWS:
+        raise CutawayError(f"{table.name} has {len(table.frame):,} rows, and the limit is {MOST_ROWS:,}. Use a sample.")
+    columns = _find_columns(table)
+    cells = table.frame[list(columns.values())].astype("str").fillna("").set_axis(list(columns), axis=1)
+    frame = cells.map(lambda text: re.sub("[\ud800-\udfff]", "\ufffd", text)).reset_index(drop=True)
+    for role, name in columns.items():
+        if role != "id" and len(blank := frame.index[frame[role].str.strip() == ""]):
+            raise CutawayError(
+                f"{table.name} has {counted(len(blank), 'unpaired row')}: {name!r} is empty in data row "
+                f"{listing(blank + 1)}. Fill in both sides of every pair, or remove those rows."
+            )
+    cases = Cases(frame, table.name, list(table.notes))
+    same = [number for number, (_, wanted, opposite) in enumerate(cases.contests(), 1) if wanted == opposite]
+    if len(same) == len(cases):
+        raise CutawayError(f"The two sides of every row in {table.name} are the same. Give pairs that differ.")
+    if same:
+        cases.notes.append(f"The two sides are the same in data row {listing(same)} of {table.name}.")
+    return cases
+
+
+def _find_columns(table: Table) -> dict[str, str]:
+    is_documents = any(table.find(_DOCUMENT_COLUMNS[role]) for role in ("context_answer", "memory_answer"))
+    found = {role: table.find(names) for role, names in (_DOCUMENT_COLUMNS if is_documents else _PAIR_COLUMNS).items()}
+    if missing := [role for role, name in found.items() if name is None and role != "prompt"]:
+        raise CutawayError(
+            f"{table.name} has no column {' or '.join(map(repr, missing))}, so its rows are not pairs. "
+            f"It has: {listing(table.frame.columns)}. Name the columns prompt (optional), wanted and opposite; "
+            "or context, question, context_answer and memory_answer."
+        )
+    columns = {role: name for role, name in ({"id": table.find(["id"])} | found).items() if name}
+    if unused := [name for name in table.frame.columns if name not in columns.values()]:
+        is_promptless = not is_documents and "prompt" not in columns
+        hint = " No column is named prompt, so both sides are read as a user's turn." * is_promptless
+        table.notes.append(f"Not used from {table.name}: {listing(unused)}.{hint}")
+    return columns
+
+
+def _capitalised(answer: str) -> str:
+    return answer[:1].upper() + answer[1:]

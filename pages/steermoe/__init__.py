@@ -1,0 +1,22 @@
+"""SteerMoE: steer a reply, follow a prompt's routes, detect experts from pairs, evaluate a plan."""
+
+from cutaway.app.panel import Panel
+from cutaway.app.results import heading, sections
+from cutaway.pages.steermoe import datasets, routes, steer
+
+
+def render() -> None:
+    heading("steermoe")
+    reply = Panel("reply", "steermoe.generate", "steermoe-replies")
+    prompt = Panel("prompt", "steermoe.inspect", "steermoe-routes")
+    detection = Panel("detection", "steermoe.detect", "steermoe-language")
+    evaluation = Panel("evaluation", "steermoe.evaluate", "steermoe-evaluation")
+    section = sections(["Steer", "Routes", "Detect", "Evaluate"])
+    if section == "Steer":
+        steer.section(reply)
+    elif section == "Routes":
+        routes.section(prompt)
+    elif section == "Detect":
+        datasets.detect_section(detection, reply, prompt, evaluation)
+    else:
+        datasets.evaluate_section(evaluation)

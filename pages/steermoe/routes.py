@@ -1,0 +1,125 @@
+"""One prompt's routes, and the token strip and the expert's favourites that other sections show too."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.results import footer, origin
+from cutaway.app.text import token_strip
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.store import load
+from cutaway.engine.methods.steermoe import figures
+
+
+def section(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["prompt", "profile", "model"], "Route")
+        origin(result)
+    with main:
+        _routes(panel)
+    footer(result)
+
+
+@st.fragment
+def _routes(panel: Panel) -> None:
+    result = panel.result
+    tokens = result.tables["tokens"]
+    token = selected_token(panel)
+    token = int(tokens["position"][tokens["part"] == "prompt"].iloc[0]) if token is None else token
+    strip(panel, token)
+    chart(figures.load_map(result, token, 390), "load-map", look_at)
+    st.caption("Green: the share of the prompt's tokens that each expert took. Click an expert for its tokens.")
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### Routing entropy")
+        chart(figures.layer_entropy(result), "entropy")
+        st.caption("Low router entropy is a sure choice. Low load entropy means that a few experts do the work.")
+    with right:
+        detection = detection_behind(result.settings["profile"]) if "lean" in tokens else None
+        favourites(detection, result)
+
+
+def selected_token(panel: Panel) -> int | None:
+    """The position that was clicked in this run's strip."""
+    name = f"{panel.key}_token"
+    if st.session_state.setdefault(f"{name}.shown", panel.result.id) != panel.result.id:
+        st.session_state[f"{name}.shown"] = panel.result.id
+        remember(name, None)
+    token = remembered_number(name)
+    return token if token is not None and token < len(panel.result.tables["tokens"]) else None
+
+
+def strip(panel: Panel, token: int | None) -> None:
+    tokens = panel.result.tables["tokens"]
+    if not st.session_state.get(f"{panel.key}.template"):
+        tokens = tokens[tokens["part"] != "template"]
+    if (excess := len(tokens) - figures.STRIP_TOKENS) > 0:
+        first = st.slider("First token shown", 0, excess, key=f"{panel.result.id}.{excess}.first")
+        tokens = tokens.iloc[first : first + figures.STRIP_TOKENS]
+    chart(figures.token_strip(tokens, token), f"{panel.key}-tokens", partial(_select, f"{panel.key}_token"))
+    lean = " Its shade is the summed score of its experts." * ("lean" in tokens)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption(f"Click a token to light its route on the map.{lean}")
+        st.toggle("Template", key=f"{panel.key}.template", help="Also show the chat template's tokens.")
+
+
+def look_at(points: list[Any]) -> None:
+    if points:
+        remember("layer", int(points[0][0]))
+        remember("expert", int(points[0][1]))
+
+
+def favourites(detection: Result | None, routed: Result | None) -> None:
+    """The tokens that the expert last clicked weighs most, in the detection's pairs and in one routed text."""
+    if not (known := detection or routed):
+        return
+    layout = figures.layout_of(known)
+    layer, expert = remembered_number("layer"), remembered_number("expert")
+    if layer not in layout.layers or expert is None or expert >= layout.experts:
+        strength = abs(known.arrays["scores" if detection else "load"])
+        row, expert = divmod(int(strength.argmax()), layout.experts)
+        layer = layout.layers[row]
+    st.markdown(f"##### The tokens that expert {layer}:{expert} favours")
+    lean = -1 if figures.scores_of(known)[layout.layers.index(layer), expert] < 0 else 1
+    this = f"layer == {layer} and expert == {expert}"
+    if detection:
+        about = detection.tables["experts"].query(this).iloc[0]
+        st.caption(
+            f"In the pairs it takes {about['wanted_rate']:.0%} of the wanted side's tokens and "
+            f"{about['opposite_rate']:.0%} of the opposite side's. It weighs these most:"
+        )
+        _weighted(detection.tables["favourites"].query(this).set_index("token")["mean_weight"], lean)
+    if routed:
+        tokens = routed.tables["tokens"]
+        taken = routed.tables["routing"].query(this)
+        taken = taken[taken["position"].isin(tokens["position"][tokens["part"] != "template"])]
+        st.caption("In the text on show:")
+        _weighted(taken.groupby("token")["weight"].mean().nlargest(16), lean)
+
+
+def detection_behind(profile: str | None) -> Result | None:
+    """The run that made a profile. An exported file has none."""
+    with suppress(CutawayError):
+        if profile and profile.startswith("run:"):
+            result = load(profile.partition("/")[0])
+            return result if result.experiment == "steermoe.detect" else None
+    return None
+
+
+def _weighted(weights: Any, lean: int) -> None:
+    if weights.empty:
+        st.caption("No token was sent to it.")
+    else:
+        token_strip(weights.index.tolist(), (lean * weights / weights.max()).tolist())
+
+
+def _select(name: str, points: list[Any]) -> None:
+    token = int(points[0]) if points else None
+    remember(name, None if token == remembered_number(name) else token)
