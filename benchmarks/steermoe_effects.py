@@ -20,22 +20,22 @@ def detection(folder: Path) -> Result:
 
 
 def faithfulness(folder: Path) -> Result:
-    return run("steermoe.evaluate", profile=detection(folder), data=pd.read_csv(folder / "questions.csv")[200:350])
+    return run("steermoe.evaluate", profile=detection(folder), data=pd.read_csv(folder / "questions.csv")[200:272])
 
 
 def effect_detection(folder: Path) -> Result:
-    """The same rows as leading questions, with experts ranked by their effect on the margin."""
-    search = {"most_off": 48, "most_on": 0, "doses": 4, "random_plans": 0}
+    """The first rows as leading questions, with experts ranked by their effect on the margin."""
+    search = {"pairs": 32, "validation_rows": 16, "most_off": 40, "most_on": 0, "doses": 2, "random_plans": 0}
     return run("steermoe.detect", data=folder / "questions.csv", ranking="effect", distract=True, **search)
 
 
-def leading(folder: Path, detect: Callable[[Path], Result] = detection, random_plans: int = 1) -> Result:
-    rows = pd.read_csv(folder / "questions.csv")[400:500]
-    return run("steermoe.evaluate", profile=detect(folder), data=rows, distract=True, random_plans=random_plans)
+def leading(folder: Path, detect: Callable[[Path], Result] = detection) -> Result:
+    rows = pd.read_csv(folder / "questions.csv")[400:460]
+    return run("steermoe.evaluate", profile=detect(folder), data=rows, distract=True, random_plans=1)
 
 
 def leading_by_effect(folder: Path) -> Result:
-    return leading(folder, effect_detection, random_plans=2)
+    return leading(folder, effect_detection)
 
 
 def language(_folder: Path) -> Result:
@@ -43,7 +43,7 @@ def language(_folder: Path) -> Result:
 
 
 def caution(_folder: Path) -> Result:
-    return run("steermoe.evaluate", profile=SHIPPED["caution"], random_plans=3, reply_tokens=6)
+    return run("steermoe.evaluate", profile=SHIPPED["caution"], random_plans=2, reply_tokens=3)
 
 
 _EVERY = (detection, faithfulness, leading, effect_detection, leading_by_effect, language, caution)

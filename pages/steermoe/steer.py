@@ -85,14 +85,19 @@ def use_profile(panel: Panel, profile: str) -> None:
 def choose_profile(panel: Panel) -> None:
     profile = panel.values["profile"]
     labels = _AIMS | {profile: _AIMS.get(profile, f"Your profile: {profile}")}
-    key = f"behaviour.{profile}"
+    key = f"{panel.key}.aim.{profile}"
+
+    def chosen() -> None:
+        if st.session_state.get(key, profile) != profile:
+            use_profile(panel, st.session_state[key])
+
     st.selectbox(
         "Steer toward",
         list(labels),
         list(labels).index(profile),
         labels.__getitem__,
         key=key,
-        on_change=lambda: use_profile(panel, st.session_state.pop(key)),
+        on_change=chosen,
         help="Make your own under Detect, or choose an earlier one under More.",
     )
 
@@ -113,8 +118,9 @@ def _sliders(panel: Panel, board: _Board) -> None:
     most = ranked_plan(scores, board.layout, scores.size, scores.size)
 
     def rank(side: str, key: str) -> None:
-        wanted = counts | {side: st.session_state.pop(key)}
-        _switch(panel, board, ranked_plan(scores, board.layout, **wanted))
+        wanted = counts | {side: st.session_state.get(key, counts[side])}
+        if wanted != counts:  # Streamlit can report a change after an interrupted run, when nothing moved
+            _switch(panel, board, ranked_plan(scores, board.layout, **wanted))
 
     for side, ranked, share in (("off", most.deactivate, 4), ("on", most.activate, 12)):
         top = max(min(len(ranked), max(scores.size // share, 8)), counts[side], 1)

@@ -191,7 +191,9 @@ METHOD = Method(
         difference="gain_over_random",
     ),
     recordings=(
-        *(Recording(f"steermoe-{name}", "steermoe.detect", {"behaviour": name}) for name in SHIPPED),
+        Recording("steermoe-language", "steermoe.detect"),
+        Recording("steermoe-faithfulness", "steermoe.detect", {"behaviour": "faithfulness", "doses": 3}),
+        Recording("steermoe-caution", "steermoe.detect", {"behaviour": "caution", "doses": 3}),
         Recording("steermoe-replies", "steermoe.generate"),
         Recording("steermoe-routes", "steermoe.inspect"),
         Recording("steermoe-evaluation", "steermoe.evaluate"),
