@@ -65,7 +65,8 @@ class Profile:
             layout = Layout(**facts["layout"] | {"layers": tuple(facts["layout"]["layers"])})
             if arrays["scores"].shape != layout.shape:
                 raise ValueError("its arrays do not fit its layers")
-            return cls(**facts | arrays | {"layout": layout, "plan": Plan(**facts["plan"])})
+            facts |= {**arrays, "layout": layout, "plan": Plan(**facts["plan"])}
+            return cls(**facts)
 
     def __repr__(self) -> str:
         return f"<Profile: {self.behaviour or 'your pairs'} on {self.model}, {self.plan}>"
