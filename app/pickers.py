@@ -111,6 +111,7 @@ def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> An
         when = datetime.fromisoformat(result.created).astimezone()
         about = name_of(data) if (data := result.settings.get("data")) else result.experiment
         labels[f"run:{result.id}"] = f"{about} · {when:%d %b %H:%M} · {result.id}"
+    value = value or info.default
     if value not in labels:
         run, _, part = value.partition("/")
         labels[value] = f"{part} of: {labels[run]}" if run in labels else value

@@ -129,8 +129,7 @@ def _line(x: np.ndarray, y: np.ndarray, colour: str, width: float, opacity: floa
         "x": x.astype(np.float32),
         "y": y.astype(np.float32),
         "mode": "lines",
-        "line": {"color": colour, "width": width},
-        "opacity": opacity,
+        "line": {"color": f"{colour}{round(255 * opacity):02x}", "width": width},  # a trace's own opacity paints slowly
         "hoverinfo": "skip",
     }
 
