@@ -23,6 +23,13 @@ def faithfulness(folder: Path) -> Result:
     return run("steermoe.evaluate", profile=detection(folder), data=pd.read_csv(folder / "questions.csv")[200:272])
 
 
+def faithfulness_by_effect(folder: Path) -> Result:
+    """The same rows, with experts ranked by their effect on the margin."""
+    search = {"pairs": 32, "validation_rows": 16, "most_off": 60, "most_on": 0, "doses": 3, "random_plans": 0}
+    profile = run("steermoe.detect", data=folder / "questions.csv", ranking="effect", **search)
+    return run("steermoe.evaluate", profile=profile, data=pd.read_csv(folder / "questions.csv")[200:272])
+
+
 def effect_detection(folder: Path) -> Result:
     """The first rows as leading questions, with experts ranked by their effect on the margin."""
     search = {"pairs": 32, "validation_rows": 16, "most_off": 40, "most_on": 0, "doses": 2, "random_plans": 0}
@@ -38,6 +45,11 @@ def leading_by_effect(folder: Path) -> Result:
     return leading(folder, effect_detection)
 
 
+def templated(_folder: Path) -> Result:
+    """The shipped faithfulness profile, on the built-in rows that it has not seen."""
+    return run("steermoe.evaluate", profile=SHIPPED["faithfulness"])
+
+
 def language(_folder: Path) -> Result:
     return run("steermoe.evaluate", profile=SHIPPED["language"])
 
@@ -46,7 +58,17 @@ def caution(_folder: Path) -> Result:
     return run("steermoe.evaluate", profile=SHIPPED["caution"], random_plans=2, reply_tokens=3)
 
 
-_EVERY = (detection, faithfulness, leading, effect_detection, leading_by_effect, language, caution)
+_EVERY = (
+    detection,
+    faithfulness,
+    faithfulness_by_effect,
+    leading,
+    effect_detection,
+    leading_by_effect,
+    templated,
+    language,
+    caution,
+)
 PARTS = {part.__name__: part for part in _EVERY}
 
 if __name__ == "__main__":

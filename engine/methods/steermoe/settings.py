@@ -136,6 +136,8 @@ class EvaluateSettings(PlanSettings):
     seed: Seed = 0
 
 
+_BY_EFFECT = {"ranking": "effect", "most_off": 60, "most_on": 0, "doses": 3}
+
 METHOD = Method(
     name="steermoe",
     title="SteerMoE",
@@ -185,14 +187,15 @@ METHOD = Method(
         sentence="Switching the detected experts moves the model toward the behaviour more than random experts do.",
         published="Over six larger models, faithfulness rises by up to 27%.",
         experiment="steermoe.evaluate",
-        settings={"profile": SHIPPED["faithfulness"]},
+        settings={"profile": "run:steermoe-faithfulness-paper"},
         metric="steered_margin",
         baseline="random_margin",
         difference="gain_over_random",
     ),
     recordings=(
         Recording("steermoe-language", "steermoe.detect"),
-        Recording("steermoe-faithfulness", "steermoe.detect", {"behaviour": "faithfulness", "doses": 3}),
+        Recording("steermoe-faithfulness", "steermoe.detect", {"behaviour": "faithfulness", **_BY_EFFECT}),
+        Recording("steermoe-faithfulness-paper", "steermoe.detect", {"behaviour": "faithfulness", "doses": 3}),
         Recording("steermoe-caution", "steermoe.detect", {"behaviour": "caution", "doses": 3}),
         Recording("steermoe-replies", "steermoe.generate"),
         Recording("steermoe-routes", "steermoe.inspect"),

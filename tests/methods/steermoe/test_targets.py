@@ -22,6 +22,12 @@ def test_the_reversed_plan_lowers_it(faithfulness):
     assert faithfulness["reversed_gain"] < 0
 
 
+def test_ranking_by_effect_moves_the_margin_both_ways(public_data):
+    measured = steermoe_effects.faithfulness_by_effect(public_data / "faithfulness").metrics
+    assert measured["gain"] >= 1.5 and measured["gain_over_random_low"] > 0 and measured["loss_increase"] <= 0.4
+    assert measured["reversed_gain"] < 0
+
+
 def test_french_questions_get_english_replies():
     measured = steermoe_effects.language(None).metrics
     assert measured["steered_shown"] >= 0.8 and measured["random_shown"] <= 0.3
