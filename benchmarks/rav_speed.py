@@ -35,6 +35,8 @@ def seconds(call, *arguments, **options) -> float:
 
 
 if __name__ == "__main__":
+    for rows in (10_000, 30_000, 100_000):  # first, since a child's peak memory starts from its parent's
+        subprocess.run([sys.executable, "-c", _GROWTH, str(rows)], check=True)
     file = str(Path(sys.argv[1]) / "Handwritten_fea.mat")
     views = read_views(file).views
     RAV(10, epochs=1).fit(views)  # so that no timing holds an import
@@ -44,5 +46,3 @@ if __name__ == "__main__":
     paper = one + 199 * (two - one)
     print(f"fit: {fast:.1f} s; the whole experiment, with its random start and baselines: {whole:.1f} s")
     print(f"the paper's recipe, extrapolated from 4 epochs to 400: {paper:,.0f} s, {paper / fast:,.0f} × the fit")
-    for rows in (10_000, 30_000, 100_000):
-        subprocess.run([sys.executable, "-c", _GROWTH, str(rows)], check=True)
