@@ -28,9 +28,9 @@ class _WidePanel(Panel):
 
     stage: Any
 
-    def status(self) -> None:
+    def status(self, *, texts: bool = True) -> None:
         with self.stage:
-            super().status()
+            super().status(texts=texts)
 
 
 def section() -> None:
