@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -58,18 +59,22 @@ def scoring_ratios(repeats: int = 7) -> None:
         )
 
 
-def page_timings() -> None:
+def page_timings(launches: int = 5) -> None:
+    """Each visit has a new server, an empty browser cache and no model."""
+    times = defaultdict(list)
     with tempfile.TemporaryDirectory() as empty, chromium() as browser:
-        for path in ("/", "/graphshield"):  # a new server and an empty browser cache each time, and no model
+        for path in ("/", "/graphshield") * launches:
             with serving(Path(empty), HF_HOME=empty, HF_HUB_OFFLINE="1") as address:
                 page = browser.new_page()
                 start = time.perf_counter()
                 page.goto(address + path)
                 page.wait_for_function("document.querySelector('.js-plotly-plot .point')")  # checked every frame
-                print(f"first picture at {path}: {time.perf_counter() - start:.2f} s")
+                times[f"first picture at {path}"].append(time.perf_counter() - start)
                 if path != "/":
-                    print(f"redraw after moving the edge slider: {statistics.median(redraws(page)):.0f} ms")
+                    times["redraw after moving the edge slider"] += [ms / 1000 for ms in redraws(page)]
                 page.close()
+    for name, values in times.items():
+        print(f"{name}: median {statistics.median(values):.2f} s, from {min(values):.2f} to {max(values):.2f}")
 
 
 def redraws(page) -> list[float]:
