@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError, deserialize
 from safetensors.numpy import load_file
 
-from cutaway.engine.inputs.limits import require_size
+from cutaway.engine.inputs.limits import require_size, require_unpacked_size
 from cutaway.engine.lab.errors import CutawayError, first_line
 from cutaway.engine.lab.references import locate
 
@@ -77,8 +77,8 @@ def _format_of(path: Path) -> str | None:
 
 
 def _read_npz(path: Path, most_bytes: int) -> dict[str, np.ndarray]:
+    require_unpacked_size(path, most_bytes)
     with np.load(path, allow_pickle=False) as archive:
-        require_size(f"{path.name}, unpacked,", sum(part.file_size for part in archive.zip.infolist()), most_bytes)
         return {name: np.asarray(archive[name]) for name in archive}
 
 

@@ -1,14 +1,13 @@
 """The variables of a .mat or .npz file: arrays, sparse matrices, and lists for cell arrays."""
 
 import math
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from cutaway.engine.inputs.limits import MOST_BYTES, require_size
+from cutaway.engine.inputs.limits import MOST_BYTES, require_size, require_unpacked_size
 from cutaway.engine.lab.errors import CutawayError, first_line
 
 MOST_UNPACKED_BYTES = 8 * MOST_BYTES  # matrices of counts shrink far more than text does
@@ -32,8 +31,7 @@ def read_variables(path: Path) -> dict[str, Any]:
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        require_size(f"{path.name}, unpacked,", sum(part.file_size for part in archive.infolist()), MOST_UNPACKED_BYTES)
+    require_unpacked_size(path, MOST_UNPACKED_BYTES)
     with np.load(path, allow_pickle=False) as arrays:
         if {"format", "data", "shape"} <= set(arrays):
             return {path.stem: _checked(sparse.load_npz(path))}

@@ -10,6 +10,7 @@ import pandas as pd
 from cutaway.engine.inputs.grids import plain_name
 from cutaway.engine.inputs.limits import require_shape
 from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.lab.text import whole_characters
 
 _SPACE = re.compile(r"[\s,\ufeff]*")
 _DEEPEST_COLUMN = 3
@@ -44,7 +45,7 @@ def records_to_frame(values: list[Any], known: Collection[str], name: str, notes
     records = [{spelling.setdefault(key.casefold().strip(), key): cell for key, cell in r.items()} for r in records]
     require_shape(name, len(records), len(spelling))
     columns = {key: [record.get(key) for record in records] for key in spelling.values()}
-    return pd.DataFrame({_whole(key): nested_to_text(cells, key, notes) for key, cells in columns.items()})
+    return pd.DataFrame({whole_characters(key): nested_to_text(cells, key, notes) for key, cells in columns.items()})
 
 
 def nested_to_text(cells: Iterable[Any], column: str, notes: list[str]) -> pd.Series:
@@ -58,14 +59,10 @@ def nested_to_text(cells: Iterable[Any], column: str, notes: list[str]) -> pd.Se
             cell = turns[-1] if turns else ""
         elif isinstance(cell, list | dict):
             cell = json.dumps(cell, ensure_ascii=False, default=str) if cell else ""
-        texts.append("" if pd.isna(cell) else _whole(str(cell)))
+        texts.append("" if pd.isna(cell) else whole_characters(str(cell)))
     if longer:
         notes.append(f"In {column!r}, conversations with several user turns ({longer:,}) were read as the last.")
     return pd.Series(texts, dtype="str")
-
-
-def _whole(text: str) -> str:
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)  # JSON can spell half a character
 
 
 def _rows_of(document: Any, known: Collection[str], name: str) -> list[Any]:

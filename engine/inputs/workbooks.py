@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from cutaway.engine.inputs.grids import Grid, filled
-from cutaway.engine.inputs.limits import require_size
+from cutaway.engine.inputs.limits import require_unpacked_size
 from cutaway.engine.lab.errors import CutawayError, first_line
 
 
@@ -14,8 +14,7 @@ def read_sheets(path: Path) -> dict[str, Grid]:
 
     try:
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                require_size(f"{path.name}, unpacked,", sum(part.file_size for part in archive.infolist()))
+            require_unpacked_size(path)
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.lab.text import whole_characters
 
 _PLACEHOLDER = "\ue000"
 _FIXED_DATE = datetime(2026, 1, 1)  # some templates print today's date, which would make runs drift
@@ -54,7 +55,7 @@ def template_around(tokenizer: Any) -> tuple[str, str]:
 
 def encode_prompt(tokenizer: Any, text: str, limit: int | None = None) -> Prompt:
     """One user turn in the chat template. Past `limit` tokens in all, the middle of the text is cut."""
-    text = re.sub("[\ud800-\udfff]", "\ufffd", text)  # half an emoji, as broken logs hold
+    text = whole_characters(text)
     before, after = template_around(tokenizer)
     whole = before + text + after
     first, last = len(before), len(before) + len(text)

@@ -1,7 +1,6 @@
 """The rows that SteerMoE learns from and is scored on, and the reader of users' tables."""
 
 import hashlib
-import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,6 +8,7 @@ import pandas as pd
 
 from cutaway.engine.inputs.tables import Table, read_table
 from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.lab.text import whole_characters
 
 Kind = Literal["replies", "prompts", "documents"]
 MOST_ROWS = 10_000
@@ -77,7 +77,7 @@ def read_cases(source: str) -> Cases:
         raise CutawayError(f"{table.name} has {len(table.frame):,} rows, and the limit is {MOST_ROWS:,}. Use a sample.")
     columns = _find_columns(table)
     cells = table.frame[list(columns.values())].astype("str").fillna("").set_axis(list(columns), axis=1)
-    frame = cells.map(lambda text: re.sub("[\ud800-\udfff]", "\ufffd", text)).reset_index(drop=True)
+    frame = cells.map(whole_characters).reset_index(drop=True)
     for role, name in columns.items():
         if role != "id" and len(blank := frame.index[frame[role].str.strip() == ""]):
             raise CutawayError(
