@@ -19,7 +19,7 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Lane
 from cutaway.engine.lab.home import new_id
 from cutaway.engine.lab.jobs import Job, Jobs
-from cutaway.engine.lab.references import describe
+from cutaway.engine.lab.references import WITHHELD, describe
 from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.store import load
 
@@ -50,7 +50,8 @@ class Panel:
         if not self._state.draft:
             defaults = {name: describe(info.default) for name, info in self.experiment.settings.model_fields.items()}
             shown = self.job.settings if self.job else self._result.settings if self._result else {}
-            self._state.draft = {name: shown.get(name, default) for name, default in defaults.items()}
+            known = {name: shown[name] for name in defaults if shown.get(name, WITHHELD) != WITHHELD}
+            self._state.draft = defaults | known
         self._write_address()
 
     @property
@@ -165,6 +166,8 @@ class Panel:
     def _is_out_of_date(self) -> bool:
         with suppress(CutawayError):
             entered = describe(dict(self.experiment.parse(self._state.draft)))
+            if self.experiment.private:
+                entered["data"] = WITHHELD
             return self.has_result and entered != self.result.settings
         return True
 

@@ -38,7 +38,8 @@ def origin(result: Result) -> None:
     """One line on where a result came from, then its warnings."""
     about = result.provenance
     parts = ["Recorded run" if result.recorded else f"Run {result.id}", about.get("model"), about["device"]]
-    st.caption(plain(" · ".join(filter(None, [*parts, f"{about['seconds']:.3g} s"]))))
+    took = f"{about['seconds']:.3g} s" if "seconds" in about else None
+    st.caption(plain(" · ".join(filter(None, [*parts, took]))))
     for warning in result.warnings:
         st.caption(f":orange[:material/warning:] {plain(warning)}")
 

@@ -67,7 +67,10 @@ def test_the_same_seed_gives_the_same_result(experiment, tiny, home):
 def test_the_stored_run_loads_equal_and_draws(experiment, tiny):
     result = run(experiment.name, **tiny)
     assert_same(result, load(result.id))
-    assert run(experiment.name, **result.settings).id == result.id
+    if experiment.private:
+        assert run(experiment.name, **tiny).id != result.id
+    else:
+        assert run(experiment.name, **result.settings).id == result.id
     assert load(result.id).figure().data
     assert not [warning for warning in result.warnings if "not finite here" in warning]
 

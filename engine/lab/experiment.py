@@ -42,6 +42,11 @@ class LongText:
     """Marks a setting that the form draws as a text area."""
 
 
+@dataclass(frozen=True)
+class HostOnly:
+    """Marks a setting that reaches outside the lab, such as a server's address. A demo keeps it at its default."""
+
+
 Seed = Annotated[int, Field(ge=0, lt=2**32, title="Seed", description="Fixes every random choice.")]
 Device = Annotated[
     str,
@@ -94,6 +99,7 @@ class Experiment:
     lane: Lane = "quick"
     artifact: str | None = None  # (path) -> the usable object
     probe: bool = False  # kept out of the history unless asked
+    private: bool = False  # a private release: never reused, and its run holds no input, path, hash or timing
     rows: str | None = None  # the table that has a row for each row of `data`
     exempt: Mapping[str, str] = field(default_factory=dict)  # contract checks that do not apply, and why
 

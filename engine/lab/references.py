@@ -14,6 +14,7 @@ from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.store import load, staging
 
 IN_MEMORY = "in-memory:"
+WITHHELD = "(withheld)"  # stands for the data in the settings of a private release
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
 
 
@@ -30,6 +31,8 @@ def locate(reference: str | os.PathLike[str]) -> Path:
         if digest.isalnum() and (saved := next((home() / "inputs" / digest).glob("*"), None)):
             return saved
         raise CutawayError(f"The saved input {text[:40]} is no longer in {home()}. Bring the file again.")
+    if text == WITHHELD:
+        raise CutawayError("A private release does not record its data. Name the data again.")
     if text.startswith(IN_MEMORY):
         raise CutawayError(f"That run used an object from Python ({text}). Pass the object again.")
     if path := _example_file(text) or _existing(text):

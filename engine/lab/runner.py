@@ -16,7 +16,7 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Experiment, Settings
 from cutaway.engine.lab.intervals import mean_interval
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import describe, fingerprint, is_storable, to_reference
+from cutaway.engine.lab.references import WITHHELD, describe, fingerprint, is_storable, to_reference
 from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.versions import versions
 
@@ -48,6 +48,8 @@ def run(
     keep = not declared.probe if keep is None else keep
     try:
         parsed = prepare(declared, settings)
+        if declared.private:
+            return _release(declared, parsed, progress, keep=keep)
         inputs = _fingerprints(declared, parsed)
         key = _key(declared, parsed, inputs)
         if key and not fresh and (stored := store.find_by_key(key, kept_only=keep)):
@@ -99,15 +101,25 @@ def repeat(experiment: str, /, seeds: Iterable[int] = range(5), **settings: Any)
 
 def find_stored(experiment: Experiment, settings: Settings, *, keep: bool) -> Result | None:
     """The run that `run` would hand back for these settings, if there is one."""
-    key = _key(experiment, settings, _fingerprints(experiment, settings))
+    key = None if experiment.private else _key(experiment, settings, _fingerprints(experiment, settings))
     return store.find_by_key(key, kept_only=keep) if key else None
 
 
 def prepare(experiment: Experiment, values: Mapping[str, Any]) -> Settings:
-    """Validated settings, in which data from memory has become a saved input."""
+    """Validated settings, in which data from memory has become a saved input, unless it is private."""
     kinds = experiment.references()
+    if experiment.private:
+        kinds.pop("data", None)
     named = {name: to_reference(values[name], kind) for name, kind in kinds.items() if name in values}
     return experiment.parse({**values, **named})
+
+
+def _release(experiment: Experiment, settings: Settings, progress: Progress, *, keep: bool) -> Result:
+    """Draw anew each time, and store nothing that depends on the data but the output itself."""
+    output = experiment.code("function")(settings, progress)
+    output.provenance = {"device": "cpu", "versions": versions()}
+    withheld = {"data": WITHHELD} if "data" in type(settings).model_fields else {}
+    return store.save(output, experiment.name, describe(dict(settings) | withheld), keep=keep)
 
 
 def _fingerprints(experiment: Experiment, settings: Settings) -> dict[str, str | None]:
