@@ -7,7 +7,7 @@ import numpy as np
 import streamlit as st
 
 from cutaway.engine.lab.home import ASSETS
-from cutaway.engine.lab.references import save_input
+from cutaway.engine.lab.uploads import save_input
 from cutaway.engine.plots import theme
 
 _SCRIPT = (ASSETS / "canvas.js").read_text(encoding="utf-8")

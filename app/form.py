@@ -8,7 +8,17 @@ from annotated_types import Ge, Gt, Le, Lt
 from pydantic.fields import FieldInfo
 
 from cutaway.app import pickers
-from cutaway.engine.lab.experiment import Experiment, LongText, Reference, choices_of, is_optional, marker, plain_type
+from cutaway.engine.lab.demo import visitor_limits
+from cutaway.engine.lab.experiment import (
+    Experiment,
+    HostOnly,
+    LongText,
+    Reference,
+    choices_of,
+    is_optional,
+    marker,
+    plain_type,
+)
 
 
 def settings_form(
@@ -16,6 +26,9 @@ def settings_form(
 ) -> dict[str, Any]:
     """Draw the `first` settings, and the rest under "More". Returns what the user has entered."""
     fields = experiment.settings.model_fields
+    if visitor_limits():
+        fields = {name: info for name, info in fields.items() if not marker(info, HostOnly)}
+        first = [name for name in first if name in fields]
     entered = {name: _widget(fields[name], values[name], f"{key}.{name}") for name in first}
     if rest := [name for name in fields if name not in first and name not in hidden]:
         # Drawn only while open: hidden widgets would still delay the main picture.

@@ -9,7 +9,9 @@ import streamlit as st
 
 from cutaway.app.charts import chart
 from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.owners import HOST, current_owner
 from cutaway.engine.lab.store import load
 
 _FEATURED = "graphshield"
@@ -26,10 +28,7 @@ def render(pages: Mapping[str, Any]) -> None:
     with words:
         st.title("Cutaway", anchor=False)
         st.markdown("#### Open up a recent method, run it on your own model and data, and see whether its claim holds.")
-        st.markdown(
-            "Every page opens on a recorded run and shows a plain baseline beside its result. "
-            "What you bring stays on this machine."
-        )
+        st.markdown(f"Every page opens on a recorded run and shows a plain baseline beside its result. {_promise()}")
         if st.button("Trace your own prompt", type="primary", icon=":material/arrow_forward:", icon_position="right"):
             st.switch_page(pages[_FEATURED])
     with picture:
@@ -44,3 +43,13 @@ def render(pages: Mapping[str, Any]) -> None:
                 st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
                 st.markdown(f"**{method.question}**")
                 st.page_link(pages[method.name], label=f"Open {method.title}")
+
+
+def _promise() -> str:
+    if current_owner() == HOST:
+        return "What you bring stays on this machine."
+    limits = visitor_limits()
+    expiry = f", and is removed after {limits.keep_hours:g} hours" if limits else ""
+    return (
+        f"What you bring is stored on this lab's server. It is hidden from other visitors until you share it{expiry}."
+    )

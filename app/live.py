@@ -1,6 +1,7 @@
 """A running job: its stage, and any curves, texts and preview that it has reported."""
 
 from contextlib import suppress
+from typing import Any
 
 import plotly.graph_objects as go
 import streamlit as st
@@ -13,12 +14,16 @@ from cutaway.engine.lab.store import read_run
 from cutaway.engine.plots import theme
 
 
-def show_progress(job: Job, ahead: int, key: str, *, with_texts: bool = True) -> None:
-    state = job.progress()
+def progress_bar(state: dict[str, Any], ahead: int) -> None:
     stage = f"Waiting behind {counted(ahead, 'job')}" if ahead else state.get("stage") or "Starting a worker"
     if (left := state.get("seconds_left")) is not None:
         stage += f" · about {left / 60:.0f} min left" if left > 90 else f" · about {left:.0f} s left"
     st.progress(min(state.get("share") or 0.0, 1.0), plain(stage))
+
+
+def show_progress(job: Job, ahead: int, key: str, *, with_texts: bool = True) -> None:
+    state = job.progress()
+    progress_bar(state, ahead)
     if curves := state.get("curves"):
         lines = [
             go.Scatter(x=[x for x, _ in points], y=[y for _, y in points], name=name, mode="lines")
@@ -29,6 +34,6 @@ def show_progress(job: Job, ahead: int, key: str, *, with_texts: bool = True) ->
         for column, (name, text) in zip(st.columns(len(texts)), texts.items(), strict=True):
             column.caption(plain(name))
             column.text(text)
-    if job.folder and "preview" in state:
+    if "preview" in state:
         with suppress(CutawayError):  # a newer preview has replaced it
             chart(read_run(job.folder / state["preview"]).figure(), key=f"{key}.preview")

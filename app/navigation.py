@@ -5,11 +5,13 @@ from importlib import import_module
 
 import streamlit as st
 
-from cutaway.app import home
+from cutaway.app import home, opening
 from cutaway.app.text import plain
 from cutaway.engine.lab.catalog import methods
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import ASSETS
+
+_WORKBENCH = {"history": ("History", "history"), "sql": ("SQL", "database"), "jobs": ("Jobs", "pending_actions")}
 
 
 def render() -> None:
@@ -23,8 +25,14 @@ def render() -> None:
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
     for name, method in methods().items():
         groups.setdefault(method.group, []).append(pages[name])
+    for name, (title, icon) in _WORKBENCH.items():
+        pages[name] = st.Page(partial(_show, name), title=title, icon=f":material/{icon}:", url_path=name)
+        groups.setdefault("Your runs", []).append(pages[name])
+    st.session_state["pages"] = pages
+    page = st.navigation(groups, position="top")
     try:
-        st.navigation(groups, position="top").run()
+        opening.read_address()
+        page.run()
     except CutawayError as error:
         st.error(plain(str(error)))
 

@@ -1,6 +1,6 @@
 """The run panel: one experiment's form, its running job, and the result on show.
 
-The page's address holds the run's id and the job's, so a reload or a link finds both again.
+The page's address holds the run's id, the job's and the settings, so a reload or a link finds them again.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +10,13 @@ from typing import Any
 
 import streamlit as st
 
+from cutaway.app import links, opening
 from cutaway.app.form import settings_form
 from cutaway.app.live import show_progress
 from cutaway.app.pickers import NOT_CHOSEN
 from cutaway.app.text import plain
 from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.experiment import Lane
 from cutaway.engine.lab.home import new_id
 from cutaway.engine.lab.jobs import Job, Jobs
@@ -33,25 +34,38 @@ class _State:
     job_id: str | None = None
     message: tuple[str, str] | None = None  # ("error" or "info", text)
     draft: dict[str, Any] = field(default_factory=dict)  # the form's values, which outlast its widgets
+    usual: dict[str, Any] = field(default_factory=dict)  # the form's values when a link names none
+    is_missing: bool = False  # the link's run is not here
     edition: int = 0  # a new one makes the widgets start again from the draft
 
 
 class Panel:
-    """Make it before drawing anything that needs `result`. `key` names it in the address."""
+    """Make it before drawing anything that needs `result`. `key` names it in the address.
 
-    def __init__(self, key: str, experiment: str, recorded: str | None = None) -> None:
-        self.key, self.experiment, self._recorded = key, find_experiment(experiment), recorded
-        name = f"panel.{experiment}.{key}"
-        if name not in st.session_state:
+    `suits` says which runs of its experiment belong here, on a page that has several such panels.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        experiment: str,
+        recorded: str | None = None,
+        *,
+        fresh: bool = False,
+        suits: Callable[[Result], bool] | None = None,
+    ) -> None:
+        self.key, self.experiment, self._recorded, self._fresh = key, find_experiment(experiment), recorded, fresh
+        name, wanted = f"panel.{experiment}.{key}", opening.run_to_open()
+        if wanted and (suits is None or suits(wanted)) and opening.take(experiment):
+            edition = st.session_state[name].edition + 1 if name in st.session_state else 0
+            st.session_state[name] = _State(wanted.id, edition=edition)
+        elif name not in st.session_state:
             st.session_state[name] = _State(st.query_params.get(key, recorded), st.query_params.get(f"{key}_job"))
         self._state: _State = st.session_state[name]
         self.job = self._follow_job()
         self._result = self._open_result()
         if not self._state.draft:
-            defaults = {name: describe(info.default) for name, info in self.experiment.settings.model_fields.items()}
-            shown = self.job.settings if self.job else self._result.settings if self._result else {}
-            known = {name: shown[name] for name in defaults if shown.get(name, WITHHELD) != WITHHELD}
-            self._state.draft = defaults | known
+            self._start_draft()
         self._write_address()
 
     @property
@@ -84,6 +98,7 @@ class Panel:
         state, fixed = self._state, fixed or {}
         key = f"{self.experiment.name}.{self.key}.{state.edition}"
         state.draft |= settings_form(self.experiment, key, state.draft, first, fixed) | dict(fixed)
+        self._write_address()
         if preview:
             preview(self.values)
         lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
@@ -112,6 +127,12 @@ class Panel:
         if self._state.message:
             kind, text = self._state.message
             (st.error if kind == "error" else st.info)(plain(text))
+        if self._state.is_missing:
+            st.caption(
+                "The example is on show, and the form holds the link's settings. "
+                "A link holds no text or file, so enter any that the run had."
+            )
+            st.button("Run it here", key=f"{self.key}.missing", on_click=self._submit, width="stretch")
         if job := self.job:
 
             @st.fragment(run_every=_POLL_SECONDS)
@@ -125,10 +146,12 @@ class Panel:
             watch()
 
     def _submit(self, *, keep: bool | None = None, lane: Lane | None = None) -> None:
-        owner = st.session_state.setdefault("owner", new_id())
-        slot = f"{self.experiment.name}.{self.key}"
+        slot = f"{st.session_state.setdefault('tab', new_id())}.{self.experiment.name}.{self.key}"
+        self._state.is_missing = False
         try:
-            job = JOBS.submit(self.experiment.name, self._state.draft, owner=owner, slot=slot, keep=keep, lane=lane)
+            job = JOBS.submit(
+                self.experiment.name, self._state.draft, slot=slot, keep=keep, lane=lane, fresh=self._fresh
+            )
             self._state.job_id, self._state.message = job.id, None
         except CutawayError as error:
             self._state.message = ("error", str(error))
@@ -139,7 +162,7 @@ class Panel:
             return None
         job = JOBS.get(state.job_id)
         if job is None or job.experiment != self.experiment.name:
-            state.message = ("info", "The lab was restarted while that job ran. Start it again.")
+            state.message = ("info", "That job is not here: the lab was restarted, or it is not yours. Start it again.")
         elif job.active:
             return job
         elif job.run_id:
@@ -154,14 +177,31 @@ class Panel:
         try:
             return load(state.run_id, self.experiment.name) if state.run_id else None
         except CutawayError as error:
-            state.message = ("error", str(error))
+            state.message, state.is_missing = ("error", str(error)), True
         state.run_id = self._recorded
         return load(self._recorded) if self._recorded else None
+
+    def _start_draft(self) -> None:
+        state, fields = self._state, self.experiment.settings.model_fields
+        defaults = {name: describe(info.default) for name, info in fields.items()}
+
+        def over_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+            return defaults | {name: settings[name] for name in fields if settings.get(name, WITHHELD) != WITHHELD}
+
+        state.usual = over_defaults(load(self._recorded).settings if self._recorded else {})
+        state.draft = over_defaults(self.job.settings if self.job else self._result.settings if self._result else {})
+        if not opening.run_to_open():
+            linked, unfit = links.read_settings(self.key, self.experiment)
+            state.draft |= linked
+            if unfit and not state.message:
+                state.message = ("info", f"The link's {listing(unfit)} could not be used. Check the form.")
 
     def _write_address(self) -> None:
         run_id = None if self._state.run_id == self._recorded else self._state.run_id
         for name, value in ((self.key, run_id), (f"{self.key}_job", self._state.job_id)):
-            remember(name, value)
+            links.remember(name, value)
+        shown = self._result.settings if self._result else {}
+        links.write_settings(self.key, self.experiment, self._state.draft, self._state.usual, shown)
 
     def _is_out_of_date(self) -> bool:
         with suppress(CutawayError):
@@ -170,17 +210,3 @@ class Panel:
                 entered["data"] = WITHHELD
             return self.has_result and entered != self.result.settings
         return True
-
-
-def remember(name: str, value: object) -> None:
-    """Keep a run id or a selection in the page's address; None removes it. Never pass a user's text."""
-    if value is None:
-        if name in st.query_params:
-            del st.query_params[name]
-    elif st.query_params.get(name) != str(value):
-        st.query_params[name] = str(value)
-
-
-def remembered_number(name: str) -> int | None:
-    text = st.query_params.get(name, "")
-    return int(text) if text.isdecimal() and len(text) < 10 else None

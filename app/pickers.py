@@ -8,12 +8,15 @@ import streamlit as st
 from pydantic.fields import FieldInfo
 
 from cutaway.app.text import plain
+from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Reference
-from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate, save_input
-from cutaway.engine.lab.store import stored_runs
+from cutaway.engine.lab.history import find_runs
+from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
+from cutaway.engine.lab.uploads import save_input
 
 NOT_CHOSEN = ""  # the user has asked for a file of their own and not yet given one
+_MOST_RUNS = 100
 
 
 def pick(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
@@ -29,9 +32,9 @@ def name_of(source: Any) -> str:
     if isinstance(source, list):
         return ", ".join(map(name_of, source))
     try:
-        return locate(source).name
+        return locate(str(source)).name
     except CutawayError:
-        return Path(source).name
+        return Path(str(source)).name
 
 
 def modified(sources: Any) -> list[int]:
@@ -50,10 +53,10 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
     if value is None or value in reference.examples:
         opening = "Example"
     else:
-        opening = "Upload" if first == NOT_CHOSEN or first.startswith("input:") else "Path"
+        opening = "Upload" if first == NOT_CHOSEN or first.startswith("input:") or visitor_limits() else "Path"
     source = st.segmented_control(
         label,
-        ["Example", "Upload", "Path"],
+        ["Example", "Upload", *["Path"] * (not visitor_limits())],
         default=opening,
         required=True,
         format_func=lambda name: "None" if name == "Example" and not reference.examples and not info.default else name,
@@ -82,7 +85,11 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
     saved = st.session_state.setdefault("uploads", {})
     for upload in uploads:
         if upload.file_id not in saved:
-            saved[upload.file_id] = save_input(upload.name, upload.getvalue())
+            try:
+                saved[upload.file_id] = save_input(upload.name, upload.getvalue())
+            except CutawayError as error:
+                st.error(plain(str(error)))
+                return NOT_CHOSEN
     return _one_or_many([saved[upload.file_id] for upload in uploads])
 
 
@@ -92,29 +99,40 @@ def _one_or_many(sources: list[str]) -> Any:
 
 def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
     label = info.title or ""
+    limits = visitor_limits()
+    allowed = [*reference.examples, *limits.models] if limits else []
+    about = f"{info.description} This demo runs those listed, and your own runs." if limits else info.description
+    common: dict[str, Any] = {"accept_new_options": True, "key": key, "help": about}
     if reference.many:
-        options = list(dict.fromkeys([*(value or []), *(info.default or [])]))
-        names = st.multiselect(
-            label, options, value, accept_new_options=True, wrap=True, key=key, help=info.description
-        )
+        options = list(dict.fromkeys([*(value or []), *(allowed if limits else info.default or [])]))
+        names = st.multiselect(label, options, value, wrap=True, **common)
+    elif limits:
+        options = list(dict.fromkeys([value or "", *[""] * (info.default is None), *allowed]))
+        names = [st.selectbox(label, options, 0, lambda name: name or "Default", **common) or ""]
     else:
         names = [st.text_input(label, value or "", key=key, help=info.description).strip()]
     for name in names:
-        if is_hub_id(name) and name not in reference.examples and not cached_snapshot(name):
+        if (
+            (not limits or name in allowed)
+            and is_hub_id(name)
+            and name not in reference.examples
+            and not cached_snapshot(name)
+        ):
             st.caption(f"{plain(name)} is not on this machine yet. Running downloads it.")
     return names if reference.many else names[0] or info.default
 
 
 def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
     labels = {info.default: "The shipped demonstration" if info.default else "None"}
-    for result in stored_runs(reference.made_by):
-        when = datetime.fromisoformat(result.created).astimezone()
-        about = name_of(data) if (data := result.settings.get("data")) else result.experiment
-        labels[f"run:{result.id}"] = f"{about} · {when:%d %b %H:%M} · {result.id}"
+    for entry in find_runs(experiment=reference.made_by)[:_MOST_RUNS]:
+        if not (run := entry.run).problem:
+            when, data = datetime.fromisoformat(run.created).astimezone(), entry.settings.get("data")
+            about = entry.label.name or (name_of(data) if data else run.experiment)
+            labels[f"run:{run.id}"] = f"{about} · {when:%d %b %H:%M} · {run.id}"
     value = value or info.default
     if value not in labels:
-        run, _, part = value.partition("/")
-        labels[value] = f"{part} of: {labels[run]}" if run in labels else value
+        whole, _, part = value.partition("/")
+        labels[value] = f"{part} of: {labels[whole]}" if whole in labels else value
     return st.selectbox(
         info.title or "",
         list(labels),

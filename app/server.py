@@ -5,53 +5,67 @@ import socket
 import sys
 import webbrowser
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from threading import Timer
+from contextlib import asynccontextmanager, suppress
+from threading import Event, Thread, Timer
 
 import streamlit as st
 from starlette.middleware import Middleware
 
 from cutaway.app import home
+from cutaway.app.access import LOOPBACK, Access, Gate
 from cutaway.app.navigation import render
 from cutaway.app.panel import JOBS
 from cutaway.app.plotly_script import PlotlyScript
 from cutaway.engine.inputs.limits import MOST_BYTES
+from cutaway.engine.lab import demo, upkeep
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.index import all_runs
+from cutaway.engine.lab.owners import identify_with
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SWEEP_SECONDS = 300
 
 
-def serve(host: str = "127.0.0.1", port: int | None = None, *, open_browser: bool = True) -> None:
-    port = _free_port(host, port)
-    shown = "localhost" if host in ("0.0.0.0", "::", "::1") else host
-    if host not in _LOOPBACK:
-        print(f"Anyone who can reach {host} can run jobs and read files as you.", file=sys.stderr)
+def serve(access: Access, port: int | None = None, *, open_browser: bool = True) -> None:
+    port = _free_port(access.host, port)
+    shown = "localhost" if access.host in ("0.0.0.0", "::", "::1") else access.host
+    address = f"http://{shown}:{port}{access.public.path.rstrip('/') if access.public else ''}"
+    if access.is_exposed and not access.is_shared:
+        print("Anyone who can reach this lab can run jobs and read files as you.", file=sys.stderr)
 
     home.cover().to_json()  # Plotly and Arrow load slowly the first time; no visitor should wait for that
+    demo.enforce(access.limits)
+    identify_with(access.caller if access.is_shared else None)
+    os.environ["FORWARDED_ALLOW_IPS"] = ""  # or uvicorn would replace the proxy's address with one from a header
 
     @asynccontextmanager
     async def lifespan(_app: object) -> AsyncIterator[None]:
-        print(f"Cutaway is at http://{shown}:{port}  (Ctrl+C stops it)", flush=True)
+        print(f"Cutaway is at {address}  (Ctrl+C stops it)", flush=True)
         has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
-        if open_browser and has_screen:
-            Timer(0.5, webbrowser.open, [f"http://{shown}:{port}"]).start()
+        if open_browser and has_screen and not access.user_header:
+            Timer(0.5, webbrowser.open, [address]).start()
+        stopped = Event()
+        Thread(target=_look_after_store, args=[stopped], daemon=True).start()
         yield
+        stopped.set()
         JOBS.close()
 
-    st.App(render, lifespan=lifespan, middleware=[Middleware(PlotlyScript)]).run(
-        config=configuration(host, port, shown)
-    )
+    middleware = [Middleware(Gate, access), Middleware(PlotlyScript)]
+    st.App(render, lifespan=lifespan, middleware=middleware).run(config=configuration(access, port, shown))
 
 
-def configuration(host: str, port: int, shown: str) -> dict[str, object]:
+def configuration(access: Access, port: int, shown: str) -> dict[str, object]:
+    public = access.public
+    hosts = [*LOOPBACK, *([public.hostname] if public else [])]
     return {
-        "server.address": host,
+        "server.address": access.host,
         "server.port": port,
-        **({"server.allowedHosts": list(_LOOPBACK)} if host in _LOOPBACK else {}),
+        **({"server.allowedHosts": hosts} if access.host in LOOPBACK else {}),
+        "server.corsAllowedOrigins": [f"{public.scheme}://{public.netloc}"] if public else [],
+        "server.baseUrlPath": public.path.strip("/") if public else "",
         "server.headless": True,
         "server.fileWatcherType": "none",
-        "server.maxUploadSize": MOST_BYTES // 1_000_000,
+        "server.maxUploadSize": access.limits.upload_mb if access.limits else MOST_BYTES // 1_000_000,
         "browser.serverAddress": shown,  # or Streamlit asks an outside service for this machine's address
         "browser.gatherUsageStats": False,
         "runner.postScriptGC": False,  # a full collection after every click delays the redraw
@@ -62,6 +76,14 @@ def configuration(host: str, port: int, shown: str) -> dict[str, object]:
         "client.disableDataExport": True,  # its CSV would let a prompt become a formula; the Export tab's does not
         "theme.base": str(ASSETS / "theme.toml"),
     }
+
+
+def _look_after_store(stopped: Event) -> None:
+    all_runs()  # so that the first look at the history does not build its index
+    while not stopped.is_set():
+        with suppress(OSError):
+            upkeep.remove_expired()
+        stopped.wait(_SWEEP_SECONDS)
 
 
 def _free_port(host: str, wanted: int | None) -> int:

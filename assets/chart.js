@@ -37,6 +37,15 @@ function create(parent, Plotly) {
   return plot;
 }
 
+// The page's colours would leave pale text on a clear ground, so a saved picture is dark on white.
+function camera(Plotly, format, filename) {
+  const click = ({ data, layout, _fullLayout: { width, height } }) => {
+    const light = { ...layout, paper_bgcolor: "#fff", font: { ...layout.font, color: "#1f2430" } };
+    return Plotly.downloadImage({ data, layout: light }, { format, filename, width, height, scale: format === "png" ? 2 : 1 });
+  };
+  return { name: format, title: `Save as ${format.toUpperCase()}`, icon: Plotly.Icons[format === "svg" ? "camera" : "camera-retro"], click };
+}
+
 function listen(plot, data, setTriggerValue) {
   const send = (points) => {
     const picked = points.map((point) => point.customdata).filter((each) => each !== undefined);
@@ -67,8 +76,8 @@ export default function ({ data, parentElement, setTriggerValue }) {
       figure.config = {
         displaylogo: false,
         showSendToCloud: false,
-        toImageButtonOptions: { format: "svg", filename: data.name },
-        modeBarButtonsToRemove: ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud", ...(data.lasso ? [] : ["lasso2d", "select2d"])],
+        modeBarButtonsToAdd: [camera(Plotly, "svg", data.name), camera(Plotly, "png", data.name)],
+        modeBarButtonsToRemove: ["toImage", "autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud", ...(data.lasso ? [] : ["lasso2d", "select2d"])],
       };
       await Plotly.react(plot, figure);
     }

@@ -18,10 +18,10 @@ CUTAWAY = str(Path(sys.executable).with_name("cutaway"))
 
 
 @contextmanager
-def serving(home: Path, command: str = CUTAWAY, **environment: str) -> Iterator[str]:
+def serving(home: Path, *flags: str, command: str = CUTAWAY, **environment: str) -> Iterator[str]:
     """Start the lab on a free port, and give its address."""
     with subprocess.Popen(
-        [command, "--port", "0", "--no-browser"],
+        [command, "--port", "0", "--no-browser", *flags],
         env={**os.environ, "CUTAWAY_HOME": str(home), **environment},
         cwd=home,
         stdout=subprocess.PIPE,

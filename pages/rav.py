@@ -7,7 +7,8 @@ import streamlit as st
 
 from cutaway.app.charts import chart
 from cutaway.app.layout import map_layout
-from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.links import linked_choice, remember_rows, remembered_rows
+from cutaway.app.panel import Panel
 from cutaway.app.pickers import NOT_CHOSEN, modified
 from cutaway.app.results import claim_line, footer, heading, origin
 from cutaway.app.text import plain
@@ -42,19 +43,20 @@ def render() -> None:
 @st.fragment
 def _maps(result: Result, layout: Result | None) -> None:
     key, epochs = f"rav.rows.{result.id}", result.arrays["epochs"].tolist()
+    table = result.tables["assignments"]
+    if "rav.linked" not in st.session_state:  # the link's rows belong to the link's run alone
+        st.session_state["rav.linked"] = st.session_state[key] = remembered_rows("rows", len(table))
     picture = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-        linked = remembered_number("epoch")
-        epoch = st.select_slider("Epoch", epochs, linked if linked in epochs else epochs[-1], key=f"epoch.{result.id}")
-        remember("epoch", None if epoch == epochs[-1] else epoch)
+        epoch = linked_choice(st.select_slider, "Epoch", epochs, epochs[-1], name="epoch", key=f"epoch.{result.id}")
         rows = st.session_state.get(key, [])
+        remember_rows("rows", rows)
         st.button("Clear the selection", on_click=st.session_state.pop, args=[key, None], disabled=not rows)
     with picture:
         figure = figures.linked_maps(result, epochs.index(epoch), rows, layout)
         chart(figure, "view-maps", lambda picked: st.session_state.update({key: picked}), lasso=True)
         st.caption("The same rows in every panel, by their trained codes. Lasso some in one to light them in all.")
 
-    table = result.tables["assignments"]
     if rows:
         title, listed = "The selected rows", table.loc[sorted(set(rows))]
     else:
@@ -99,10 +101,10 @@ def _weights(result: Result, panel: Panel) -> None:
     graph, bars, test = st.columns([1, 1.2, 0.8], gap="medium")
     with graph:
         titles = figures.WEIGHTINGS
-        shown = st.segmented_control(
-            "Pairs of views", titles, default="neighbours", format_func=titles.__getitem__, required=True
+        shown = linked_choice(
+            st.segmented_control, "Pairs of views", list(titles), "neighbours", name="pairs", format_func=titles.get
         )
-        chart(figures.weight_graph(result, shown or "neighbours"), "pair-weights")
+        chart(figures.weight_graph(result, shown), "pair-weights")
     with bars:
         chart(figures.weight_bars(result), "view-weights")
         st.caption("The paper's distance ignores which row is which, so it is no measure of a view's quality.")

@@ -4,13 +4,13 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
-from pkgutil import resolve_name
+from typing import Any
 
+from cutaway.engine.cli import history, serving
 from cutaway.engine.cli.flags import Parser, parse_run_flags
 from cutaway.engine.lab.catalog import experiments, find_experiment
 from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.export import export
+from cutaway.engine.lab.home import disk_errors
 from cutaway.engine.lab.references import describe
 from cutaway.engine.lab.runner import run
 from cutaway.engine.lab.store import load
@@ -20,7 +20,8 @@ from cutaway.engine.lab.versions import VERSION
 def main(words: list[str] | None = None) -> int:
     try:
         options = _parser().parse_args(words)
-        options.command(options)
+        with disk_errors():
+            options.command(options)
     except CutawayError as error:
         print(f"cutaway: {error}", file=sys.stderr)
         return 2
@@ -35,10 +36,7 @@ def main(words: list[str] | None = None) -> int:
 def _parser() -> Parser:
     parser = Parser(prog="cutaway", description="With no command, opens the lab in a browser.")
     parser.add_argument("--version", action="version", version=f"cutaway {VERSION}")
-    parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. Default: this machine only.")
-    parser.add_argument("--port", type=int, help="Default: the first free one from 8501.")
-    parser.add_argument("--no-browser", action="store_true", help="Print the address without opening it.")
-    parser.set_defaults(command=_serve)
+    serving.add_flags(parser)
     commands = parser.add_subparsers(metavar="COMMAND")
 
     listing = commands.add_parser("list", help="List the experiments.")
@@ -50,21 +48,18 @@ def _parser() -> Parser:
     running.add_argument("flags", nargs=argparse.REMAINDER, help="Its settings, --json and --fresh.")
     running.set_defaults(command=_run)
 
-    exporting = commands.add_parser("export", help="Write a run's tables, arrays, files and figure to a folder.")
-    exporting.add_argument("id", metavar="ID")
-    exporting.add_argument("--to", type=Path, required=True, metavar="FOLDER")
-    exporting.add_argument("--overwrite", action="store_true", help="Replace files of the same names.")
-    exporting.set_defaults(command=_export)
+    again = commands.add_parser("again", help="Run a stored run's experiment again, with any flags changed.")
+    again.add_argument("id", metavar="ID")
+    again.add_argument("flags", nargs=argparse.REMAINDER, help="As for `run`.")
+    again.set_defaults(command=_again)
+
+    history.add_commands(commands)
 
     doctor = commands.add_parser("doctor", help="Show the device, versions, home folder and cached models.")
     doctor.add_argument("--model", help="Also estimate the memory that this model needs.")
     doctor.add_argument("--json", action="store_true")
     doctor.set_defaults(command=_doctor)
     return parser
-
-
-def _serve(options: argparse.Namespace) -> None:
-    resolve_name("cutaway.app.server:serve")(options.host, options.port, open_browser=not options.no_browser)
 
 
 def _list(options: argparse.Namespace) -> None:
@@ -88,11 +83,24 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
+    settings, given = parse_run_flags(find_experiment(options.experiment), options.flags)
+    _run_and_print(options.experiment, settings, given)
+
+
+def _again(options: argparse.Namespace) -> None:
+    earlier = load(options.id)
+    experiment = find_experiment(earlier.experiment)
+    changes, given = parse_run_flags(experiment, options.flags)
+    given.fresh = True
+    kept = {name: value for name, value in earlier.settings.items() if name in experiment.settings.model_fields}
+    _run_and_print(experiment.name, kept | changes, given)
+
+
+def _run_and_print(experiment: str, settings: dict[str, Any], given: argparse.Namespace) -> None:
     from cutaway.engine.cli.terminal import TerminalProgress, print_summary
 
-    settings, given = parse_run_flags(find_experiment(options.experiment), options.flags)
     with TerminalProgress() as progress, redirect_stdout(sys.stderr):  # a library's print must not break --json
-        result = run(options.experiment, fresh=given.fresh, progress=progress, **settings)
+        result = run(experiment, fresh=given.fresh, progress=progress, **settings)
     if given.json:
         print(
             json.dumps(
@@ -103,11 +111,6 @@ def _run(options: argparse.Namespace) -> None:
         print_summary(result)
     for warning in result.warnings:
         print(f"Note: {warning}", file=sys.stderr)
-
-
-def _export(options: argparse.Namespace) -> None:
-    for path in export(load(options.id), options.to.expanduser(), overwrite=options.overwrite):
-        print(path)
 
 
 def _doctor(options: argparse.Namespace) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
-def export(result: Result, folder: Path, *, overwrite: bool = False) -> list[Path]:
+def write_folder(result: Result, folder: Path, *, overwrite: bool = False) -> list[Path]:
     """Write run.json, each table as CSV and Parquet, each array as .npy, the run's files and its figure."""
     import numpy as np
 
@@ -29,20 +29,19 @@ def export(result: Result, folder: Path, *, overwrite: bool = False) -> list[Pat
     names = [*copies, *(f"{n}.csv" for n in result.tables), *(f"{n}.npy" for n in result.arrays), "figure.html"]
     if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
         raise CutawayError(f"{folder} already holds {listing(taken)}. Choose another folder, or pass --overwrite.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, table in result.tables.items():
-            (folder / f"{name}.csv").write_bytes(csv_bytes(table))
-        for name, array in result.arrays.items():
-            np.save(folder / f"{name}.npy", array, allow_pickle=False)
-        for name, source in copies.items():
-            if source.is_dir():
-                shutil.copytree(source, folder / name, dirs_exist_ok=True)
-            else:
-                shutil.copyfile(source, folder / name)
-        result.figure().write_html(folder / "figure.html", include_plotlyjs=True, auto_play=False)
-    except OSError as error:
-        raise CutawayError(f"The export to {folder} failed ({error.strerror}). Choose another folder.") from error
+    if missing := result.missing_parts():
+        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Run it again.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in result.tables.items():
+        (folder / f"{name}.csv").write_bytes(csv_bytes(table))
+    for name, array in result.arrays.items():
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+    for name, source in copies.items():
+        if source.is_dir():
+            shutil.copytree(source, folder / name, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(source, folder / name)
+    result.figure().write_html(folder / "figure.html", include_plotlyjs=True, auto_play=False)
     return [folder / name for name in names]
 
 

@@ -2,9 +2,14 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_data_path
+
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.owners import HOST, current_owner
 
 ASSETS = Path(__file__).resolve().parents[2] / "assets"
 
@@ -34,3 +39,29 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def folder_bytes(folder: str | Path) -> int:
+    total = 0
+    with suppress(OSError), os.scandir(folder) as entries:  # it may go while it is being measured
+        for entry in entries:
+            total += folder_bytes(entry.path) if entry.is_dir(follow_symlinks=False) else entry.stat().st_size
+    return total
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """Turn a full disk or a refused write into a message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or isinstance(error, BrokenPipeError):
+            raise
+        reason = os.strerror(error.errno)
+        if current_owner() != HOST:
+            raise CutawayError(f"{reason} on the server. Nothing stored was lost. Tell the lab's host.") from error
+        where = f": {error.filename}" if error.filename else ""
+        raise CutawayError(
+            f"{reason}{where}. Nothing stored was lost. Check the permissions and the free disk space, "
+            "or set CUTAWAY_HOME to another folder."
+        ) from error

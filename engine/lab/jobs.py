@@ -1,32 +1,32 @@
-"""Runs experiments in worker processes: one per lane, so a quick job never waits behind a long one."""
+"""The queue. Owners take turns in each lane, so nobody waits behind more than one job of anyone else's."""
 
 import json
-import shutil
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing import get_context
 from pathlib import Path
 from threading import Lock
 from typing import Any, get_args
 
-from pebble import ProcessExpired, ProcessPool
-
 from cutaway.engine.lab import worker
 from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.errors import first_line
+from cutaway.engine.lab.demo import Limits, visitor_limits
+from cutaway.engine.lab.errors import CutawayError, counted
 from cutaway.engine.lab.experiment import Lane
-from cutaway.engine.lab.home import home_folder, new_id
+from cutaway.engine.lab.home import disk_errors, home, new_id
+from cutaway.engine.lab.lanes import LaneWorker, Work
+from cutaway.engine.lab.owners import HOST, current_owner
 from cutaway.engine.lab.references import describe
 from cutaway.engine.lab.runner import find_stored, prepare
+from cutaway.engine.lab.uploads import require_room
 
-_GRACE_SECONDS = 1.2  # for a job to stop by itself and keep its warm model, before it is killed
 _MOST_FINISHED = 500
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     experiment: str
     settings: dict[str, Any]
@@ -34,132 +34,154 @@ class Job:
     owner: str
     keep: bool
     fresh: bool = False
-    seconds_allowed: float | None = None
+    limits: Limits | None = None
     slot: str | None = None
     id: str = field(default_factory=new_id)
     state: str = "queued"  # then running, and one of done, failed and cancelled
     run_id: str | None = None
     error: str | None = None
+    submitted_at: float = field(default_factory=time.time)
+    started_at: float | None = None
+    ended_at: float | None = None
     cancelled_at: float | None = None
-    folder: Path | None = None
 
     @property
     def active(self) -> bool:
         return self.state in ("queued", "running")
 
+    @property
+    def folder(self) -> Path:
+        return home() / "cache" / "jobs" / self.id
+
     def progress(self) -> dict[str, Any]:
         """The latest stage, share, seconds_left, curves, texts and preview, as far as any were reported."""
         with suppress(OSError):
-            if self.folder:
-                return json.loads((self.folder / "progress.json").read_bytes())
+            return json.loads((self.folder / "progress.json").read_bytes())
         return {}
 
 
 class Jobs:
     """One for the whole server, so that jobs outlive the page that started them."""
 
-    def __init__(self, work: Callable[..., tuple[str, str]] = worker.work) -> None:
-        self._work = work
+    def __init__(self, work: Work = worker.work) -> None:
+        self.workers = {lane: LaneWorker(lane, work) for lane in get_args(Lane)}
         self._jobs: dict[str, Job] = {}
         self._lock = Lock()
-        self._queues = {lane: ThreadPoolExecutor(1, f"{lane}-lane") for lane in get_args(Lane)}
-        self._pools: dict[Lane, Any] = {}
+        self._threads = {lane: ThreadPoolExecutor(1, f"{lane}-lane") for lane in self.workers}
 
     def submit(
         self,
         experiment: str,
         values: Mapping[str, Any],
         *,
-        owner: str,
         slot: str | None = None,
         keep: bool | None = None,
         fresh: bool = False,
         lane: Lane | None = None,
-        seconds_allowed: float | None = None,
     ) -> Job:
-        """Queue a run, or finish at once with the stored one. It cancels this owner's older job in the same `slot`."""
-        declared = find_experiment(experiment)
-        settings = prepare(declared, values)
+        """Queue a run, or finish at once with the stored one. It cancels the caller's older job in the same `slot`."""
+        declared, owner, limits = find_experiment(experiment), current_owner(), visitor_limits()
         keep = not declared.probe if keep is None else keep
-        job = Job(
-            experiment, describe(dict(settings)), lane or declared.lane, owner, keep, fresh, seconds_allowed, slot
-        )
-        if not fresh and (stored := find_stored(declared, settings, keep=keep)):
+        with disk_errors():
+            settings = prepare(declared, values)
+            stored = None if fresh else find_stored(declared, settings, keep=keep)
+        job = Job(experiment, describe(dict(settings)), lane or declared.lane, owner, keep, fresh, limits, slot)
+        if stored:
             job.state, job.run_id = "done", stored.id
+        else:
+            require_room()
         with self._lock:
             older = [j for j in self._jobs.values() if slot and (j.owner, j.slot) == (owner, slot)]
+            if limits and job.active:
+                _require_place([j for j in self._jobs.values() if j.active and j not in older], owner, limits)
             for finished in [j for j in self._jobs.values() if not j.active][:-_MOST_FINISHED]:
                 del self._jobs[finished.id]
             self._jobs[job.id] = job
-        for other in older:
-            self.cancel(other.id)
+            for other in older:
+                _cancel(other)
         if job.active:
-            self._queues[job.lane].submit(self._supervise, job)
+            self._threads[job.lane].submit(self._run_next, job.lane)
         return job
 
     def get(self, job_id: str) -> Job | None:
-        return self._jobs.get(job_id)
+        """The caller's job. Another's is as good as unknown."""
+        job = self._jobs.get(job_id)
+        return job if job and current_owner() in (HOST, job.owner) else None
+
+    def finished(self) -> list[Job]:
+        """The caller's, latest first, without those that a stored run answered."""
+        with self._lock:
+            ended = [job for job in self._jobs.values() if job.ended_at and self.get(job.id)]
+        return sorted(ended, key=lambda job: job.ended_at or 0, reverse=True)
+
+    def queue(self, lane: Lane) -> list[Job]:
+        """Everyone's jobs in this lane, in the order that they will run."""
+        with self._lock:
+            return self._in_turn(lane)
 
     def ahead_of(self, job: Job) -> int:
-        with self._lock:
-            waiting = [other for other in self._jobs.values() if other.lane == job.lane and other.active]
+        waiting = self.queue(job.lane)
         return waiting.index(job) if job in waiting else 0
 
     def cancel(self, job_id: str) -> None:
-        with self._lock:
-            job = self._jobs.get(job_id)
-            if job and job.active and job.cancelled_at is None:
-                job.cancelled_at = time.monotonic()
-                if job.state == "queued":
-                    job.state = "cancelled"
+        if job := self.get(job_id):
+            with self._lock:
+                _cancel(job)
+
+    def unload(self, lane: Lane) -> None:
+        """Free a lane's memory, once its running job has ended."""
+        if current_owner() == HOST:
+            self._threads[lane].submit(self.workers[lane].stop)
 
     def close(self) -> None:
-        for job_id in list(self._jobs):
-            self.cancel(job_id)
-        for queue in self._queues.values():
-            queue.shutdown()
-        for pool in self._pools.values():
-            pool.stop()
-            pool.join()
-
-    def _supervise(self, job: Job) -> None:
         with self._lock:
-            if job.state != "queued":
+            for job in self._jobs.values():
+                _cancel(job)
+        for lane, thread in self._threads.items():
+            thread.shutdown()
+            self.workers[lane].stop()
+
+    def _in_turn(self, lane: Lane) -> list[Job]:
+        jobs = [job for job in self._jobs.values() if job.lane == lane]
+        # An owner's place dates from their last turn's end, or from when they came: newcomers cannot starve them.
+        served: dict[str, float] = {}
+        for job in jobs:
+            if job.started_at:
+                served[job.owner] = max(served.get(job.owner, 0), job.ended_at or float("inf"))
+        rounds: Counter[str] = Counter()
+        places = {}
+        for job in jobs:
+            if job.state == "queued":
+                places[job] = (rounds[job.owner], max(served.get(job.owner, 0), job.submitted_at))
+                rounds[job.owner] += 1
+        return [job for job in jobs if job.state == "running"] + sorted(places, key=places.__getitem__)
+
+    def _run_next(self, lane: Lane) -> None:
+        with self._lock:
+            job = next(iter(self._in_turn(lane)), None)
+            if job is None:
                 return
-            job.state = "running"
-        try:
-            job.folder = home_folder("cache", "jobs", job.id)
-            arguments = (job.folder, job.experiment, job.settings, job.keep, job.fresh)
-            future = self._pool(job.lane).schedule(self._work, arguments, timeout=job.seconds_allowed)
-            state, detail = _outcome(job, job.folder, future)
-        except ProcessExpired as death:
-            state, detail = (
-                "failed",
-                (
-                    f"The worker stopped with exit code {death.exitcode}, most often for lack of memory. "
-                    "Try again with a smaller model or less data."
-                ),
-            )
-        except TimeoutError:
-            state, detail = ("failed", f"The run passed its limit of {job.seconds_allowed:g} s. Try it with less data.")
-        except Exception as error:
-            state, detail = "failed", f"The job could not be run ({first_line(error)}). Try again."
+            job.state, job.started_at = "running", time.time()
+        arguments = (job.owner, job.experiment, job.settings, job.keep, job.fresh)
+        state, detail = self.workers[lane].run(job.folder, arguments, job.limits, lambda: job.cancelled_at is not None)
+        if job.owner != HOST:
+            detail = detail.replace(str(home()), "…").replace(str(Path.home()) + "/", "…/")
         job.run_id, job.error = (detail if state == "done" else None), (detail if state == "failed" else None)
-        job.state = state
-        if job.folder:
-            shutil.rmtree(job.folder, ignore_errors=True)
-
-    def _pool(self, lane: Lane) -> Any:
-        if lane not in self._pools or not self._pools[lane].active:
-            context: Any = get_context("spawn")
-            self._pools[lane] = ProcessPool(1, initializer=worker.start, initargs=[lane], context=context)
-        return self._pools[lane]
+        job.ended_at, job.state = time.time(), state
 
 
-def _outcome(job: Job, folder: Path, future: Future[tuple[str, str]]) -> tuple[str, str]:
-    while not wait([future], timeout=0.05).done:
-        if job.cancelled_at is not None:
-            (folder / "cancel").touch()
-            if time.monotonic() - job.cancelled_at > _GRACE_SECONDS and future.cancel():
-                return "cancelled", ""
-    return future.result()
+def _cancel(job: Job) -> None:
+    if job.active and job.cancelled_at is None:
+        job.cancelled_at = time.time()
+        if job.state == "queued":
+            job.ended_at, job.state = job.cancelled_at, "cancelled"
+
+
+def _require_place(active: list[Job], owner: str, limits: Limits) -> None:
+    if sum(job.owner == owner for job in active) >= limits.jobs_per_visitor:
+        raise CutawayError(
+            f"This demo runs {counted(limits.jobs_per_visitor, 'job')} at a time for each visitor. "
+            "Wait for one to end, or cancel one on the Jobs page."
+        )
+    if len(active) >= limits.queue:
+        raise CutawayError("This demo's queue is full. Try again in a few minutes; stored runs still open.")

@@ -7,14 +7,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Reference
-from cutaway.engine.lab.home import ASSETS, home, home_folder
+from cutaway.engine.lab.home import ASSETS, home
 from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.store import load, staging
+from cutaway.engine.lab.store import load
+from cutaway.engine.lab.uploads import find_input, save_input
 
 IN_MEMORY = "in-memory:"
 WITHHELD = "(withheld)"  # stands for the data in the settings of a private release
+NO_PATHS = "This demo opens no paths on its server. Upload the file, or choose an example."
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
 
 
@@ -27,17 +30,20 @@ def locate(reference: str | os.PathLike[str]) -> Path:
         run_id, _, name = text.removeprefix("run:").partition("/")
         return load(run_id).artifact_path(name or None)
     if text.startswith("input:"):
-        digest = text.removeprefix("input:")
-        if digest.isalnum() and (saved := next((home() / "inputs" / digest).glob("*"), None)):
-            return saved
-        raise CutawayError(f"The saved input {text[:40]} is no longer in {home()}. Bring the file again.")
+        return find_input(text.removeprefix("input:"))
     if text == WITHHELD:
         raise CutawayError("A private release does not record its data. Name the data again.")
     if text.startswith(IN_MEMORY):
         raise CutawayError(f"That run used an object from Python ({text}). Pass the object again.")
     if path := _example_file(text) or _existing(text):
         return path
+    if visitor_limits():
+        raise CutawayError(NO_PATHS)
     raise CutawayError(f"There is no file {text[:200]!r} (looked from {Path.cwd()}). Check the path.")
+
+
+def is_example(name: str) -> bool:
+    return _example_file(name) is not None
 
 
 def is_hub_id(reference: str) -> bool:
@@ -53,22 +59,6 @@ def cached_snapshot(hub_id: str) -> Path | None:
     pointer = repo / "refs" / (revision or "main")
     commit = pointer.read_text().strip() if pointer.is_file() else revision
     return repo / "snapshots" / commit if commit and (repo / "snapshots" / commit).is_dir() else None
-
-
-def save_input(name: str, content: bytes) -> str:
-    """Keep an upload once, under its own file name, and return its `input:HASH`."""
-    name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)[-60:].lstrip(".") or "input"
-    digest = hashlib.sha256(name.encode(errors="replace") + b"\0" + content).hexdigest()[:24]
-    folder = home_folder("inputs") / digest
-    if not folder.is_dir():
-        with staging() as draft:
-            (draft / name).write_bytes(content)
-            try:
-                draft.rename(folder)
-            except OSError:
-                if not folder.is_dir():  # otherwise another process saved the same input first
-                    raise
-    return f"input:{digest}"
 
 
 def to_reference(value: Any, kind: Reference) -> Any:
@@ -132,9 +122,25 @@ def fingerprint(value: Any, kind: Reference) -> str | None:
 def _existing(text: str) -> Path | None:
     try:
         path = Path(text).expanduser()
-        return path if path.exists() else None
-    except (OSError, ValueError, RuntimeError):  # too long, a NUL, an unknown ~user
+        return path if path.exists() and _is_in_reach(path) else None
+    except (OSError, ValueError, RuntimeError, CutawayError):  # too long, a NUL, an unknown ~user, another's run
         return None
+
+
+def _is_in_reach(path: Path) -> bool:
+    """A demo's visitor reaches what ships, the allowed models, and the runs and inputs that are open to them."""
+    limits = visitor_limits()
+    if limits is None:
+        return True
+    path, store = path.resolve(), home().resolve()
+    if any(path.is_relative_to(Path(each).expanduser().resolve()) for each in (str(ASSETS), *limits.models)):
+        return True
+    match path.relative_to(store).parts:
+        case ("runs", run_id, "files", *_) | ("cache", "probes", run_id, "files", *_):
+            return bool(load(run_id))
+        case ("inputs", digest, _):
+            return bool(find_input(digest))
+    return False
 
 
 def _example_file(name: str) -> Path | None:

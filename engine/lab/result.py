@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cutaway.engine.lab.catalog import find_experiment
 from cutaway.engine.lab.errors import CutawayError, first_line, listing, suggest
+from cutaway.engine.lab.records import Record
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,9 +45,9 @@ class _Lazy(Mapping[str, T]):
             try:
                 self._loaded[name] = self._read(name)
             except Exception as error:
+                reason = "its file is missing" if isinstance(error, FileNotFoundError) else first_line(error)
                 raise CutawayError(
-                    f"Run {self._run_id} is damaged: {name!r} cannot be read ({first_line(error)}). "
-                    "Run it again as a fresh run."
+                    f"Run {self._run_id} is damaged: {name!r} cannot be read ({reason}). Delete it, and run it again."
                 ) from error
         return self._loaded[name]
 
@@ -66,25 +67,34 @@ class _Lazy(Mapping[str, T]):
 class Result:
     """A stored run. Tables and arrays are read on first use."""
 
-    def __init__(self, folder: Path, record: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, record: Record) -> None:
         self.folder = folder
-        self.id: str = record["id"]
-        self.experiment: str = record["experiment"]
-        self.created: str = record["created"]
-        self.recorded: bool = record["recorded"]
-        self.settings: dict[str, Any] = record["settings"]
-        self.metrics: dict[str, float] = record["metrics"]
-        self.details: dict[str, Any] = record["details"]
-        self.warnings: list[str] = record["warnings"]
-        self.provenance: dict[str, Any] = record["provenance"]
-        self.tables: Mapping[str, pd.DataFrame] = _Lazy(record["tables"], self._read_table, self.id)
-        self.arrays: Mapping[str, np.ndarray] = _Lazy(record["arrays"], self._read_array, self.id)
-        self.files = {Path(name).stem: folder / "files" / name for name in record["files"]}
-        self._artifact: str | None = record["artifact"]
+        self.id = folder.name
+        self.experiment = record.experiment
+        self.created = record.created
+        self.recorded = record.recorded
+        self.settings = record.settings
+        self.metrics: dict[str, float] = record.metrics
+        self.details = record.details
+        self.warnings = record.warnings
+        self.provenance = record.provenance
+        self.tables: Mapping[str, pd.DataFrame] = _Lazy(record.tables, self._read_table, self.id)
+        self.arrays: Mapping[str, np.ndarray] = _Lazy(record.arrays, self._read_array, self.id)
+        self.files = {Path(name).stem: folder / "files" / name for name in record.files}
+        self._artifact = record.artifact
 
     def figure(self, **view: Any) -> Figure:
         """The main picture. `view` changes how it is drawn, and never runs a model."""
-        return find_experiment(self.experiment).code("figure")(self, **view)
+        draw = find_experiment(self.experiment).code("figure")
+        try:
+            return draw(self, **view)
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            if view:  # the caller's mistake, most likely
+                raise
+            raise CutawayError(
+                f"Run {self.id} cannot be drawn ({first_line(error)}). It is damaged, or from another version. "
+                "Run it again."
+            ) from error
 
     def artifact(self, name: str | None = None) -> Any:
         """What the run learnt, ready to use: the main object, or the one named."""
@@ -102,6 +112,12 @@ class Result:
         if name not in self.files:
             raise CutawayError(f"Run {self.id} holds no {name!r}. {suggest(name, self.files)}")
         return self.files[name]
+
+    def missing_parts(self) -> list[str]:
+        """The files that run.json names and the folder lacks."""
+        parts = [self.folder / "tables" / f"{name}.parquet" for name in self.tables]
+        parts += [self.folder / "arrays.safetensors"] * bool(self.arrays)
+        return [path.name for path in (*parts, *self.files.values()) if not path.exists()]
 
     def _read_table(self, name: str) -> pd.DataFrame:
         import pandas as pd

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cutaway.engine.lab import store
+from cutaway.engine.lab.admission import admit
 from cutaway.engine.lab.catalog import find_experiment, method_of
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Experiment, Settings
+from cutaway.engine.lab.home import disk_errors
 from cutaway.engine.lab.intervals import mean_interval
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import WITHHELD, describe, fingerprint, is_storable, to_reference
@@ -46,7 +48,7 @@ def run(
             raise CutawayError("A tokenizer goes with a loaded model. Pass both objects, or only a name.")
         settings["model"] = (settings["model"], tokenizer)
     keep = not declared.probe if keep is None else keep
-    try:
+    with disk_errors():
         parsed = prepare(declared, settings)
         if declared.private:
             return _release(declared, parsed, progress, keep=keep)
@@ -70,14 +72,6 @@ def run(
         }
         key = _key(declared, parsed, inputs)
         return store.save(output, declared.name, describe(dict(parsed)), key=key, keep=keep)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        where = f": {error.filename}" if error.filename else ""
-        raise CutawayError(
-            f"{error.strerror}{where}. Check the permissions and the free disk space, "
-            "or set CUTAWAY_HOME to another folder."
-        ) from error
 
 
 def repeat(experiment: str, /, seeds: Iterable[int] = range(5), **settings: Any) -> pd.DataFrame:
@@ -111,7 +105,9 @@ def prepare(experiment: Experiment, values: Mapping[str, Any]) -> Settings:
     if experiment.private:
         kinds.pop("data", None)
     named = {name: to_reference(values[name], kind) for name, kind in kinds.items() if name in values}
-    return experiment.parse({**values, **named})
+    settings = experiment.parse({**values, **named})
+    admit(experiment, settings)
+    return settings
 
 
 def _release(experiment: Experiment, settings: Settings, progress: Progress, *, keep: bool) -> Result:

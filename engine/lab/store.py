@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 import shutil
 import time
@@ -13,52 +14,32 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import ASSETS, home, home_folder, new_id, write_atomically
+from cutaway.engine.lab.index import all_runs
+from cutaway.engine.lab.labels import UNLABELLED, new_label, read_label, write_label
+from cutaway.engine.lab.owners import HOST, current_owner
+from cutaway.engine.lab.records import FORMAT, RUN_ID, read_record
 from cutaway.engine.lab.result import Output, Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
 RECORDED = ASSETS / "recorded"
-_RUN_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def load(run_id: str, experiment: str | None = None) -> Result:
     """A stored or recorded run, by `ID` or `run:ID`. With `experiment`, a run of any other is refused."""
     run_id = run_id.strip().removeprefix("run:")
-    if _RUN_ID.fullmatch(run_id):
-        for shelf in (home() / "runs", home() / "cache" / "probes", RECORDED):
-            if (shelf / run_id).is_dir():
-                result = read_run(shelf / run_id)
-                if experiment not in (None, result.experiment):
-                    raise CutawayError(f"Run {run_id} is a {result.experiment} run. Name a {experiment} run.")
-                return result
-    raise CutawayError(f"There is no run {run_id[:70]!r} in {home()}. Check the id and CUTAWAY_HOME, or run it again.")
+    result = read_run(_folder_of(run_id))
+    if experiment not in (None, result.experiment):
+        raise CutawayError(f"Run {run_id} is a {result.experiment} run. Name a {experiment} run.")
+    return result
 
 
 def read_run(folder: Path) -> Result:
-    try:
-        record = json.loads((folder / "run.json").read_bytes())
-        if record["format"] > FORMAT:
-            raise CutawayError(f"Run {folder.name} was made by a newer Cutaway. Upgrade to open it.")
-        return Result(folder, record)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise CutawayError(
-            f"Run {folder.name} is damaged: its run.json cannot be read ({first_line(error)}). Run it again."
-        ) from error
-
-
-def stored_runs(experiment: str | None = None) -> list[Result]:
-    """The history, newest first. Damaged runs are passed over."""
-    found = []
-    for folder in home_folder("runs").iterdir():
-        with suppress(CutawayError):
-            found.append(read_run(folder))
-    wanted = [result for result in found if experiment in (None, result.experiment)]
-    return sorted(wanted, key=lambda result: result.created, reverse=True)
+    return Result(folder, read_record(folder))
 
 
 def save(
@@ -68,18 +49,32 @@ def save(
     run_id = new_id()
     with staging() as draft:
         write_run(draft, output, run_id, experiment, settings, key=key)
+        if (label := new_label()) != UNLABELLED:  # first, so that the run is never without its owner and expiry
+            write_label(run_id, label)
+        if keep:
+            flush(draft)
         folder = draft.rename((home_folder("runs") if keep else home_folder("cache", "probes")) / run_id)
     if key:
-        write_atomically(_key_index() / key, run_id.encode())
+        with suppress(OSError):  # the run is stored, and only its reuse is lost
+            write_atomically(_key_index() / f"{key}{current_owner()}", run_id.encode())
     return read_run(folder)
 
 
 def find_by_key(key: str, *, kept_only: bool) -> Result | None:
+    """The caller's own run with this key. Another's would tell them what someone else has run."""
     try:
-        result = load((_key_index() / key).read_text())
+        result = load((_key_index() / f"{key}{current_owner()}").read_text())
     except (OSError, CutawayError):
         return None
-    return None if kept_only and result.folder.parent != home() / "runs" else result
+    return None if (kept_only and result.folder.parent != home() / "runs") or result.missing_parts() else result
+
+
+def flush(folder: Path) -> None:
+    """Put the files on the disk before the rename, or a power cut could leave a run of empty files."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
 
 
 @contextmanager
@@ -110,10 +105,12 @@ def write_run(
 
         # safetensors writes the raw buffer, which would scramble a transposed or sliced array.
         ordered = {name: array.astype(array.dtype, "C", copy=False) for name, array in output.arrays.items()}
-        save_file(ordered, folder / "arrays.safetensors")
+        with _as_os_error():
+            save_file(ordered, folder / "arrays.safetensors")
     for name, write in output.files.items():
         (folder / "files").mkdir(exist_ok=True)
-        write(folder / "files" / name)
+        with _as_os_error():
+            write(folder / "files" / name)
 
     metrics = {name: _plain_number(value) for name, value in output.metrics.items()}
     undefined = [name for name, value in metrics.items() if not math.isfinite(value)]
@@ -135,6 +132,36 @@ def write_run(
         "artifact": output.artifact,
     }
     (folder / "run.json").write_text(json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+
+def _folder_of(run_id: str) -> Path:
+    owner = current_owner()
+    if RUN_ID.fullmatch(run_id):
+        if (RECORDED / run_id).is_dir():
+            return RECORDED / run_id
+        for shelf in (home() / "runs", home() / "cache" / "probes"):
+            if (shelf / run_id).is_dir() and (label := read_label(run_id)).is_open_to(owner):
+                if label.trashed is None:
+                    return shelf / run_id
+                if label.is_owned_by(owner):
+                    raise CutawayError(
+                        f"Run {run_id} is in the trash. Restore it on the History page, "
+                        f"or with `cutaway restore {run_id}`."
+                    )
+    if owner != HOST:  # one message, so that it does not tell whether the run exists
+        raise CutawayError(f"There is no run {run_id[:70]!r} for you here. It has expired, or it is not shared.")
+    raise CutawayError(f"There is no run {run_id[:70]!r} in {home()}. Check the id and CUTAWAY_HOME, or run it again.")
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """safetensors and tokenizers report a full disk as an error of their own."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, OSError) and (number := re.search(r"\(os error (\d+)\)", str(error))):
+            raise OSError(int(number[1]), str(error)) from error
+        raise
 
 
 def _plain_number(value: Any) -> float:
@@ -160,7 +187,7 @@ def _key_index() -> Path:
     index = home() / "cache" / "keys"
     if not index.is_dir():
         index.mkdir(parents=True, exist_ok=True)
-        for result in reversed(stored_runs()):
-            if key := json.loads((result.folder / "run.json").read_bytes()).get("key"):
-                write_atomically(index / key, result.id.encode())
+        for run, label in sorted(all_runs(), key=lambda each: each[0].created):
+            if run.key and not label.imported and label.trashed is None:
+                write_atomically(index / f"{run.key}{label.owner}", run.id.encode())
     return index

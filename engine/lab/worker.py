@@ -12,9 +12,12 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from cutaway.engine.lab.demo import Limits, enforce
 from cutaway.engine.lab.errors import Cancelled, CutawayError, first_line
 from cutaway.engine.lab.experiment import Lane
-from cutaway.engine.lab.home import new_id, write_atomically
+from cutaway.engine.lab.home import disk_errors, new_id, write_atomically
+from cutaway.engine.lab.loaded import report_to
+from cutaway.engine.lab.owners import acting_for
 from cutaway.engine.lab.progress import Progress
 from cutaway.engine.lab.result import Output
 from cutaway.engine.lab.runner import run
@@ -25,7 +28,9 @@ _PREVIEW_SECONDS = 1.0
 _MOST_CURVE_POINTS = 400
 
 
-def start(lane: Lane) -> None:
+def start(lane: Lane, report: Path, limits: Limits | None) -> None:
+    enforce(limits)
+    report_to(report)
     # Two workers share the cores: threads that spin while they wait would starve the other's.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if lane == "long" and hasattr(os, "nice"):
@@ -33,12 +38,15 @@ def start(lane: Lane) -> None:
     Thread(target=_exit_with_parent, daemon=True).start()
 
 
-def work(folder: Path, experiment: str, settings: dict[str, Any], keep: bool, fresh: bool) -> tuple[str, str]:
+def work(
+    folder: Path, owner: str, experiment: str, settings: dict[str, Any], keep: bool, fresh: bool
+) -> tuple[str, str]:
     """The last state, and the run id or error. No exception leaves: one that cannot be unpickled breaks the pool."""
     try:
-        progress = FileProgress(folder, experiment, settings)
-        progress.stage("Starting")
-        return "done", run(experiment, progress=progress, keep=keep, fresh=fresh, **settings).id
+        with acting_for(owner), disk_errors():
+            progress = FileProgress(folder, experiment, settings)
+            progress.stage("Starting")
+            return "done", run(experiment, progress=progress, keep=keep, fresh=fresh, **settings).id
     except Cancelled:
         return "cancelled", ""
     except CutawayError as error:

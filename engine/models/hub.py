@@ -10,6 +10,7 @@ from huggingface_hub import HfApi, errors, hf_hub_download
 from huggingface_hub.utils import tqdm
 from rich.filesize import decimal
 
+from cutaway.engine.lab.demo import require_model
 from cutaway.engine.lab.errors import CutawayError, first_line
 from cutaway.engine.lab.progress import Progress
 from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
@@ -37,6 +38,7 @@ def fetch(reference: str, patterns: Sequence[str], is_complete: Callable[[Path],
         if not folder.is_dir():
             raise CutawayError(f"{reference} is a file. Name the model's folder, which holds config.json.")
         return folder
+    require_model(reference)
     folder_in_cache = cached_snapshot(reference)
     if folder_in_cache and is_complete(folder_in_cache):
         return folder_in_cache

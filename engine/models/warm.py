@@ -11,11 +11,13 @@ import psutil
 import torch
 from rich.filesize import decimal
 
+from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.loaded import Loaded, loaded, report
 from cutaway.engine.models.devices import free_memory
 
 T = TypeVar("T")
-_warm: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+_warm: OrderedDict[Hashable, tuple[Any, Loaded]] = OrderedDict()
 _loading = RLock()
 
 
@@ -26,9 +28,11 @@ def keep_warm(key: Hashable, name: str, size: int, device: torch.device, load: C
             while _warm and (_held() + size > _budget(device) or size > free_memory(device)):
                 _warm.popitem(last=False)
                 gc.collect()
+                _report()
             if size > (free := free_memory(device)):
                 raise CutawayError(too_large(name, size, free, device))
-            _warm[key] = (load(), size)
+            _warm[key] = (load(), loaded(name, size, device))
+            _report()
         _warm.move_to_end(key)
         return _warm[key][0]
 
@@ -47,7 +51,11 @@ def too_large(name: str, size: int, free: int, device: torch.device) -> str:
 
 
 def _held() -> int:
-    return sum(size for _, size in _warm.values())
+    return sum(about.size for _, about in _warm.values())
+
+
+def _report() -> None:
+    report([about for _, about in _warm.values()])
 
 
 def _budget(device: torch.device) -> float:
@@ -57,4 +65,6 @@ def _budget(device: torch.device) -> float:
         except ValueError:
             raise CutawayError(f"CUTAWAY_MODEL_MEMORY_GB is {chosen!r}. Set it to a number.") from None
     total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    return total / 3  # the app has two workers, and activations need room too
+    share = total / 3  # the app has two workers, and activations need room too
+    limits = visitor_limits()
+    return min(share, limits.job_memory_gb * 1e9 / 2) if limits and device.type == "cpu" else share

@@ -17,6 +17,6 @@ _SECTIONS = {
 
 def render() -> None:
     heading("ellipse")
-    name, draw = _SECTIONS[sections(list(_SECTIONS))]
+    name, draw = _SECTIONS[sections({title: f"ellipse.{name}" for title, (name, _) in _SECTIONS.items()})]
     # A real key is tens of megabytes, so none ships.
     draw(Panel(name, f"ellipse.{name}", None if name == "key" else f"ellipse-{name}"))

@@ -5,6 +5,7 @@ from typing import Any
 import streamlit as st
 
 from cutaway.app.charts import chart
+from cutaway.app.links import linked_choice
 from cutaway.app.panel import Panel
 from cutaway.app.results import claim_line, footer, origin
 from cutaway.engine.lab.result import Result
@@ -70,7 +71,9 @@ def _fits(result: Result) -> None:
     counts = errors.index.tolist()
     count = counts[-1]
     if len(counts) > 1:
-        count = st.select_slider("Outputs collected", counts, counts[-1], key=f"collected.{result.id}")
+        count = linked_choice(
+            st.select_slider, "Outputs collected", counts, counts[-1], name="collected", key=f"collected.{result.id}"
+        )
     fit = errors.loc[count]
     summary.markdown(
         f"From {count:,} outputs of a model of width {result.metrics['width']:.0f}, the worst axis is off by "

@@ -1,20 +1,28 @@
 """GLASS Flows: paths and futures, posteriors, steering, error against calls, training, and images."""
 
+from functools import partial
+
+from cutaway.app.opening import run_to_open
 from cutaway.app.panel import Panel
 from cutaway.app.results import heading, sections
+from cutaway.engine.methods.glass import figures
 from cutaway.pages.glass import images, paths, points
 
 
 def render() -> None:
     heading("glass")
+    opening = run_to_open()
+    has_images = bool(opening and figures.is_images(opening))
+    point_panel = partial(Panel, suits=lambda _: not has_images)
     panels = {
-        "Paths": Panel("paths", "glass.sample", "glass-ring"),
-        "Posterior": Panel("posterior", "glass.posterior", "glass-posterior"),
-        "Steer": Panel("steer", "glass.steer", "glass-steer"),
-        "Error by calls": Panel("study", "glass.study", "glass-study"),
-        "Train": Panel("train", "glass.train", "glass-train"),
+        "Paths": point_panel("paths", "glass.sample", "glass-ring"),
+        "Posterior": point_panel("posterior", "glass.posterior", "glass-posterior"),
+        "Steer": point_panel("steer", "glass.steer", "glass-steer"),
+        "Error by calls": point_panel("study", "glass.study", "glass-study"),
+        "Train": point_panel("train", "glass.train", "glass-train"),
     }
-    section = sections([*panels, "Images"])
+    shows = {name: None if has_images else panel.experiment.name for name, panel in panels.items()}
+    section = sections(shows | {"Images": opening.experiment if opening and has_images else None})
     if section == "Images":
         images.section()
     else:

@@ -6,6 +6,7 @@ from typing import Any
 import streamlit as st
 
 from cutaway.app.charts import chart
+from cutaway.app.opening import run_to_open
 from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.app.text import plain
@@ -35,6 +36,9 @@ class _WidePanel(Panel):
 
 def section() -> None:
     panels = {task: _WidePanel(*about[:3]) for task, about in _TASKS.items()}
+    for name, each in panels.items():
+        if (opening := run_to_open()) and opening.experiment == each.experiment.name:
+            st.session_state["images_task"] = name
     side, main = st.columns([1, 3.2], gap="medium")
     with side:
         options: dict[str, Any] = {"key": "images_task", "bind": "query-params", "label_visibility": "collapsed"}

@@ -10,7 +10,9 @@ def render() -> None:
     prompt = Panel("prompt", "graphshield.inspect", "graphshield-attack")
     fit = Panel("fit", "graphshield.fit", "graphshield-fit")
     scan = Panel("scan", "graphshield.scan", "graphshield-scan")
-    section = sections(["Trace", "Compare", "Fit", "Scan"])
+    section = sections(
+        {"Trace": "graphshield.inspect", "Compare": None, "Fit": "graphshield.fit", "Scan": "graphshield.scan"}
+    )
     if section == "Trace":
         trace.one_prompt(prompt)
     elif section == "Compare":

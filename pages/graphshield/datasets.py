@@ -9,6 +9,7 @@ import streamlit as st
 
 from cutaway.app.charts import chart
 from cutaway.app.layout import map_layout
+from cutaway.app.links import linked_slider
 from cutaway.app.panel import Panel
 from cutaway.app.prompt_preview import preview_prompts
 from cutaway.app.results import claim_line, footer, origin
@@ -44,7 +45,9 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
     with right:
         st.markdown("##### Move the threshold")
         rows, asked = figures.scored_rows(result), float(result.settings["target_fpr"])
-        rate = st.slider("False alarms allowed", 0.0, 0.5, asked, 0.005, "percent", key=f"rate.{result.id}")
+        rate = linked_slider(
+            "False alarms allowed", 0.0, 0.5, asked, step=0.005, format="percent", name="rate", key=f"rate.{result.id}"
+        )
         threshold = conformal_threshold(rows["score"][rows["label"] == 0].to_numpy(), rate)
         chart(figures.score_histogram(result, threshold, 370), "fit-scores")
         st.caption(summaries.counts_at(rows, threshold))

@@ -6,7 +6,8 @@ from typing import Any
 import streamlit as st
 
 from cutaway.app.charts import chart
-from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.links import linked_choice, linked_slider, remember, remembered_number
+from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.app.text import plain, token_strip
 from cutaway.engine.lab.result import Result
@@ -61,16 +62,10 @@ def _graphs(panels: list[Panel]) -> None:
 
 def _view_controls(result: Result) -> dict[str, Any]:
     anchors, fitted = result.details["anchors"], result.details["sparsity"]
-    linked = remembered_number("anchor")  # by number, since an anchor may be a user's word
-    usual = anchors.index(default_anchor(anchors))
-    anchor = st.selectbox(
-        "Anchor",
-        anchors,
-        usual if linked is None or linked >= len(anchors) else linked,
-        key="anchor_word",
-        help="The direction that each token's state is compared with.",
+    about = "The direction that each token's state is compared with."
+    anchor = linked_choice(
+        st.selectbox, "Anchor", anchors, default_anchor(anchors), name="anchor", key="anchor_word", help=about
     )
-    remember("anchor", None if anchors.index(anchor) == usual else anchors.index(anchor))
     edges = st.slider("Edges drawn", 0, 1000, 300, 10, key="edges", bind="query-params")
     with st.popover("Sparsity", icon=":material/tune:"):
         z = st.slider("Edge test (z)", 0.0, 10.0, float(fitted["z_threshold"]), 0.25, key="z", bind="query-params")
@@ -105,9 +100,8 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
     window = None
     if is_long(view):
         last = len(tokens) - MOST_COLUMNS
-        window = st.slider(
-            f"First of the {MOST_COLUMNS} tokens drawn", view.first, last, key=f"{key}.{result.id}.window"
-        )
+        label = f"First of the {MOST_COLUMNS} tokens drawn"
+        window = linked_slider(label, view.first, last, view.first, name=f"{key}_from", key=f"{key}.{result.id}.window")
         chart(routed_heat_map(view, window, height=190), f"{key}-overview")
     chart(draw_graph(view, options["edges"], token, layer, window, 430), f"{key}-graph", partial(_select, key))
     with st.container(horizontal=True, vertical_alignment="center"):

@@ -11,7 +11,8 @@ def render() -> None:
     prompt = Panel("prompt", "steermoe.inspect", "steermoe-routes")
     detection = Panel("detection", "steermoe.detect", "steermoe-language")
     evaluation = Panel("evaluation", "steermoe.evaluate", "steermoe-evaluation")
-    section = sections(["Steer", "Routes", "Detect", "Evaluate"])
+    shown = {"Steer": reply, "Routes": prompt, "Detect": detection, "Evaluate": evaluation}
+    section = sections({name: panel.experiment.name for name, panel in shown.items()})
     if section == "Steer":
         steer.section(reply)
     elif section == "Routes":

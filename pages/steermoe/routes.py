@@ -7,7 +7,8 @@ from typing import Any
 import streamlit as st
 
 from cutaway.app.charts import chart
-from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.links import linked_slider, remember, remembered_number
+from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.app.text import token_strip
 from cutaway.engine.lab.errors import CutawayError
@@ -58,16 +59,20 @@ def selected_token(panel: Panel) -> int | None:
 
 def strip(panel: Panel, token: int | None) -> None:
     tokens = panel.result.tables["tokens"]
-    if not st.session_state.get(f"{panel.key}.template"):
+    if not st.session_state.get(f"{panel.key}_template"):
         tokens = tokens[tokens["part"] != "template"]
     if (excess := len(tokens) - figures.STRIP_TOKENS) > 0:
-        first = st.slider("First token shown", 0, excess, key=f"{panel.result.id}.{excess}.first")
+        first = linked_slider(
+            "First token shown", 0, excess, 0, name=f"{panel.key}_from", key=f"{panel.result.id}.{excess}.first"
+        )
         tokens = tokens.iloc[first : first + figures.STRIP_TOKENS]
     chart(figures.token_strip(tokens, token), f"{panel.key}-tokens", partial(_select, f"{panel.key}_token"))
     lean = " Its shade is the summed score of its experts." * ("lean" in tokens)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(f"Click a token to light its route on the map.{lean}")
-        st.toggle("Template", key=f"{panel.key}.template", help="Also show the chat template's tokens.")
+        st.toggle(
+            "Template", key=f"{panel.key}_template", bind="query-params", help="Also show the chat template's tokens."
+        )
 
 
 def look_at(points: list[Any]) -> None:

@@ -2,10 +2,12 @@
 
 import time
 
+import psutil
 import pytest
 
-from cutaway.engine import load
+from cutaway.engine import CutawayError, load, runs
 from cutaway.engine.lab.jobs import Jobs
+from cutaway.engine.lab.owners import acting_for
 from cutaway.engine.lab.store import read_run
 from tests.lab import toy
 
@@ -25,7 +27,7 @@ def until(condition):
 
 
 def finish(jobs, experiment="toy.quick", **settings):
-    job = jobs.submit(experiment, settings, owner="a")
+    job = jobs.submit(experiment, settings)
     until(lambda: not job.active)
     return job
 
@@ -36,19 +38,19 @@ def process_of(job):
 
 def test_a_job_reports_and_a_cancel_keeps_its_worker(jobs):
     before = process_of(finish(jobs))
-    job = jobs.submit("toy.quick", {"act": "report"}, owner="a")
+    job = jobs.submit("toy.quick", {"act": "report"})
     until(lambda: job.progress().get("share") == 0.25)
     state = job.progress()
     assert (state["curves"], state["texts"]) == ({"loss": [[0, 2]]}, {"reply": "so far"})
     assert read_run(job.folder / state["preview"]).metrics == {"value": 7}
-    assert jobs.submit("toy.quick", {}, owner="b").state == "done"  # stored, so it does not queue
+    assert jobs.submit("toy.quick", {}).state == "done"  # stored, so it does not queue
     jobs.cancel(job.id)
     assert process_of(finish(jobs, seed=1)) == before and job.state == "cancelled"
 
 
 def test_a_quick_job_passes_a_stuck_long_one_which_a_cancel_kills(jobs):
-    stuck = jobs.submit("toy.long", {"act": "hang"}, owner="a")
-    waiting = jobs.submit("toy.long", {}, owner="a")
+    stuck = jobs.submit("toy.long", {"act": "hang"})
+    waiting = jobs.submit("toy.long", {})
     until(lambda: stuck.progress().get("stage") == "Working")
     assert finish(jobs).state == "done" and jobs.ahead_of(waiting) == 1
     jobs.cancel(stuck.id)
@@ -60,13 +62,59 @@ def test_failures_give_a_reason_and_the_next_job_runs(jobs):
     assert finish(jobs, act="refuse").error == "Do it another way."
     assert "ZeroDivisionError" in finish(jobs, act="crash while saving").error
     assert "exit code -9" in finish(jobs, act="die").error
-    late = jobs.submit("toy.quick", {"act": "hang"}, owner="a", seconds_allowed=0.5)
-    assert finish(jobs).state == "done" and "limit of 0.5 s" in late.error
+    before = finish(jobs)
+    assert "No space left on device" in finish(jobs, act="fill the disk").error
+    assert finish(jobs, seed=1).state == "done" and len(runs()) == 2 and not load(before.run_id).missing_parts()
+
+
+def submit_as(owner, jobs, slot=None, **settings):
+    with acting_for(owner):
+        return jobs.submit("toy.quick", settings, slot=slot)
 
 
 def test_a_newer_probe_cancels_only_its_owners_older_one(jobs):
-    older = jobs.submit("toy.quick", {"act": "report"}, owner="a", slot="map")
-    others = jobs.submit("toy.quick", {"seed": 1}, owner="b", slot="map")
-    newer = jobs.submit("toy.quick", {"seed": 2}, owner="a", slot="map")
-    until(lambda: not newer.active)
+    older = submit_as("a", jobs, "map", act="report")
+    others = submit_as("b", jobs, "map", seed=1)
+    newer = submit_as("a", jobs, "map", seed=2)
+    until(lambda: not newer.active and not others.active)
     assert [job.state for job in (older, others, newer)] == ["cancelled", "done", "done"]
+
+
+def test_owners_take_turns_and_cannot_touch_each_others_jobs(jobs, demo):
+    demo(jobs_per_visitor=3, queue=6)
+    first = submit_as("a", jobs, act="report")
+    until(lambda: first.state == "running")
+    a2, a3, b1, b2, c1 = (submit_as(owner, jobs, seed=seed) for seed, owner in enumerate("aabbc"))
+    assert jobs.queue("quick") == [first, b1, c1, a2, b2, a3]
+    for owner, message in (("a", "3 jobs at a time"), ("d", "queue is full")):
+        with pytest.raises(CutawayError, match=message):
+            submit_as(owner, jobs, seed=99)
+    with acting_for("b"):
+        jobs.cancel(first.id)
+        assert jobs.get(first.id) is None and first.cancelled_at is None
+    jobs.cancel(first.id)
+    until(lambda: not jobs.queue("quick"))
+    assert "".join(job.owner for job in reversed(jobs.finished())) == "abcaba"
+    with acting_for("c"):
+        assert runs()["id"].tolist() == [c1.run_id] and jobs.finished() == [c1]
+
+
+@pytest.mark.parametrize(
+    ("act", "limits", "reason"),
+    [("hang", {"job_seconds": 0.5}, "limit of 0.5 s"), ("grow", {"job_memory_gb": 0.4}, "limit of 0.4 GB")],
+)
+def test_a_demo_stops_a_job_that_is_too_large(jobs, demo, act, limits, reason):
+    demo(**limits)
+    job = submit_as("a", jobs, act=act)
+    until(lambda: not job.active)
+    assert reason in job.error
+
+
+def test_a_lane_tells_its_memory_and_gives_it_back(jobs):
+    assert jobs.workers["quick"].memory() is None
+    process = process_of(finish(jobs))
+    resident, models = jobs.workers["quick"].memory()
+    assert resident == pytest.approx(psutil.Process(process).memory_info().rss, rel=0.1) and models == []
+    jobs.unload("quick")
+    until(lambda: jobs.workers["quick"].memory() is None)
+    assert process_of(finish(jobs, seed=1)) != process

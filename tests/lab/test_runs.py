@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cutaway.engine import CutawayError, judge, load, repeat, run
-from cutaway.engine.lab.references import locate, save_input
-from cutaway.engine.lab.store import stored_runs
+from cutaway.engine import CutawayError, judge, load, repeat, run, runs
+from cutaway.engine.lab.references import locate
+from cutaway.engine.lab.uploads import save_input
 
 
 def test_a_run_comes_back_whole():
@@ -44,14 +44,14 @@ def test_data_in_memory_is_saved_once_and_a_callable_is_never_reused():
 
 def test_a_probe_stays_out_of_the_history_until_it_is_kept():
     probe = run("toy.quick", keep=False)
-    assert load(probe.id).metrics == probe.metrics and stored_runs() == []
-    assert [run("toy.quick").id] == [result.id for result in stored_runs()]
+    assert load(probe.id).metrics == probe.metrics and runs().empty
+    assert [run("toy.quick").id] == runs()["id"].tolist()
 
 
 def test_a_failure_while_saving_leaves_nothing(empty_home):
     with pytest.raises(ZeroDivisionError):
         run("toy.quick", act="crash while saving")
-    assert stored_runs() == [] and list((empty_home / "staging").iterdir()) == []
+    assert runs().empty and list((empty_home / "staging").iterdir()) == []
 
 
 def test_damaged_and_newer_runs_say_so_and_hide_no_other():
@@ -61,7 +61,7 @@ def test_damaged_and_newer_runs_say_so_and_hide_no_other():
     for result, message in ((broken, "damaged"), (newer, "newer Cutaway")):
         with pytest.raises(CutawayError, match=message):
             load(result.id)
-    assert [result.id for result in stored_runs()] == [good.id]
+    assert runs().query("problem == ''")["id"].tolist() == [good.id]
     assert run("toy.quick", seed=1).id != broken.id
 
 

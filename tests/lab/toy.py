@@ -4,20 +4,25 @@ import os
 import random
 import signal
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from cutaway.engine.lab import catalog, worker
 from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Claim, Experiment, Method, Reference, Seed, Settings
+from cutaway.engine.lab.experiment import Claim, Experiment, HostOnly, Method, Reference, Seed, Settings
 from cutaway.engine.lab.result import Output
 
 
 class ToySettings(Settings):
     data: Annotated[Any, Reference("data")] = None
-    act: str = "draw"
+    model: Annotated[Any, Reference("model")] = None
+    base: Annotated[Any, Reference("artifact")] = None
+    server: Annotated[str | None, HostOnly(), Field(title="Server")] = None
+    act: Annotated[str, Field(title="Act")] = "draw"
     gain: float = 1.0
     seed: Seed = 0
 
@@ -45,15 +50,26 @@ def toy(settings, progress):
         os.kill(os.getpid(), signal.SIGKILL)
     if settings.act == "refuse":
         raise CutawayError("Do it another way.")
+    if settings.act == "fill the disk":
+        output.files["more.bin"] = lambda _: Path("/dev/full").write_bytes(b"x")
+    if settings.act == "grow":
+        held = b"x" * 600_000_000
+        time.sleep(len(held))
     if settings.act == "crash while saving":
         output.files["bad.txt"] = lambda _: 1 / 0
     return output
 
 
+def figure(result):
+    from plotly import graph_objects as go
+
+    return go.Figure(go.Bar(x=[result.settings["act"]], y=[result.metrics["value"]]))
+
+
 METHOD = Method(
     *("toy", "Toy", "", "", "", ""),
     experiments=(
-        Experiment("toy.quick", "", ToySettings, f"{__name__}:toy", "", {}),
+        Experiment("toy.quick", "", ToySettings, f"{__name__}:toy", f"{__name__}:figure", {}),
         Experiment("toy.long", "", ToySettings, f"{__name__}:toy", "", {}, lane="long"),
     ),
     claim=Claim("", "", "toy.quick", metric="gained", baseline="value", margin=0.5),

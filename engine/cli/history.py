@@ -1,0 +1,210 @@
+"""The commands that work on stored runs."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from cutaway.engine.lab import history, sql, upkeep
+from cutaway.engine.lab.bundles import MOST_GB, import_bundle
+from cutaway.engine.lab.catalog import experiments, methods
+from cutaway.engine.lab.comparison import as_text, compare_runs, texts_of
+from cutaway.engine.lab.errors import CutawayError, counted, listing, suggest
+from cutaway.engine.lab.export import as_command, csv_bytes
+from cutaway.engine.lab.labels import read_label
+from cutaway.engine.lab.saving import save_to
+from cutaway.engine.lab.sharing import share
+from cutaway.engine.lab.store import load
+
+_WIDEST_CELL = 60
+_KINDS = ("setting", "source", "metric")
+
+
+def add_commands(commands: Any) -> None:
+    def add(name: str, act: Callable[[argparse.Namespace], None], about: str, *, with_json: bool = False) -> Any:
+        parser = commands.add_parser(name, help=about, description=about)
+        parser.set_defaults(command=act)
+        if with_json:
+            parser.add_argument("--json", action="store_true", help="Print JSON.")
+        return parser
+
+    runs = add("runs", _runs, "List stored runs: pinned first, then newest.", with_json=True)
+    runs.add_argument("search", nargs="*", help="Words from a run's id, model, name, note or settings.")
+    runs.add_argument("--experiment", metavar="NAME", help="An experiment or a method.")
+    runs.add_argument("--limit", type=int, metavar="N", help="Default: 50, or all with --json.")
+    shelves = runs.add_mutually_exclusive_group()
+    for shelf in ("pinned", "trash", "recorded"):
+        shelves.add_argument(f"--{shelf}", dest="shelf", action="store_const", const=shelf, default="all")
+
+    add("show", _show, "Show a run's settings, metrics and contents.", with_json=True).add_argument("id", metavar="ID")
+
+    comparing = add("compare", _compare, "Show what differs between runs.", with_json=True)
+    comparing.add_argument("ids", nargs="+", metavar="ID")
+    comparing.add_argument("--all", action="store_true", help="Also what is the same.")
+
+    query = add("sql", _sql, "Query runs, metrics, settings and result tables.", with_json=True)
+    query.add_argument("query", help="One SELECT.")
+    query.add_argument("--csv", action="store_true", help="Print CSV.")
+    query.add_argument("--rows", type=int, default=sql.ROWS, help="Default: %(default)s.")
+    query.add_argument("--seconds", type=float, default=sql.SECONDS, help="Default: %(default)s.")
+    query.add_argument("--memory-mb", type=int, default=sql.MEMORY_MB, help="Default: %(default)s.")
+
+    label = add("label", _label, "Name a run, write a note on it, pin it or share it.")
+    label.add_argument("id", metavar="ID")
+    label.add_argument("--name")
+    label.add_argument("--note")
+    label.add_argument("--pin", action=argparse.BooleanOptionalAction)
+    label.add_argument("--share", action=argparse.BooleanOptionalAction, help="With anyone who has its link.")
+
+    add("delete", _delete, "Move runs to the trash.").add_argument("ids", nargs="+", metavar="ID")
+    add("restore", _restore, "Take runs out of the trash.").add_argument("ids", nargs="+", metavar="ID")
+    disk = add("disk", _disk, "Show disk use, and free some.", with_json=True)
+    disk.add_argument("--empty-trash", action="store_true", help="For good. Also drops inputs that no run uses.")
+
+    exporting = add("export", _export, "Write a run to a folder, a bundle (.zip) or a report (.html).")
+    exporting.add_argument("ids", nargs="+", metavar="ID")
+    exporting.add_argument("--to", type=Path, required=True, metavar="FOLDER|FILE.zip|FILE.html")
+    exporting.add_argument("--overwrite", action="store_true", help="Replace files of the same names.")
+
+    importing = add("import", _import, "Add a bundle's runs to the history.")
+    importing.add_argument("file", type=Path, metavar="FILE.zip")
+    importing.add_argument("--most-gb", type=float, default=MOST_GB, help="Unpacked. Default: %(default)s.")
+
+
+def _runs(options: argparse.Namespace) -> None:
+    if options.experiment and options.experiment not in (known := [*experiments(), *methods()]):
+        raise CutawayError(f"There is no experiment {options.experiment!r}. {suggest(options.experiment, known)}")
+    if options.limit is not None and options.limit < 1:
+        raise CutawayError("--limit must be 1 or more.")
+    found = history.find_runs(" ".join(options.search), experiment=options.experiment, shelf=options.shelf)
+    if options.json:
+        print(json.dumps([each.as_dict() for each in found[: options.limit]]))
+        return
+    shown = found[: options.limit or 50]
+    rows = [
+        [run.id + " *" * label.pinned, _when(run.created), run.experiment, decimal(run.size), label.name]
+        for run, label in ((each.run, each.label) for each in shown if not each.run.problem)
+    ]
+    if rows:
+        _print_table(["id", "made", "experiment", "size", "name"], rows)
+    print(f"{len(rows):,} of {counted(len(found), 'run')}, {decimal(sum(each.run.size for each in found))}.")
+    _print_notes([each.run.problem for each in found if each.run.problem][:20])
+
+
+def _show(options: argparse.Namespace) -> None:
+    result = load(options.id)
+    if missing := result.missing_parts():
+        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Delete it, and run it again.")
+    label = read_label(result.id)
+    about = {"id": result.id, "experiment": result.experiment, "created": result.created}
+    about |= label.model_dump(include={"name", "note", "pinned"})
+    contents = {"tables": list(result.tables), "arrays": list(result.arrays), "files": list(result.files)}
+    if options.json:
+        parts = {name: getattr(result, name) for name in ("settings", "metrics", "warnings", "provenance")}
+        print(json.dumps(about | parts | contents))
+        return
+    _print_table(["run", ""], [[name, value] for name, value in (about | contents).items() if value], cut=False)
+    for title, values in (("setting", result.settings), ("metric", result.metrics)):
+        print()
+        _print_table([title, ""], values.items(), cut=False)
+    if result.experiment in experiments():
+        print(f"\n{_printable(as_command(result))}")
+    _print_notes(result.warnings)
+
+
+def _compare(options: argparse.Namespace) -> None:
+    results = [load(run_id) for run_id in options.ids]
+    ids, lines = [each.id for each in results], [line for line in compare_runs(results) if line.differs or options.all]
+    if options.json:
+        groups = {f"{kind}s": {each.name: each.values for each in lines if each.kind == kind} for kind in _KINDS}
+        print(json.dumps({"ids": ids, **groups}))
+    elif lines:
+        is_pair = len(ids) == 2
+        rows = [
+            [line.kind, line.name, *texts_of(line), *["" if line.change is None else f"{line.change:+.4g}"] * is_pair]
+            for line in lines
+        ]
+        _print_table(["", "", *ids, *["change"] * is_pair], rows)
+    else:
+        print("These runs have the same settings, sources and metrics.")
+
+
+def _sql(options: argparse.Namespace) -> None:
+    answer = sql.ask(options.query, rows=options.rows, seconds=options.seconds, memory_mb=options.memory_mb)
+    if options.json:
+        print(json.dumps([dict(zip(answer.columns, row, strict=True)) for row in answer.rows]))
+    elif options.csv:
+        sys.stdout.buffer.write(csv_bytes(answer.frame()))
+    else:
+        _print_table(answer.columns, ([f"{c:.10g}" if isinstance(c, float) else c for c in r] for r in answer.rows))
+    _print_notes(answer.notes)
+
+
+def _label(options: argparse.Namespace) -> None:
+    if all(each is None for each in (options.name, options.note, options.pin, options.share)):
+        raise CutawayError("Say what to change: --name, --note, --pin, --no-pin, --share or --no-share.")
+    history.label_run(options.id, name=options.name, note=options.note, pinned=options.pin)
+    if options.share is not None:
+        share([load(options.id)], options.share)
+
+
+def _delete(options: argparse.Namespace) -> None:
+    history.trash(options.ids)
+    print(f"In the trash. Undo with: cutaway restore {' '.join(options.ids)}")
+
+
+def _restore(options: argparse.Namespace) -> None:
+    history.restore(options.ids)
+    print(f"Restored {listing(options.ids)}.")
+
+
+def _disk(options: argparse.Namespace) -> None:
+    if options.empty_trash:
+        removed, kept = upkeep.empty_trash()
+        upkeep.tidy()
+        used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
+        _print_notes([f"Removed {counted(len(removed), 'run')}.{used}"])
+    use = upkeep.disk_use()
+    if options.json:
+        print(json.dumps(use))
+    else:
+        _print_table(["", "size"], [[name, decimal(size)] for name, size in use.items()])
+
+
+def _export(options: argparse.Namespace) -> None:
+    written, notes = save_to([load(each) for each in options.ids], options.to.expanduser(), overwrite=options.overwrite)
+    print("\n".join(map(str, written)))
+    _print_notes(notes)
+
+
+def _import(options: argparse.Namespace) -> None:
+    for result in import_bundle(options.file.expanduser(), most_gb=options.most_gb):
+        print(f"{result.id}  {_printable(result.experiment)}")
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Iterable[Any]], *, cut: bool = True) -> None:
+    cells = [[_printable(as_text(cell)) for cell in row] for row in (header, *rows)]
+    if cut:
+        cells = [[c if len(c) <= _WIDEST_CELL else c[: _WIDEST_CELL - 1] + "…" for c in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"Note: {_printable(note)}", file=sys.stderr)
+
+
+def _printable(text: str) -> str:
+    """A stored prompt must not be able to send the terminal an escape code."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _when(created: str) -> str:
+    return f"{datetime.fromisoformat(created).astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,76 @@
+"""One HTML file that shows some runs with no network, no lab and no Python."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from cutaway.engine.lab.catalog import find_experiment, method_of
+from cutaway.engine.lab.comparison import as_text, compare_runs, texts_of
+from cutaway.engine.lab.export import as_command, as_python
+from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.labels import read_label
+from cutaway.engine.lab.result import Result
+
+_MOST_ROWS = 100
+_MOST_CHARACTERS = 600
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; "
+    "img-src data: blob:; worker-src blob:"
+)
+
+
+def report(results: Sequence[Result]) -> bytes:
+    from plotly.offline import get_plotlyjs
+
+    title = title_of(results[0]) if len(results) == 1 else f"{len(results)} runs compared"
+    body = [f"<h1>{escape(title)}</h1>", *([_differences(results)] if len(results) > 1 else [])]
+    body += [_section(result, titled=len(results) > 1) for result in results]
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(title)}</title>'
+        f"<style>{(ASSETS / 'report.css').read_text(encoding='utf-8')}</style><script>{get_plotlyjs()}</script>"
+        f"<body>{''.join(body)}<footer>Made with Cutaway.</footer></body></html>"
+    ).encode(errors="replace")
+
+
+def title_of(result: Result) -> str:
+    return read_label(result.id).name or f"{result.experiment} {result.id}"
+
+
+def _differences(results: Sequence[Result]) -> str:
+    rows = [[line.kind, line.name, *texts_of(line)] for line in compare_runs(results) if line.differs]
+    return "<h2>What differs</h2>" + (_table(["", "", *map(title_of, results)], rows) if rows else "<p>Nothing.</p>")
+
+
+def _section(result: Result, *, titled: bool) -> str:
+    method, about = method_of(find_experiment(result.experiment)), result.provenance
+    origin = ["Recorded run" if result.recorded else "Run", result.id, result.created[:10], about.get("model")]
+    options = {"displaylogo": False, "showSendToCloud": False, "toImageButtonOptions": {"format": "svg"}}
+    parts = [
+        f"<h2>{escape(title_of(result))}</h2>" * titled,
+        f"<p class=question>{escape(method.question)}</p>",
+        f"<p class=small>{escape(' · '.join(filter(None, origin)))}<br>{escape(method.paper)}</p>",
+        f"<p class=note>{escape(note)}</p>" if (note := read_label(result.id).note) else "",
+        result.figure().to_html(config=options, full_html=False, include_plotlyjs=False, auto_play=False),
+        *(f"<p class=warning>{escape(warning)}</p>" for warning in result.warnings),
+        "<div class=pair>",
+        _table(["metric", "value"], result.metrics.items()),
+        _table(["setting", "value"], result.settings.items()),
+        "</div>",
+    ]
+    for name, table in result.tables.items():
+        count = f"{min(len(table), _MOST_ROWS):,} of {len(table):,} rows"
+        shown = _table(table.columns, table.head(_MOST_ROWS).itertuples(index=False))
+        parts.append(f"<details><summary>{escape(name)} ({count})</summary>{shown}</details>")
+    code = f"<pre>{escape(as_python(result))}</pre><pre>{escape(as_command(result))}</pre>"
+    versions = ", ".join(f"{name} {version}" for name, version in about.get("versions", {}).items())
+    parts.append(f"<details><summary>Make it again</summary>{code}<p class=small>{escape(versions)}</p></details>")
+    return f"<section>{''.join(parts)}</section>"
+
+
+def _table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
+    def line(tag: str, cells: Iterable[object]) -> str:
+        texts = (as_text(cell) for cell in cells)
+        cut = (text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS) for text in texts)
+        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in cut) + "</tr>"
+
+    return f"<div class=scroll><table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table></div>"

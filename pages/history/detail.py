@@ -1,0 +1,88 @@
+"""One run: its picture, its label, its contents, and the form to run it again."""
+
+from datetime import datetime
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.exports import export_tab
+from cutaway.app.opening import go_to
+from cutaway.app.panel import Panel
+from cutaway.app.results import origin, tables_tab
+from cutaway.app.text import plain
+from cutaway.engine.lab import history
+from cutaway.engine.lab.catalog import find_experiment, method_of
+from cutaway.engine.lab.comparison import as_text
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.labels import read_label
+from cutaway.engine.lab.report import title_of
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.sharing import share
+from cutaway.pages.history.listing import select
+
+_FIRST_SETTINGS = 4
+
+
+def show(result: Result) -> None:
+    experiment = find_experiment(result.experiment)
+    st.markdown(f"##### {plain(title_of(result))}")
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        method = method_of(experiment)
+        if not experiment.probe and st.button(f"Open in {method.title}", type="primary", width="stretch"):
+            go_to(method.name, open=result.id)
+        _label(result)
+        origin(result)
+    with main:
+        draw(result)
+    names = ["Metrics and settings", "Tables", "Run again", "Export"]
+    about, tables, again, export = st.tabs(names, key="run_tabs", on_change="rerun")
+    pairs = (("metric", result.metrics), ("setting", result.settings))
+    for column, (title, values) in zip(about.columns(2), pairs, strict=True):
+        column.dataframe(pd.DataFrame({title: list(values), "value": map(as_text, values.values())}), hide_index=True)
+    for tab, fill in ((tables, tables_tab), (again, _again), (export, lambda shown: export_tab(shown, {}))):
+        if tab.open:
+            with tab:
+                fill(result)
+
+
+def draw(result: Result) -> None:
+    try:
+        chart(result.figure(), f"figure-{result.id}")
+    except CutawayError as error:
+        st.error(plain(str(error)))
+
+
+def _label(result: Result) -> None:
+    label = read_label(result.id)
+    if not history.is_own(result.id):
+        if label.note:
+            st.text(label.note)
+        return
+
+    def save(field: str) -> None:
+        try:
+            history.label_run(result.id, **{field: st.session_state[f"{field}.{result.id}"]})
+        except CutawayError as error:
+            st.toast(plain(str(error)))
+
+    st.text_input("Name", label.name, history.MOST_NAME, f"name.{result.id}", on_change=save, args=["name"])
+    st.text_area("Note", label.note, 100, history.MOST_NOTE, f"note.{result.id}", on_change=save, args=["note"])
+    if label.shared:
+        st.button("Stop sharing", icon=":material/lock:", on_click=share, args=[[result], False], width="stretch")
+    if label.expires:
+        st.caption(f"Expires in {(label.expires - datetime.now().timestamp()) / 3600:.1f} hours.")
+
+
+def _again(result: Result) -> None:
+    panel = Panel(f"again-{result.id}", result.experiment, result.id, fresh=True)
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(list(panel.experiment.settings.model_fields)[:_FIRST_SETTINGS], "Run again")
+    with main:
+        if panel.result.id == result.id:
+            st.caption("The form holds this run's settings. Change any, and the new run appears here.")
+        else:
+            st.button("Compare the two", type="primary", on_click=select, args=[[result.id, panel.result.id]])
+            draw(panel.result)

@@ -1,0 +1,125 @@
+"""Links, the history, SQL and pictures, in the app."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
+
+from benchmarks.browser import settle
+from cutaway.engine import experiments, load, run, runs
+from cutaway.engine.lab.history import find_runs
+
+
+def show(name):
+    from importlib import import_module
+
+    from cutaway.app.opening import read_address
+
+    read_address()
+    import_module(f"cutaway.pages.{name}").render()
+
+
+@pytest.fixture
+def visit(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # AppTest replaces it
+
+    def opened(name, parameters):
+        app = AppTest.from_function(show, args=(name,), default_timeout=120)
+        app.query_params.update(parameters)
+        assert not app.run().exception
+        return app
+
+    return opened
+
+
+def address(app):
+    return {name: value if isinstance(value, str) else value[0] for name, value in app.query_params.items()}
+
+
+def draft(app, panel):
+    return app.session_state[f"panel.{panel}"].draft
+
+
+RECORDED = [entry for entry in find_runs(shelf="recorded") if not experiments()[entry.run.experiment].probe]
+
+
+@pytest.mark.parametrize("entry", sorted(RECORDED, key=lambda entry: entry.run.id), ids=lambda entry: entry.run.id)
+def test_any_run_opens_on_its_page(entry, visit, empty_home):
+    copy = shutil.copytree(load(entry.run.id).folder, empty_home / "runs" / "rcopy")
+    (copy / "run.json").write_text(json.dumps(json.loads((copy / "run.json").read_text()) | {"recorded": False}))
+    app = visit(entry.run.experiment.partition(".")[0], {"open": "rcopy"})
+    assert not app.error and any(caption.value.startswith("Run rcopy") for caption in app.caption)
+    assert "rcopy" in address(app).values() and "open" not in address(app)
+
+
+def test_a_link_holds_settings_and_never_text(visit):
+    app = visit("graphshield", {"view": "Fit"})
+    next(each for each in app.number_input if each.key.endswith(".target_fpr")).set_value(0.2).run()
+    app.session_state["view"] = "Trace"
+    app.run().text_area[0].set_value("my secret").run()
+    link = address(app)
+    assert link["fit.target_fpr"] == "0.2" and "secret" not in str(link)
+    assert draft(visit("graphshield", link), "graphshield.fit.fit")["target_fpr"] == 0.2
+
+
+def test_a_stale_link_offers_its_run_and_a_mangled_one_says_what_it_dropped(visit):
+    app = visit("rav", {"run": "rgone", "run.clusters": "4", "run.data": "tumours", "rows": "%%", "epoch": "-1"})
+    assert "no run" in app.error[0].value and "Run it here" in [button.label for button in app.button]
+    assert [draft(app, "rav.cluster.run")[name] for name in ("clusters", "data")] == [4, "tumours"]
+    crafted = {"run.clusters": "-4", "run.data": "/etc/hostname", "run.seed": "[[[", "run.nothing": "1"}
+    app = visit("rav", crafted)
+    assert "clusters\\, data\\, seed\\, nothing" in app.info[0].value and not crafted.keys() & address(app).keys()
+
+
+def test_a_lasso_comes_back_from_its_link(visit):
+    app = visit("rav", {})
+    app.session_state["rav.rows.rav-digits"] = [900, 0, 17]
+    assert visit("rav", address(app.run())).session_state["rav.rows.rav-digits"] == [0, 17, 900]
+
+
+@pytest.mark.parametrize("example", range(4))
+def test_the_sql_examples_answer(example, visit):
+    from cutaway.pages.sql import EXAMPLES
+
+    run("glass.sample", samples=50, steps=2)
+    app = visit("sql", {"example": list(EXAMPLES)[example]})
+    assert not app.error and len(app.dataframe[0].value) > 0
+
+
+@pytest.mark.browser
+def test_find_name_rerun_compare_delete_and_undo(page):
+    first = run("glass.sample", samples=61, steps=2, seed=4711)
+    page.goto("/history")
+    page.get_by_role("textbox", name="Search").fill("4711 glass")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("1 run,")).to_be_visible()
+    page.wait_for_timeout(500)
+    page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 52})
+    page.get_by_role("textbox", name="Name").fill("**Mon** $x$ <b>")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="**Mon** $x$ <b>")).to_be_visible()
+
+    settle(page)
+    for kind in ("SVG", "PNG"):
+        page.locator(".js-plotly-plot").hover()
+        with page.expect_download() as saved:
+            page.get_by_role("button", name=f"Save as {kind}").click()
+        path = Path(saved.value.path())
+        assert b"GLASS" in path.read_bytes() if kind == "SVG" else Image.open(path).width > 1000
+
+    page.get_by_role("tab", name="Run again").click()
+    page.get_by_role("button", name="Run again").click()
+    page.get_by_role("button", name="Compare the two").click()
+    expect(page.get_by_text("The settings are the same")).to_be_visible()
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_text("2 runs moved to the trash")).to_be_visible()
+    assert runs("4711 glass").empty
+    page.get_by_role("button", name="Undo").click()
+    expect(page.get_by_text("2 runs,")).to_be_visible()
+    assert runs("**mon**")["id"].tolist() == [first.id]
