@@ -47,7 +47,7 @@ def render() -> None:
         usual = next(iter(EXAMPLES)) if entries else list(EXAMPLES)[-1]
         example = st.pills("Examples", list(EXAMPLES), default=usual, required=True, key="example", bind="query-params")
         with st.form("query", border=False):
-            query = st.text_area("Query", EXAMPLES[example or usual], 130, key=f"query.{example}")
+            query = st.text_area("Query", EXAMPLES[example or usual], "content", key=f"query.{example}")
             with st.container(horizontal=True, vertical_alignment="center"):
                 pressed = st.form_submit_button("Run the query", type="primary")
                 st.caption(f"DuckDB's SQL: one SELECT, {sql.SECONDS:g} s, {sql.MEMORY_MB} MB and no files.")

@@ -60,6 +60,9 @@ Dtype = Annotated[
     Literal["auto", "float32", "bfloat16", "float16"],
     Field(title="Number format", description="auto is float32 for small models and 16 bits for large ones."),
 ]
+LoraRank = Annotated[
+    int, Field(ge=0, le=256, title="LoRA rank", description="The adapter's rank. 0 trains every weight instead.")
+]
 Model = Annotated[
     Any,
     Reference("model"),

@@ -20,6 +20,7 @@ from cutaway.engine.lab.intervals import mean_interval
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import WITHHELD, describe, fingerprint, is_storable, to_reference
 from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.unfinished import working
 from cutaway.engine.lab.versions import versions
 
 if TYPE_CHECKING:
@@ -58,8 +59,9 @@ def run(
             return stored
 
         started = time.perf_counter()
-        output = declared.code("function")(parsed, progress)
-        progress.check()
+        with working(lambda: _key(declared, parsed, _fingerprints(declared, parsed)), fresh=fresh):
+            output = declared.code("function")(parsed, progress)
+            progress.check()
         if None in inputs.values():  # a hub model has a revision once it is downloaded
             later = _fingerprints(declared, parsed)
             inputs = {name: later[name] if known is None else known for name, known in inputs.items()}

@@ -14,7 +14,7 @@ from cutaway.engine.lab.sharing import references_in
 from cutaway.engine.lab.uploads import input_bytes, labels_on
 
 _DAY = 24 * 3600
-_PROBE_DAYS = 30
+_CACHE_DAYS = 30
 
 
 def disk_use() -> dict[str, int]:
@@ -58,9 +58,10 @@ def remove_expired() -> None:
 
 
 def tidy() -> None:
-    """Also drop old probes, abandoned writes, and inputs that no run has used for a day."""
+    """Also drop old probes and checkpoints, abandoned writes, and inputs that no run has used for a day."""
     remove_expired()
-    _remove_older(home() / "cache" / "probes", _PROBE_DAYS * _DAY)
+    _remove_older(home() / "cache" / "probes", _CACHE_DAYS * _DAY)
+    _remove_older(home() / "work" / "host", _CACHE_DAYS * _DAY)
     _remove_older(home() / "staging", _DAY)
     if any(run.problem for run, _ in all_runs()):  # a run that cannot be read may use any input
         return

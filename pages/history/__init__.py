@@ -10,7 +10,9 @@ from cutaway.pages.history import comparison, detail, listing, storage
 
 
 def render() -> None:
-    with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
+    with st.container(
+        horizontal=True, vertical_alignment="bottom", height=56, border=False, horizontal_alignment="distribute"
+    ):
         st.subheader("What have you run?", anchor=False, width="content")
         storage.controls()
     chosen, shelf = listing.choose()

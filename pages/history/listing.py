@@ -116,7 +116,7 @@ def _table(entries: list[Entry], chosen: list[str], *, with_metrics: bool) -> No
 def _row(entry: Entry) -> dict[str, Any]:
     run, label = entry.run, entry.label
     return {
-        "Pinned": label.pinned,
+        "Pinned": "★" * label.pinned,
         "Name": label.name,
         "Experiment": run.experiment or "cannot be opened",
         "Made": datetime.fromisoformat(run.created) if run.created else None,
@@ -124,7 +124,7 @@ def _row(entry: Entry) -> dict[str, Any]:
         "Note": label.note[:200],
         "Seconds": run.seconds,
         "Size": run.size,
-        "Shared": label.shared,
+        "Shared": "yes" * label.shared,
         "Id": run.id,
     }
 

@@ -1,0 +1,113 @@
+"""A private copy of a language model to train, whole or through LoRA, and the folder that it becomes."""
+
+import copy
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
+from cutaway.engine.models.devices import free_memory
+from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.loading import estimate, load_language_model, reading
+from cutaway.engine.models.warm import require_room, too_large
+from cutaway.engine.training.loop import seeded
+
+_BYTES_PER_TRAINED_WEIGHT = 20  # in float32: the weight, its gradient, Adam's two moments and the last good copy
+
+
+@dataclass(eq=False)
+class Tunable:
+    """`model` is the one to train. `start` stays as it was: the reference for a KL term, and the "before".
+
+    With LoRA the two share their frozen weights, so the reference costs no memory.
+    """
+
+    model: LanguageModel
+    start: LanguageModel
+    adapter: Any = None  # the PEFT wrapper around model.network
+    base: str | None = None  # what an adapter can name as its base, if the start is a whole model that will last
+
+    def save(self, folder: Path) -> None:
+        """A PEFT folder if the base can be named, and otherwise a whole model. It suits `Output.files`."""
+        with reading(self.model.name), _quiet():
+            if self.adapter is None:
+                self.model.network.save_pretrained(folder)
+            elif self.base is None:
+                copy.deepcopy(self.adapter).merge_and_unload().save_pretrained(folder)
+            else:
+                self.adapter.save_pretrained(folder, save_embedding_layers=False)
+                (folder / "README.md").unlink(missing_ok=True)  # a model card of empty headings
+                config = folder / "adapter_config.json"
+                named = json.loads(config.read_bytes()) | {"base_model_name_or_path": self.base}
+                config.write_text(json.dumps(named, indent=1))
+            self.model.tokenizer.save_pretrained(folder)
+
+
+def make_tunable(
+    model: Any,
+    *,
+    lora_rank: int = 8,
+    device: str = "auto",
+    dtype: str = "auto",
+    seed: int = 0,
+    progress: Progress = SILENT,
+) -> Tunable:
+    """LoRA goes on every linear layer but the head. A rank of 0 trains all weights. The original is never changed."""
+    if isinstance(model, str | Path) and not lora_rank:
+        needs = estimate(str(model), device, dtype, progress)
+        require_room(_whole(str(model)), needs.memory + needs.parameters * _BYTES_PER_TRAINED_WEIGHT, needs.device)
+    start = load_language_model(model, device, dtype, progress)
+    if any("lora_" in name for name, _ in start.network.named_parameters()):
+        raise CutawayError("This model has a live adapter. Pass its merge_and_unload(), or the adapter's folder.")
+    if not lora_rank:
+        size, free = start.network.num_parameters() * _BYTES_PER_TRAINED_WEIGHT, free_memory(start.device)
+        if size > free:
+            raise CutawayError(too_large(_whole(start.name), size, free, start.device))
+        return Tunable(replace(start, network=copy.deepcopy(start.network).float().requires_grad_(True)), start)
+
+    from peft import LoraConfig, get_peft_model
+
+    shared = {id(weight): nn.Parameter(weight.detach(), False) for weight in start.network.parameters()}
+    config = LoraConfig(task_type="CAUSAL_LM", r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear")
+    try:
+        with seeded(seed), _quiet():
+            adapter = get_peft_model(copy.deepcopy(start.network, shared), config)
+    except ValueError as error:
+        raise CutawayError(f"LoRA does not fit {start.name} ({first_line(error)}). Set its rank to 0.") from error
+    return Tunable(replace(start, network=adapter.get_base_model()), start, adapter, _lasting_name(model))
+
+
+def training_precision(device: torch.device) -> torch.dtype | None:
+    """What to compute in, beside float32 weights: 16 bits on CUDA, and no mixing elsewhere."""
+    if device.type != "cuda":
+        return None
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def _lasting_name(model: Any) -> str | None:
+    """A run may be deleted or sent elsewhere, and an adapter cannot stand on an adapter."""
+    if not isinstance(model, str | Path) or (name := str(model)).startswith("run:") or "@" in name:
+        return None
+    folder = cached_snapshot(name) if is_hub_id(name) else locate(name).resolve()
+    if folder is None or (folder / "adapter_config.json").is_file():
+        return None
+    return name if is_hub_id(name) else str(folder)
+
+
+def _whole(name: str) -> str:
+    return f"Training all of {name}, without LoRA,"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # PEFT's remarks on GPT-2's layers
+        yield
