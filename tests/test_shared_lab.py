@@ -15,6 +15,7 @@ import pytest
 from playwright.sync_api import expect
 from starlette.requests import HTTPConnection
 
+from benchmarks import demo_load
 from benchmarks.browser import serving
 from cutaway.app.access import Access
 from cutaway.engine import run
@@ -146,3 +147,9 @@ def test_behind_nginx_each_user_has_their_own_history(browser, empty_home, tmp_p
             with visitor(browser, public, **posing) as bob:
                 bob.goto(f"{public}/history?runs={own.id}")
                 expect(bob.get_by_text("or it is not shared")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_thirty_visitors_meet_no_error_and_share_one_model_in_each_lane(empty_home):
+    found = demo_load.main()
+    assert found["errors"] == [] and [lane.count("SmolLM2") for lane in found["lanes"]] == [1, 1]
