@@ -5,7 +5,8 @@ twice as long, and reports no click on a heat map. This one keeps its element an
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import plotly.graph_objects as go
 import streamlit as st
@@ -16,8 +17,19 @@ from cutaway.engine.lab.home import ASSETS
 _SCRIPT = (ASSETS / "chart.js").read_text(encoding="utf-8")
 
 
+class Drawn(NamedTuple):
+    json: str
+    height: int
+
+
+@lru_cache(maxsize=64)
+def kept(draw: Callable[..., go.Figure], *arguments: Any, **view: Any) -> Drawn:
+    """`draw(*arguments, **view)`, done once for all who open the same view. Pass runs and hashable values."""
+    return _as_drawn(draw(*arguments, **view))
+
+
 def chart(
-    figure: go.Figure, key: str, on_select: Callable[[list[Any]], None] | None = None, *, lasso: bool = False
+    figure: go.Figure | Drawn, key: str, on_select: Callable[[list[Any]], None] | None = None, *, lasso: bool = False
 ) -> None:
     """`on_select` gets the customdata of the point clicked or, with `lasso`, of the points enclosed.
 
@@ -28,6 +40,11 @@ def chart(
         if on_select:
             on_select(st.session_state[key]["selected"]["points"])
 
-    data = {"figure": figure.to_json(), "name": key, "library": PLOTLY_PATH, "clicks": bool(on_select), "lasso": lasso}
+    drawn = figure if isinstance(figure, Drawn) else _as_drawn(figure)
+    data = {"figure": drawn.json, "name": key, "library": PLOTLY_PATH, "clicks": bool(on_select), "lasso": lasso}
     component = st.components.v2.component("cutaway_chart", js=_SCRIPT, isolate_styles=False)
-    component(data=data, key=key, height=figure.layout.height or 420, on_selected_change=selected)
+    component(data=data, key=key, height=drawn.height, on_selected_change=selected)
+
+
+def _as_drawn(figure: go.Figure) -> Drawn:
+    return Drawn(figure.to_json(), figure.layout.height or 420)

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.app.layout import map_layout
 from cutaway.app.links import linked_choice, remember_rows, remembered_rows
 from cutaway.app.panel import Panel
@@ -35,7 +35,7 @@ def render() -> None:
     _comparison(result, panel)
     _weights(result, panel)
     st.markdown("##### Who is near whom")
-    chart(figures.relation_matrices(result), "relations")
+    chart(kept(figures.relation_matrices, result), "relations")
     st.caption("A few rows against each other, sorted by cluster. Bright blocks mean that a view sees the clusters.")
     footer(result)
 
@@ -53,7 +53,7 @@ def _maps(result: Result, layout: Result | None) -> None:
         remember_rows("rows", rows)
         st.button("Clear the selection", on_click=st.session_state.pop, args=[key, None], disabled=not rows)
     with picture:
-        figure = figures.linked_maps(result, epochs.index(epoch), rows, layout)
+        figure = kept(figures.linked_maps, result, epochs.index(epoch), tuple(rows), layout)
         chart(figure, "view-maps", lambda picked: st.session_state.update({key: picked}), lasso=True)
         st.caption("The same rows in every panel, by their trained codes. Lasso some in one to light them in all.")
 
@@ -80,9 +80,9 @@ def _comparison(result: Result, panel: Panel) -> None:
         )
     with curve:
         if "cluster_counts" in result.tables:
-            chart(figures.count_curve(result), "cluster-counts")
+            chart(kept(figures.count_curve, result), "cluster-counts")
         else:
-            chart(figures.loss_curve(result), "losses")
+            chart(kept(figures.loss_curve, result), "losses")
             st.caption("The loss steps up where the joint terms are added.")
     if "random_start_over_kmeans" in result.metrics and result.settings["weighting"] == "paper":
         claim_line([result])
@@ -104,9 +104,9 @@ def _weights(result: Result, panel: Panel) -> None:
         shown = linked_choice(
             st.segmented_control, "Pairs of views", list(titles), "neighbours", name="pairs", format_func=titles.get
         )
-        chart(figures.weight_graph(result, shown), "pair-weights")
+        chart(kept(figures.weight_graph, result, shown), "pair-weights")
     with bars:
-        chart(figures.weight_bars(result), "view-weights")
+        chart(kept(figures.weight_bars, result), "view-weights")
         st.caption("The paper's distance ignores which row is which, so it is no measure of a view's quality.")
     with test:
         st.markdown("Shuffle one view's rows, and see which weighting notices.")

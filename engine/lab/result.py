@@ -130,5 +130,11 @@ class Result:
         with safe_open(self.folder / "arrays.safetensors", framework="np") as arrays:
             return arrays.get_tensor(name)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Result) and (self.folder, self.created) == (other.folder, other.created)
+
+    def __hash__(self) -> int:
+        return hash(self.folder)
+
     def __repr__(self) -> str:
         return f"<Result {self.id} of {self.experiment}: tables {self.tables!r}, arrays {self.arrays!r}>"

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.engine.lab.result import Result
@@ -29,11 +29,11 @@ def section(panel: Panel) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
         st.markdown("##### On it, or off it")
-        chart(shape_figure.radii(result), "radii")
+        chart(kept(shape_figure.radii, result), "radii")
     if "losses" in result.tables:
         with right:
             st.markdown("##### Training, on model-written bakery prompts")
-            chart(shape_figure.loss_curves(result), "losses")
+            chart(kept(shape_figure.loss_curves, result), "losses")
     footer(result)
 
 
@@ -50,4 +50,4 @@ def _ellipsoid(result: Result) -> None:
             * (axes > 3)
         )
     with picture:
-        chart(shape_figure.ellipsoid(result, gaps, height=430), "ellipsoid")
+        chart(kept(shape_figure.ellipsoid, result, gaps, height=430), "ellipsoid")

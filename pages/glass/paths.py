@@ -4,7 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.engine.lab.result import Result
@@ -34,7 +34,7 @@ def section(panel: Panel, panels: list[Panel]) -> None:
 
     with main:
         st.markdown(summaries.error_finding(result, "samples"))
-        chart(result.figure(futures=futures), "paths", clicked)
+        chart(kept(Result.figure, result, futures=futures), "paths", clicked)
         st.caption(
             "From the same noise to the data (green). **Click a knot on a path** to fan out its futures (pink). "
             "GLASS has states only at its knots; between them its dots are drawn on straight lines."
@@ -67,12 +67,12 @@ def _futures(probe: Panel, result: Result) -> None:
         cleared = {"futures.cleared": result.settings["run"]}
         st.button("Clear", on_click=st.session_state.update, args=[cleared], type="tertiary", icon=":material/close:")
     with main:
-        chart(point_figures.futures(result), "futures")
+        chart(kept(point_figures.futures, result), "futures")
         st.caption(
             f"Dashed: 50% and 90% of the exact transition, DDPM's for the SDE and ρ = {result.metrics['rho']:.2f} for "
             f"GLASS. Blue: the inner flow, from fresh noise (open) to a future. Exact draws err by "
             f"{result.metrics['floor']:.3f}."
         )
     with clock:
-        chart(figures.inner_clock(result), "inner-clock")
+        chart(kept(figures.inner_clock, result), "inner-clock")
         st.caption("Two noisy views act as one cleaner one, so the model is asked at a later time, t*.")

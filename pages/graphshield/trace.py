@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.app.links import linked_choice, linked_slider, remember, remembered_number
 from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
@@ -131,11 +131,11 @@ def _reasons(result: Result) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
         st.markdown("##### Where this prompt falls")
-        chart(figures.verdict_plot(result), "verdict")
+        chart(kept(figures.verdict_plot, result), "verdict")
         st.caption("Among the detector's own fitting prompts, each scored while it was left out.")
     with right:
         st.markdown("##### What moved the verdict")
-        chart(figures.contribution_bars(result), "contributions")
+        chart(kept(figures.contribution_bars, result), "contributions")
         st.caption(
             f"The largest of {len(result.tables['contributions']):,} contributions. "
             "Together they make up the gap to an average benign prompt's score."

@@ -5,7 +5,7 @@ from datetime import datetime
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.app.exports import export_tab
 from cutaway.app.opening import go_to
 from cutaway.app.panel import Panel
@@ -49,7 +49,7 @@ def show(result: Result) -> None:
 
 def draw(result: Result) -> None:
     try:
-        chart(result.figure(), f"figure-{result.id}")
+        chart(kept(Result.figure, result), f"figure-{result.id}")
     except CutawayError as error:
         st.error(plain(str(error)))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.app.text import plain
@@ -212,5 +212,5 @@ def _doses(board: _Board) -> None:
     if board.detection is None:
         st.caption("The dose curve is kept with a detection's run, and not in an exported profile.")
         return
-    chart(figures.dose_curve(board.detection, len(board.plan.deactivate)), "doses")
+    chart(kept(figures.dose_curve, board.detection, len(board.plan.deactivate)), "doses")
     st.caption(DOSE_LEGEND)
