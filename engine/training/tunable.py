@@ -36,6 +36,10 @@ class Tunable:
     adapter: Any = None  # the PEFT wrapper around model.network
     base: str | None = None  # what an adapter can name as its base, if the start is a whole model that will last
 
+    def snapshot(self) -> LanguageModel:
+        """The model as it is now, frozen: the reference for a later stage. It shares the weights that never train."""
+        return replace(self.model, network=_copy(self.model.network, trained=True).eval().requires_grad_(False))
+
     def save(self, folder: Path) -> None:
         """A PEFT folder if the base can be named, and otherwise a whole model. It suits `Output.files`."""
         with reading(self.model.name), _quiet():
@@ -76,11 +80,10 @@ def make_tunable(
 
     from peft import LoraConfig, get_peft_model
 
-    shared = {id(weight): nn.Parameter(weight.detach(), False) for weight in start.network.parameters()}
     config = LoraConfig(task_type="CAUSAL_LM", r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear")
     try:
         with seeded(seed), _quiet():
-            adapter = get_peft_model(copy.deepcopy(start.network, shared), config)
+            adapter = get_peft_model(_copy(start.network, trained=False), config)
     except ValueError as error:
         raise CutawayError(f"LoRA does not fit {start.name} ({first_line(error)}). Set its rank to 0.") from error
     return Tunable(replace(start, network=adapter.get_base_model()), start, adapter, _lasting_name(model))
@@ -91,6 +94,12 @@ def training_precision(device: torch.device) -> torch.dtype | None:
     if device.type != "cuda":
         return None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def _copy(network: Any, *, trained: bool) -> Any:
+    """New modules on the same storage. With `trained`, weights that take gradients get storage of their own."""
+    frozen = [weight for weight in network.parameters() if not (trained and weight.requires_grad)]
+    return copy.deepcopy(network, {id(weight): nn.Parameter(weight.detach(), False) for weight in frozen})
 
 
 def _lasting_name(model: Any) -> str | None:

@@ -1,0 +1,102 @@
+"""Answers to a batch of different contexts: drawn from a model, or scored by it with gradients."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.models.generation import stop_tokens
+from cutaway.engine.models.language_model import LanguageModel
+
+Rows = Sequence[Sequence[int]]
+
+
+def sample_answers(
+    model: LanguageModel, contexts: Rows, most_tokens: int, *, temperature: float = 1.0, progress: Progress = SILENT
+) -> list[list[int]]:
+    """An answer to each context, with its stop token if it drew one. Temperature 0 is greedy.
+
+    It draws on torch's global generator. A model whose weights have become NaN draws evenly, so that it is the loss
+    that reports the divergence.
+    """
+    ids, mask = _padded(contexts, model.device, left=True)
+    _require_fit(model, ids.shape[1] + most_tokens)
+    stops = torch.tensor(sorted(stop_tokens(model)), dtype=torch.long, device=model.device)
+    ended, drawn, past = torch.zeros(len(ids), dtype=torch.bool, device=model.device), [], None
+    with model.in_use():
+        for _ in range(most_tokens):
+            output = _forward(model, ids, mask, 1, cache=past, use_cache=True)
+            token = _draw(output.logits[:, -1].float().nan_to_num(0, 0), temperature)
+            drawn.append(token.masked_fill(ended, -1))
+            ended = ended | torch.isin(token, stops)
+            progress.check()
+            if ended.all():
+                break
+            ids, past, mask = token[:, None], output.cache, torch.cat([mask, torch.ones_like(mask[:, :1])], 1)
+    return [[token for token in row if token >= 0] for row in torch.stack(drawn, 1).tolist()]
+
+
+def answer_logits(model: LanguageModel, contexts: Rows, answers: Rows, **options: Any) -> tuple[Any, Tensor, Tensor]:
+    """The model's output, the answers' tokens and their mask. `output.logits[row, n]` predicts token n of an answer.
+
+    Contexts are padded on the left, so the head runs on the answers' positions alone. `options` go to the network.
+    """
+    left, left_mask = _padded(contexts, model.device, left=True)
+    tokens, mask = _padded(answers, model.device, left=False)
+    _require_fit(model, left.shape[1] + tokens.shape[1])
+    ids, seen = torch.cat([left, tokens[:, :-1]], 1), torch.cat([left_mask, mask[:, :-1]], 1)
+    output = _forward(model, ids, seen, tokens.shape[1], use_cache=False, **options)
+    output.logits = output.logits[:, -tokens.shape[1] :].float()
+    return output, tokens, mask.bool()
+
+
+def answer_log_probs(model: LanguageModel, contexts: Rows, answers: Rows) -> Tensor:
+    """(rows, longest answer), with 0 past an answer's end."""
+    output, tokens, mask = answer_logits(model, contexts, answers)
+    losses = torch.nn.functional.cross_entropy(output.logits.flatten(0, 1), tokens.flatten(), reduction="none")
+    return -losses.view_as(tokens).masked_fill(~mask, 0)
+
+
+def supervised_loss(model: LanguageModel, contexts: Rows, answers: Rows) -> Tensor:
+    """Nats per answer token. The contexts are not trained on."""
+    return -answer_log_probs(model, contexts, answers).sum() / sum(map(len, answers))
+
+
+def _draw(logits: Tensor, temperature: float) -> Tensor:
+    if temperature == 0:
+        return logits.argmax(-1)
+    # One random number a row: multinomial takes one for each word of the vocabulary.
+    cumulative = (logits / temperature).softmax(-1).cumsum(-1)
+    level = torch.rand(len(logits), 1).to(logits.device) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, level, right=True)[:, 0].clamp(max=logits.shape[1] - 1)
+
+
+def _forward(model: LanguageModel, ids: Tensor, mask: Tensor, last: int, **options: Any) -> Any:
+    optional = {"logits_to_keep": last, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]}
+    known = {name: value for name, value in optional.items() if name in _arguments(type(model.network))}
+    return model.network(input_ids=ids, attention_mask=mask, **known, **options)
+
+
+@cache
+def _arguments(network: Any) -> frozenset[str]:
+    return frozenset(inspect.signature(network.forward).parameters)
+
+
+def _padded(rows: Rows, device: torch.device, *, left: bool) -> tuple[Tensor, Tensor]:
+    width = max(map(len, rows))
+    gaps = [[-1] * (width - len(row)) for row in rows]
+    ids = torch.tensor([[*gap, *row] if left else [*row, *gap] for gap, row in zip(gaps, rows, strict=True)])
+    return ids.clamp(min=0).to(device), (ids >= 0).long().to(device)
+
+
+def _require_fit(model: LanguageModel, tokens: int) -> None:
+    if model.context and tokens > model.context:
+        raise CutawayError(
+            f"A prompt and its answer take {tokens:,} tokens, and {model.name} reads {model.context:,}. "
+            "Shorten the prompts, or ask for fewer tokens."
+        )
