@@ -58,7 +58,7 @@ def train(
     seed: int = 0,
     progress: Progress = SILENT,
     stage: str = "Training",
-    curve: str = "loss",
+    curve: str | None = "loss",
     after_step: Callable[[int], object] | None = None,
     precision: torch.dtype | None = None,
     checkpoint: Checkpoint | None = None,
@@ -118,7 +118,9 @@ def train(
                         after_step(step)
                 try:
                     if stretch is not None:
-                        progress.curve(curve, reported := done, float(stretch.mean()))
+                        reported = done
+                        if curve:
+                            progress.curve(curve, done, float(stretch.mean()))
                         progress.stage(stage, done, steps)
                     progress.check()
                 except (Cancelled, KeyboardInterrupt):
