@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -78,13 +77,9 @@ def _draw(logits: Tensor, temperature: float) -> Tensor:
 
 def _forward(model: LanguageModel, ids: Tensor, mask: Tensor, last: int, **options: Any) -> Any:
     optional = {"logits_to_keep": last, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]}
-    known = {name: value for name, value in optional.items() if name in _arguments(type(model.network))}
+    takes = inspect.signature(model.network.forward).parameters
+    known = {name: value for name, value in optional.items() if name in takes}
     return model.network(input_ids=ids, attention_mask=mask, **known, **options)
-
-
-@cache
-def _arguments(network: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(network.forward).parameters)
 
 
 def _padded(rows: Rows, device: torch.device, *, left: bool) -> tuple[Tensor, Tensor]:
