@@ -207,6 +207,6 @@ class Panel:
         with suppress(CutawayError):
             entered = describe(dict(self.experiment.parse(self._state.draft)))
             if self.experiment.private:
-                entered["data"] = WITHHELD
+                entered |= {name: WITHHELD for name in self.experiment.references() if entered[name] is not None}
             return self.has_result and entered != self.result.settings
         return True

@@ -16,7 +16,7 @@ from cutaway.engine.lab.store import load
 from cutaway.engine.lab.uploads import find_input, save_input
 
 IN_MEMORY = "in-memory:"
-WITHHELD = "(withheld)"  # stands for the data in the settings of a private release
+WITHHELD = "(withheld)"  # stands for each file in the settings of a private release
 NO_PATHS = "This demo opens no paths on its server. Upload the file, or choose an example."
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
 
@@ -32,7 +32,7 @@ def locate(reference: str | os.PathLike[str]) -> Path:
     if text.startswith("input:"):
         return find_input(text.removeprefix("input:"))
     if text == WITHHELD:
-        raise CutawayError("A private release does not record its data. Name the data again.")
+        raise CutawayError("A private release does not record its files. Name each of them again.")
     if text.startswith(IN_MEMORY):
         raise CutawayError(f"That run used an object from Python ({text}). Pass the object again.")
     if path := _example_file(text) or _existing(text):

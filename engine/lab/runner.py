@@ -116,7 +116,7 @@ def _release(experiment: Experiment, settings: Settings, progress: Progress, *, 
     """Draw anew each time, and store nothing that depends on the data but the output itself."""
     output = experiment.code("function")(settings, progress)
     output.provenance = {"device": "cpu", "versions": versions()}
-    withheld = {"data": WITHHELD} if "data" in type(settings).model_fields else {}
+    withheld = {name: WITHHELD for name in experiment.references() if getattr(settings, name) is not None}
     return store.save(output, experiment.name, describe(dict(settings) | withheld), keep=keep)
 
 
