@@ -11,6 +11,7 @@ from cutaway.engine.lab.result import Result
 from cutaway.engine.methods.glass.image_figures import data_address
 from cutaway.engine.methods.glass.names import NAMES, colour_of
 from cutaway.engine.plots import theme
+from cutaway.engine.plots.animation import animated
 
 Trace = dict[str, Any]
 _TRAILS = 4
@@ -114,33 +115,7 @@ def _panels(result: Result, traces: list[Trace], titles: Sequence[str], height: 
 
 
 def _animated(figure: Figure, frames: dict[str, list[np.ndarray]], prefix: str, milliseconds: int) -> Figure:
-    """Each frame moves the figure's first traces. It opens on the last frame."""
-
-    def move(duration: int) -> dict[str, Any]:
-        return {"mode": "immediate", "frame": {"duration": duration, "redraw": False}, "transition": {"duration": 0}}
-
-    figure.frames = [
-        {"name": name, "traces": list(range(len(clouds))), "data": [{"type": "scatter", **_xy(c)} for c in clouds]}
-        for name, clouds in frames.items()
-    ]
-    buttons = [
-        {"label": "▶ Play", "method": "animate", "args": [None, move(milliseconds) | {"fromcurrent": True}]},
-        {"label": "Pause", "method": "animate", "args": [[None], move(0)]},
-    ]
-    menu = {"type": "buttons", "direction": "left", "buttons": buttons, "showactive": False, "x": 0, "y": 0}
-    menu |= {"xanchor": "left", "yanchor": "top", "pad": {"t": 46}, "bordercolor": theme.BASELINE}
-    menu |= {"bgcolor": "#E8EEF4", "font": {"color": "#1B2430"}}  # Plotly's hover is light in both themes
-    slider = {
-        "steps": [{"label": name, "method": "animate", "args": [[name], move(0)]} for name in frames],
-        "active": len(frames) - 1,
-        "currentvalue": {"prefix": prefix, "xanchor": "right", "offset": 0},
-        "pad": {"t": 36, "l": 140},
-        "minorticklen": 0,
-        "bgcolor": theme.BASELINE,
-        "borderwidth": 0,
-        "tickcolor": theme.BASELINE,
-    }
-    return figure.update_layout(updatemenus=[menu], sliders=[slider])
+    return animated(figure, {name: list(map(_xy, clouds)) for name, clouds in frames.items()}, prefix, milliseconds)
 
 
 def _resampled(result: Result, name: str, times: np.ndarray) -> np.ndarray:
