@@ -1,0 +1,144 @@
+"""The one reader of numeric samples: a row per sample and a column per feature, from a table or an array."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cutaway.engine.inputs.arrays import ARRAY_SUFFIXES, is_array_file, read_arrays
+from cutaway.engine.inputs.grids import distinct_names, plain_name
+from cutaway.engine.inputs.limits import require_shape
+from cutaway.engine.inputs.numbers import to_numbers
+from cutaway.engine.inputs.tables import Table, read_table
+from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.lab.references import locate
+
+_ID_NAMES = ("id", "sample_id", "row_id", "item_id", "uuid", "index", "unnamed_0")
+_LARGEST = 1e100  # its square must still be a float
+
+
+@dataclass(frozen=True)
+class Samples:
+    features: pd.DataFrame  # float64, with NaN where a value is missing
+    ids: pd.Series | None
+    apart: pd.DataFrame  # the columns that the caller set apart, such as labels, as they were typed
+    name: str
+    notes: list[str]
+
+    def choose(self, patterns: Sequence[str]) -> list[str]:
+        """The features that these names or wildcards (`gene_*`) match, in any case."""
+        chosen: list[str] = []
+        for pattern in patterns:
+            columns, wanted = list(self.features), pattern.strip().casefold()
+            matched = [c for c in columns if c == pattern] or [c for c in columns if c.casefold() == wanted]
+            if not (matched := matched or [c for c in columns if fnmatchcase(c.casefold(), wanted)]):
+                raise CutawayError(
+                    f"{self.name} has no numeric column {pattern[:60]!r}. Choose from: {listing(columns, most=20)}."
+                )
+            chosen += matched
+        return list(dict.fromkeys(chosen))
+
+
+def read_samples(source: str | os.PathLike[str], apart: Collection[str] = (), id_column: str | None = None) -> Samples:
+    """Read any table, a .npy, .npz, safetensors or .mat file with one matrix, or numbers separated by spaces.
+
+    Ids, columns of text and the columns named in `apart` never become features. Rows keep their order.
+    """
+    path = locate(source)
+    if is_array_file(path) or path.suffix.lower() == ".mat":
+        table = Table(matrix_frame(read_one_array(path), path.name), path.name, [])
+    else:
+        table = _split_at_spaces(read_table(path, apart))
+    return samples_of(table, apart, id_column)
+
+
+def samples_of(table: Table, apart: Collection[str] = (), id_column: str | None = None) -> Samples:
+    """`read_samples` for a table that is already in memory."""
+    frame, notes = table.frame.reset_index(drop=True), list(table.notes)
+    key = table.find(_ID_NAMES, id_column, "id_column") or _leading_id(frame)
+    kept = [name for name in frame if plain_name(name) in map(plain_name, apart) and name != key]
+    numbers, other_text = to_numbers(frame.drop(columns=[*kept, key] if key else kept), table.name)
+    numeric = list(numbers.columns[numbers.notna().sum() > other_text.sum()])
+    if not numeric:
+        raise CutawayError(f"{table.name} has no column of numbers. Give a row per sample and a column per feature.")
+    if key and plain_name(key) not in _ID_NAMES:
+        notes.append(f"Column {key!r} of {table.name} was read as ids, and is not a feature.")
+    if unused := [name for name in numbers if name not in numeric]:
+        notes.append(f"Left out of {table.name}, since they hold no numbers: {listing(unused)}.")
+    if len(bad := np.argwhere((other_text[numeric] | (numbers[numeric].abs() > _LARGEST)).to_numpy())):
+        row, name = int(bad[0, 0]), numeric[bad[0, 1]]
+        raise CutawayError(
+            f"Row {row + 1:,} of {table.name} has {str(frame[name].iloc[row])[:40]!r} under {name[:40]!r}, "
+            f"which is not a number within ±{_LARGEST:g}. Correct it, or leave the cell empty."
+        )
+    return Samples(numbers[numeric], frame[key] if key else None, frame[kept], table.name, notes)
+
+
+def read_one_array(path: Path) -> np.ndarray:
+    """The only array in an array file or a .mat file. Single numbers beside it are passed over."""
+    if path.suffix.lower().lstrip(".") not in ARRAY_SUFFIXES and not is_array_file(path):
+        from cutaway.engine.inputs.matlab import read_variables
+
+        found = {
+            name: each.toarray() if _is_small_sparse(each) else each for name, each in read_variables(path).items()
+        }
+        arrays = {name: each for name, each in found.items() if isinstance(each, np.ndarray)}
+    else:
+        arrays = read_arrays(path)
+    arrays = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
+    arrays = {name: array for name, array in arrays.items() if array.size > 1} or arrays
+    if len(arrays) != 1:
+        found_text = f"several arrays ({listing(arrays)})" if arrays else "no array of real numbers"
+        raise CutawayError(f"{path.name} holds {found_text}. Save the one to use in a file of its own.")
+    return next(iter(arrays.values()))
+
+
+def matrix_frame(array: np.ndarray, name: str) -> pd.DataFrame:
+    """A matrix, or a vector of one feature, with the column names of a table that has no header."""
+    if array.ndim not in (1, 2):
+        raise CutawayError(f"{name} has the shape {array.shape}. Give a row per sample and a column per feature.")
+    matrix = array[:, None] if array.ndim == 1 else array
+    require_shape(name, *matrix.shape)
+    return pd.DataFrame(matrix.astype(float), columns=distinct_names([""] * matrix.shape[1]))
+
+
+def _is_small_sparse(value: object) -> bool:
+    if not hasattr(value, "toarray"):
+        return False
+    require_shape("The sparse matrix", *value.shape)  # type: ignore[attr-defined]
+    return True
+
+
+def _leading_id(frame: pd.DataFrame) -> str | None:
+    """A first column that is named as an id, counts the rows, or holds a distinct code for each."""
+    if frame.shape[1] < 2:
+        return None
+    name, cells = frame.columns[0], frame.iloc[:, 0].astype("str").fillna("").str.strip()
+    is_named = re.search(r"(?i:[\W_]id)$|[a-z]I[dD]$", name)
+    counts = len(cells) > 2 and any(cells.tolist() == [str(n + start) for n in range(len(cells))] for start in (0, 1))
+    is_codes = cells.str.contains(r"[a-df-zA-DF-Z_]").all() and cells.is_unique
+    return name if is_named or counts or is_codes else None
+
+
+def _split_at_spaces(table: Table) -> Table:
+    """What numpy.savetxt and R's write write, which the table reader takes for lines of text."""
+    if table.frame.shape[1] > 1 or pd.api.types.is_numeric_dtype(table.frame.iloc[:, 0]):
+        return table
+    title, lines = table.frame.columns[0], table.frame.iloc[:, 0].fillna("").tolist()
+    rows = [line.lstrip("# ").split() for line in [title] * (title not in ("text", "column 1")) + lines]
+    rows = [row for row in rows if row]
+    if len(rows) < 2 or len({len(row) for row in rows[1:]}) > 1:
+        return table
+    width = len(rows[1])
+    has_header = len(rows[0]) != width or to_numbers(pd.DataFrame([rows[0]], dtype="str"), table.name)[1].all(axis=None)
+    if has_header and len(rows[0]) != width == 1:
+        return table
+    header = rows[0] if has_header and len(rows[0]) == width else [""] * width
+    require_shape(table.name, len(rows), width)
+    frame = pd.DataFrame(rows[int(has_header) :], columns=distinct_names(header), dtype="str")
+    return Table(frame, table.name, table.notes)
