@@ -1,4 +1,4 @@
-"""A canvas on which to draw points, or the outline of a region."""
+"""Drawing by hand: points, the outline of a region, or a falling curve."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -11,6 +11,7 @@ from cutaway.engine.lab.uploads import save_input
 from cutaway.engine.plots import theme
 
 _SCRIPT = (ASSETS / "canvas.js").read_text(encoding="utf-8")
+_CURVE_SCRIPT = (ASSETS / "curve.js").read_text(encoding="utf-8")
 _SIDE = 360
 _MOST = {"points": 5000, "region": 400}
 
@@ -43,3 +44,25 @@ def canvas(
     }
     component = st.components.v2.component("cutaway_canvas", js=_SCRIPT, isolate_styles=False)
     component(data=data, key=key, on_drawn_change=done)
+
+
+def falling_curve(
+    key: str, knots: Sequence[float], on_bend: Callable[[list[float]], None], line: np.ndarray, guide: np.ndarray
+) -> None:
+    """A curve from 1 down to 0, with a handle to drag at each of the evenly spaced inner `knots`.
+
+    `line` is the smooth curve through them and `guide` a dashed one to compare with, both at even times from 0 to 1.
+    """
+
+    def bent() -> None:
+        moved = np.nan_to_num(np.array(st.session_state[key]["bent"]["knots"], float)[: len(knots)])
+        on_bend(np.minimum.accumulate(moved.clip(0, 1)).round(3).tolist())
+
+    data = {
+        "knots": list(knots),
+        "line": line.round(4).tolist(),
+        "guide": guide.round(4).tolist(),
+        "colours": {"line": theme.ALERT, "guide": theme.METHOD, "frame": theme.BASELINE},
+    }
+    component = st.components.v2.component("cutaway_curve", js=_CURVE_SCRIPT, isolate_styles=False)
+    component(data=data, key=key, on_bent_change=bent)
