@@ -1,0 +1,213 @@
+"""The real release: what it holds, what it refuses, and the ledger."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cutaway.engine import CutawayError, run
+from cutaway.engine.cli.main import main
+from cutaway.engine.lab.catalog import find_experiment
+from cutaway.engine.lab.export import as_command, as_python, export
+from cutaway.engine.lab.owners import acting_for
+from cutaway.engine.lab.runner import find_stored
+from cutaway.engine.methods.dp import Ledger
+from cutaway.engine.methods.dp.guarantees import Guarantee
+from cutaway.engine.methods.dp.spaces import SPACES
+
+pytestmark = pytest.mark.usefixtures("empty_home")
+
+
+def covariances(rows=200, seed=0):
+    samples = np.random.default_rng(seed).normal(size=(rows, 30, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 0.8]]
+    return samples.mT @ samples / 30
+
+
+def changed(row, value):
+    data = covariances(8)
+    data[row] = value
+    return data
+
+
+def test_a_release_is_never_reused_and_ignores_every_seed():
+    values = []
+    for _ in range(2):
+        np.random.seed(0)
+        values.append(run("dp.mean", data=covariances()).arrays["private_mean"])
+    assert np.abs(values[0] - values[1]).min() > 0
+    declared = find_experiment("dp.mean")
+    run("dp.mean")
+    assert find_stored(declared, declared.parse({}), keep=True) is None
+    with pytest.raises(CutawayError, match="no setting 'seed'"):
+        run("dp.mean", seed=0)
+
+
+def test_only_the_private_value_depends_on_the_data(tmp_path, empty_home):
+    np.save(tmp_path / "patients.npy", covariances())
+    np.save(tmp_path / "atlas.npy", 1.1 * np.eye(3))
+    other = covariances(seed=1)
+    other[:9] *= 1e4  # clipped, which must not show
+    first = run("dp.mean", data=tmp_path / "patients.npy", centre=tmp_path / "atlas.npy", radius=3)
+    assert not (empty_home / "inputs").exists()
+    second = run("dp.mean", data=other, centre=1.1 * np.eye(3), radius=3)
+    assert [np.load(file).shape for file in empty_home.glob("inputs/*/*")] == [(3, 3)]  # the public centre alone
+
+    records = [
+        json.loads((each.folder / "run.json").read_text()) | {"id": "", "created": ""} for each in (first, second)
+    ]
+    assert records[0] == records[1]
+    assert records[0]["key"] is None and set(first.provenance) == {"device", "versions"}
+    written = export(first, tmp_path / "out")
+    assert {path.stem for path in written} == {"run", "private_mean", "centre", "footpoint", "figure"}
+    texts = [path.read_bytes() for path in [*written, *first.folder.iterdir()]]
+    texts += [code(each).encode() for code in (as_python, as_command) for each in (first, second)]
+    for secret in ("patients", "atlas.npy", tmp_path.name, next(empty_home.glob("inputs/*")).name):
+        assert not any(secret.encode() in text for text in texts), secret
+    with pytest.raises(CutawayError, match="does not record its files"):
+        run("dp.mean", **first.settings)
+
+
+def test_the_command_prints_nothing_of_the_data(tmp_path, capsys):
+    np.save(tmp_path / "patients.npy", covariances())
+    assert main(["run", "dp.mean", "--data", str(tmp_path / "patients.npy"), "--mu", "0.5", "--json"]) == 0
+    printed = capsys.readouterr().out
+    assert "patients" not in printed and json.loads(printed)["settings"]["epsilon"] is None
+    assert json.loads(printed)["metrics"]["noise_scale"] == pytest.approx(2 * 1.5 / 200 / 0.5)
+
+
+@pytest.mark.parametrize("metric", ["log-euclidean", "affine-invariant", "log-cholesky"])
+def test_with_little_noise_the_release_is_the_mean_from_any_centre(metric):
+    diagonals = np.exp(np.random.default_rng(0).normal(3, 0.2, (2000, 2)))
+    data, public = diagonals[:, None] * np.eye(2), np.array([[18, 1], [1, 22.0]])
+    for settings in ({"scale": 20}, {"centre": public}, {"scale": 20, "footpoint": public}):
+        value = run("dp.mean", data=data, metric=metric, epsilon=1000, **settings).arrays["private_mean"]
+        np.testing.assert_allclose(value, np.diag(np.exp(np.log(diagonals).mean(0))), atol=0.01)
+    assert "edge of the public ball" in run("dp.mean", data=data, metric=metric).warnings[0]
+
+
+def test_every_form_of_the_data_gives_the_same_mean(tmp_path):
+    from scipy.io import savemat
+
+    data = covariances(20)
+    table = pd.DataFrame(data.reshape(20, 9))
+    table.to_csv(tmp_path / "flat.csv", sep=";", decimal=",")
+    savemat(tmp_path / "stack.mat", {"C": np.moveaxis(data, 0, 2)})
+    forms = (data, table, data.astype(np.float32), tmp_path / "flat.csv", tmp_path / "stack.mat")
+    means = [run("dp.explore", data=form, releases=20, chain_steps=0).arrays["true_mean"] for form in forms]
+    np.testing.assert_allclose(means, [means[0]] * 5, atol=1e-5)
+
+
+def test_hyperbolic_points_come_back_in_their_own_coordinates():
+    ends = np.repeat([0.2, 1.0], 500)  # distances along one axis, whose mean is 0.6
+    ball, sheet = np.outer(np.tanh(ends / 2), [1, 0]), np.stack([np.cosh(ends), np.sinh(ends), 0 * ends], 1)
+    for data, coordinates, mean in ((ball, "poincare", [np.tanh(0.3), 0]), (sheet, "hyperboloid", [1.1855, 0.6367, 0])):
+        result = run("dp.mean", data=data, metric="hyperbolic", coordinates=coordinates, epsilon=1000)
+        np.testing.assert_allclose(result.arrays["private_mean"], mean, atol=1e-3)
+        assert result.figure().data
+
+
+@pytest.mark.parametrize("metric", SPACES)
+def test_a_release_is_a_valid_point_whatever_the_noise(metric):
+    is_ball = metric == "hyperbolic"
+    data, footpoint = (
+        (np.eye(5, 3) / 2, [0.3, 0, 0]) if is_ball else (changed(0, np.diag([1e9, 1, 1e-4])), covariances()[0])
+    )
+    radius = 10 if SPACES[metric].kappa else 1000
+    for settings in ({}, {"footpoint": footpoint}, {"radius": radius}, {"radius": radius, "footpoint": footpoint}):
+        result = run("dp.mean", data=data, metric=metric, epsilon=0.001, **settings)
+        value = result.arrays["private_mean"]
+        assert value @ value < 1 if is_ball else np.linalg.eigvalsh(value)[0] > 0 and (value == value.T).all()
+        assert "says little" in result.warnings[0]
+
+
+def test_a_person_with_several_rows_gets_more_noise():
+    assert run("dp.mean", rows_per_person=5).metrics["sensitivity"] == pytest.approx(5 * 2 * 1.5 / 100)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"data": changed(5, np.diag([1, -1, 1]))}, r"Row 6 of the data \(index 5\) is not positive definite"),
+        ({"data": changed(2, np.ones((3, 3)))}, "Row 3 .* not positive definite"),
+        ({"data": changed(1, np.tri(3))}, "Row 2 .* not symmetric"),
+        ({"data": changed(0, np.nan)}, "Row 1 .* missing"),
+        ({"data": covariances(1)}, "too few rows"),
+        ({"data": np.empty((0, 3, 3))}, "too few rows"),
+        ({"data": np.ones((5, 2, 3))}, r"\(5, 2, 3\)"),
+        ({"data": [np.eye(2), np.eye(3)]}, "rows of one shape"),
+        ({"data": np.ones((5, 2)), "metric": "hyperbolic"}, "Row 1 .* outside the open unit ball.* 4 more rows"),
+        ({"data": covariances(), "centre": np.eye(2)}, r"Give it the data's: \(3, 3\)"),
+        ({"centre": -np.eye(2)}, "The centre is not positive definite"),
+        ({"footpoint": 50 * np.eye(2)}, "outside the public ball"),
+        ({"epsilon": 0}, "epsilon cannot be 0: .*greater than 0"),
+        ({"epsilon": -1}, "epsilon cannot be -1"),
+        ({"epsilon": 1, "mu": 1}, "has epsilon and mu"),
+        ({"delta": 1}, "delta cannot be 1"),
+        ({"metric": "hyperbolic", "radius": 40}, "at most 10"),
+        ({"ledger": "two words"}, "ledger cannot be"),
+    ],
+)
+def test_bad_input_is_refused_and_costs_nothing(settings, message):
+    with pytest.raises(CutawayError, match=message):
+        run("dp.mean", **settings)
+    assert Ledger().read().releases == []
+
+
+def test_the_ledger_refuses_only_past_a_budget_that_was_set():
+    for _ in range(3):
+        run("dp.mean", epsilon=100, ledger="open")
+    assert run("dp.ledger", ledger="open").metrics["epsilon"] == 300
+
+    run("dp.mean", epsilon=0.1, budget=0.3)
+    run("dp.mean", epsilon=0.2)
+    with pytest.raises(CutawayError, match=r"from ε = 0\.3 to 0\.31, past its budget of 0\.3"):
+        run("dp.mean", epsilon=0.01)
+    run("dp.explore", releases=20, chain_steps=0)
+    assert run("dp.ledger", lift_budget=True).metrics["releases"] == 2
+    run("dp.mean", epsilon=0.01)
+
+
+def test_gaussian_releases_compose_in_squares():
+    ledger, whole = Ledger(), Guarantee(1.0, 1e-5).signal
+    for guarantee in (Guarantee(mu=0.6 * whole), Guarantee((0.8 * whole) ** 2, order=2), Guarantee(0.5)):
+        ledger.spend(guarantee)
+    assert (ledger.read().epsilon, ledger.read().delta) == pytest.approx((1.5, 1e-5))
+
+
+def test_owners_have_separate_ledgers():
+    Ledger().set_budget(0.5)
+    with acting_for("visitor"):
+        run("dp.mean", epsilon=2)
+        assert Ledger().read().epsilon == 2
+    assert Ledger().read().epsilon == 0
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"releases": [{}]}', '{"budget": "one"}'])
+def test_a_damaged_ledger_stops_releases(content, empty_home):
+    run("dp.mean")
+    (empty_home / "ledger" / "default.json").write_text(content)
+    with pytest.raises(CutawayError, match="damaged"):
+        run("dp.mean")
+
+
+def test_processes_that_spend_at_once_never_pass_the_budget():
+    Ledger().set_budget(100)
+    code = """
+from contextlib import suppress
+from cutaway.engine.methods.dp.ledger import CutawayError, Guarantee, Ledger
+print(flush=True); input()
+for _ in range(60):
+    with suppress(CutawayError):
+        Ledger().spend(Guarantee(1.0)); print("spent")
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as one, subprocess.Popen(one.args, **pipes) as two:
+        for process in (one, two):
+            process.stdout.readline()
+        for process in (one, two):
+            print(file=process.stdin, flush=True)
+        granted = sum(process.communicate()[0].count("spent") for process in (one, two))
+    assert granted == len(Ledger().read().releases) == 100
