@@ -1,0 +1,168 @@
+"""MinPV: the bridge between two sets, mutual information, a path bent by hand, and every path compared."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.canvas import falling_curve
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel, remember
+from cutaway.app.pickers import NOT_CHOSEN, modified
+from cutaway.app.results import claim_line, footer, heading, origin, sections
+from cutaway.app.text import plain
+from cutaway.engine.inputs.samples import read_samples
+from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.minpv import figures, summaries
+from cutaway.engine.methods.minpv.settings import JOINT_LAWS, LAWS, METHOD, TrainingSettings
+
+_EDITOR_TIMES = np.linspace(1e-4, 1 - 1e-4, 61)
+_MOST_LISTED = 200
+
+
+def render() -> None:
+    heading("minpv")
+    ratio = Panel("run", "minpv.ratio", "minpv-moons")
+    information = Panel("information", "minpv.information", "minpv-pairs")
+    paths = Panel("paths", "minpv.compare", "minpv-paths")
+    section = sections(["Two sets", "Mutual information", "Bend a path", "Compare paths"])
+    if section == "Two sets":
+        _estimate(ratio, ["numerator", "denominator", "path"])
+    elif section == "Mutual information":
+        _estimate(information, ["data", "x", "y"])
+    elif section == "Bend a path":
+        _bend(ratio)
+    else:
+        _compare(paths, ratio)
+
+
+def _estimate(panel: Panel, first: list[str]) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        st.markdown(summaries.finding(result))
+        _bridge(result)
+    with side:
+        panel.controls(first, "Estimate", preview=_preview)
+        origin(result)
+    _scores(result)
+    st.markdown("##### How the path was learned")
+    fit, bars = st.columns([1.4, 1], gap="medium")
+    with fit:
+        chart(figures.path_fit(result), "path-fit")
+    with bars:
+        chart(figures.variances(result), "path-variances")
+    st.caption(
+        f"V is the area under v(t), and needs no network. The learned path here is {result.details['constraint']}."
+    )
+    footer(result)
+
+
+@st.fragment
+def _bridge(result: Result) -> None:
+    picture, names, own = st.container(), list(summaries.paths_of(result)), result.settings["path"]
+    linked = st.query_params.get("along")
+    along = st.pills(
+        "Show the bridge along",
+        names,
+        default=linked if linked in names else own,
+        required=True,
+        format_func=summaries.NAMES.__getitem__,
+        key=f"along.{result.id}",
+    )
+    remember("along", None if along == own else along)
+    with picture:
+        chart(figures.bridge(result, along), "bridge")
+        st.caption(
+            "Press Play to slide one set into the other. A network learns how fast the log-density changes on the way, "
+            "and a row's log-ratio is the sum of those changes."
+        )
+
+
+def _scores(result: Result) -> None:
+    st.markdown("##### Beside plain estimates, on rows that no network trained on")
+    tables, picture = st.columns([1, 1], gap="medium")
+    with tables:
+        st.dataframe(summaries.comparison(result), hide_index=True)
+        st.caption("Lower error and log loss are better. A ratio of 1 everywhere has a log loss of 0.693.")
+        rows = result.tables["ratios"]
+        top = rows.set_axis(rows.index + 1).nlargest(_MOST_LISTED, "log_ratio").rename_axis("row")
+        st.caption(f"The {len(top):,} rows with the highest log-ratio, of {len(rows):,}:")
+        st.dataframe(top.round(2), height=150)
+    with picture:
+        chart(figures.estimates(result), "estimates")
+        st.caption("A dot is a row. At most 1,500 are drawn.")
+
+
+def _bend(panel: Panel) -> None:
+    result, knots = panel.result, _linked_knots(panel)
+    paths, moments = summaries.paths_of(result, knots), summaries.bridge_of(result)
+    variance = moments.variance(paths["drawn"])
+    side, main = st.columns([1, 2.4], gap="medium")
+    with main:
+        times = variance / result.metrics["variance_learned"]
+        st.markdown(f"Your path has a variance of **{variance:,.0f}**, which is {times:.2f} times the learned path's.")
+        chart(figures.bridge(result, "drawn", knots), "bridge")
+    with side:
+        st.caption("Drag a handle, or use the arrow keys. The dashed line is the learned path.")
+        line, guide = (paths[name](_EDITOR_TIMES).alpha for name in ("drawn", "learned"))
+        falling_curve("bend", knots, lambda moved: remember("knots", ",".join(map(str, moved))), line, guide)
+        st.button(
+            "Train along this path",
+            type="primary",
+            width="stretch",
+            disabled=bool(panel.job),
+            on_click=panel.start,
+            kwargs=result.settings | {"path": "drawn", "knots": knots, "keep": True},
+        )
+        panel.status()
+        origin(result)
+    st.markdown(summaries.finding(result))
+    _scores(result)
+    footer(result)
+
+
+def _linked_knots(panel: Panel) -> list[float]:
+    try:
+        return list(TrainingSettings.model_validate({"knots": st.query_params["knots"].split(",")}).knots)
+    except (KeyError, ValueError):
+        return list(panel.result.settings["knots"])
+
+
+def _compare(panel: Panel, ratio: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        st.markdown(summaries.path_finding(result))
+        chart(figures.error_by_variance(result), "error-by-variance")
+        st.caption("A dot is one training run. If less variance meant less error, the dots would rise to the right.")
+        st.dataframe(summaries.comparison(result), hide_index=True)
+    with side:
+        panel.controls(["numerator", "denominator", "network", "repeats"], "Train every path", preview=_preview)
+        st.button("Take the settings of Two sets", on_click=panel.fill, kwargs=ratio.result.settings, width="stretch")
+        origin(result)
+    if METHOD.claim.difference in result.metrics and result.settings["network"] == "plain":
+        claim_line([result])
+    footer(result)
+
+
+def _preview(values: dict[str, Any]) -> None:
+    sources = [values[name] for name in ("numerator", "denominator", "data") if name in values]
+    if NOT_CHOSEN in sources:
+        st.caption("A table or an array, with a row per sample and 50 rows or more:")
+        st.dataframe(pd.DataFrame({"id": ["a", "b", "c"], "x": [1.6, 1.8, 1.7], "y": [31, 58, 44]}), hide_index=True)
+    for source in sources:
+        if source not in (NOT_CHOSEN, *LAWS, *JOINT_LAWS):
+            try:
+                st.caption(plain(_described(source, modified(source))))
+            except CutawayError as error:
+                st.warning(plain(str(error)))
+
+
+@st.cache_data(max_entries=8, show_spinner="Reading the samples")
+def _described(source: str, changed: list[int]) -> str:
+    samples = read_samples(source)
+    found = f"{samples.name}: {counted(len(samples.features), 'row')} of {listing(samples.features)}."
+    return " ".join([found, *samples.notes])
