@@ -8,7 +8,8 @@ import streamlit as st
 
 from cutaway.app.canvas import falling_curve
 from cutaway.app.charts import chart
-from cutaway.app.panel import Panel, remember
+from cutaway.app.links import linked_choice, remember
+from cutaway.app.panel import Panel
 from cutaway.app.pickers import NOT_CHOSEN, modified
 from cutaway.app.results import claim_line, footer, heading, origin, sections
 from cutaway.app.text import plain
@@ -27,7 +28,14 @@ def render() -> None:
     ratio = Panel("run", "minpv.ratio", "minpv-moons")
     information = Panel("information", "minpv.information", "minpv-pairs")
     paths = Panel("paths", "minpv.compare", "minpv-paths")
-    section = sections(["Two sets", "Mutual information", "Bend a path", "Compare paths"])
+    section = sections(
+        {
+            "Two sets": "minpv.ratio",
+            "Mutual information": "minpv.information",
+            "Bend a path": None,
+            "Compare paths": "minpv.compare",
+        }
+    )
     if section == "Two sets":
         _estimate(ratio, ["numerator", "denominator", "path"])
     elif section == "Mutual information":
@@ -63,16 +71,8 @@ def _estimate(panel: Panel, first: list[str]) -> None:
 @st.fragment
 def _bridge(result: Result) -> None:
     picture, names, own = st.container(), list(summaries.paths_of(result)), result.settings["path"]
-    linked = st.query_params.get("along")
-    along = st.pills(
-        "Show the bridge along",
-        names,
-        default=linked if linked in names else own,
-        required=True,
-        format_func=summaries.NAMES.__getitem__,
-        key=f"along.{result.id}",
-    )
-    remember("along", None if along == own else along)
+    shown = {"format_func": summaries.NAMES.__getitem__, "key": f"along.{result.id}"}
+    along = linked_choice(st.pills, "Show the bridge along", names, own, name="along", **shown)
     with picture:
         chart(figures.bridge(result, along), "bridge")
         st.caption(

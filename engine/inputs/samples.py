@@ -74,7 +74,7 @@ def samples_of(table: Table, apart: Collection[str] = (), id_column: str | None 
         row, name = int(bad[0, 0]), numeric[bad[0, 1]]
         raise CutawayError(
             f"Row {row + 1:,} of {table.name} has {str(frame[name].iloc[row])[:40]!r} under {name[:40]!r}, "
-            f"which is not a number within ±{_LARGEST:g}. Correct it, or leave the cell empty."
+            "which is not a number, or is too large. Correct it, or leave the cell empty."
         )
     return Samples(numbers[numeric], frame[key] if key else None, frame[kept], table.name, notes)
 

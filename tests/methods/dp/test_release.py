@@ -3,15 +3,17 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from cutaway.engine import CutawayError, run
+from cutaway.engine import CutawayError, export, run
 from cutaway.engine.cli.main import main
 from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.export import as_command, as_python, export
+from cutaway.engine.lab.export import as_command, as_python
 from cutaway.engine.lab.owners import acting_for
 from cutaway.engine.lab.runner import find_stored
 from cutaway.engine.methods.dp import Ledger
@@ -60,9 +62,13 @@ def test_only_the_private_value_depends_on_the_data(tmp_path, empty_home):
     ]
     assert records[0] == records[1]
     assert records[0]["key"] is None and set(first.provenance) == {"device", "versions"}
-    written = export(first, tmp_path / "out")
+    written = list(export(first, tmp_path / "out").iterdir())
     assert {path.stem for path in written} == {"run", "private_mean", "centre", "footpoint", "figure"}
     texts = [path.read_bytes() for path in [*written, *first.folder.iterdir()]]
+    texts.append(export([first, second], tmp_path / "report.html").read_bytes())
+    with ZipFile(export([first, second], tmp_path / "bundle.zip")) as bundle:
+        assert {Path(name).name for name in bundle.namelist()} == {"bundle.json", "run.json", "arrays.safetensors"}
+        texts += map(bundle.read, bundle.namelist())
     texts += [code(each).encode() for code in (as_python, as_command) for each in (first, second)]
     for secret in ("patients", "atlas.npy", tmp_path.name, next(empty_home.glob("inputs/*")).name):
         assert not any(secret.encode() in text for text in texts), secret
