@@ -1,6 +1,6 @@
 """MinPV's mutual information beside its baselines, on samples whose truth is known.
 
-python -m benchmarks.minpv_accuracy [pairs] [plane]
+python -m benchmarks.minpv_accuracy [pairs] [plane] [paths-plain] [paths]
 """
 
 import sys
@@ -8,6 +8,7 @@ import sys
 import pandas as pd
 
 from cutaway.engine import run
+from cutaway.engine.methods.minpv.settings import METHOD
 
 SHOWN = ["mi_true", "mi", "mi_classifier", "mi_gaussians", "mi_neighbours", "rmse", "rmse_classifier", "rmse_gaussians"]
 CASES = {
@@ -17,11 +18,20 @@ CASES = {
         for name in ("gaussian-pairs", "gamma-exponential", "additive-noise")
     },
 }
+PATHS = {"paths-plain": METHOD.claim.settings, "paths": {"repeats": 3}}
+
+
+def information(part: str) -> pd.DataFrame:
+    rows = {name: run("minpv.information", **settings).metrics for name, settings in CASES[part].items()}
+    table = pd.DataFrame(rows).T.filter(SHOWN)
+    return pd.concat([table, table.agg(["mean", "std"])]) if part == "pairs" else table
+
+
+def paths(part: str) -> pd.DataFrame:
+    table = run("minpv.compare", **PATHS[part]).tables["comparison"]
+    return table.groupby("method", sort=False)[["variance", "kl", "rmse"]].agg(["mean", "std"])
+
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or CASES:
-        rows = {name: run("minpv.information", **settings).metrics for name, settings in CASES[part].items()}
-        table = pd.DataFrame(rows).T.filter(SHOWN)
-        if part == "pairs":
-            table = pd.concat([table, table.agg(["mean", "std"])])
-        print(table.round(3).to_string(), flush=True)
+    for name in sys.argv[1:] or [*CASES, *PATHS]:
+        print((paths if name in PATHS else information)(name).round(3).to_string(), flush=True)

@@ -76,8 +76,9 @@ def _bridge(result: Result) -> None:
     with picture:
         chart(figures.bridge(result, along), "bridge")
         st.caption(
-            "Press Play to slide one set into the other. A network learns how fast the log-density changes on the way, "
-            "and a row's log-ratio is the sum of those changes."
+            "Press Play to slide one set into the other: each point is α times a row of the first, plus β times a row "
+            "of the second. A network learns how fast the log-density changes on the way, and the sum of those "
+            "changes is a row's log-ratio. The higher v(t), the noisier its training."
         )
 
 

@@ -45,7 +45,7 @@ def bridge(result: Result, path: str | None = None, knots: Sequence[float] | Non
     for rank, (x, colour) in enumerate(((x0, theme.BASELINE), (x1, theme.GOOD))):
         traces.append(_dots(_xy(*x.T), colour, 3, 0.35, f"{ends[rank]} (t = {rank})") | {"legendrank": rank + 1})
     for name, each in paths.items():
-        along, style = each(_TIMES), _line(name, name == chosen)
+        along, style = each(_TIMES), _line(name, name == chosen) | {"legend": "legend2"}
         traces.append(
             style | _on(2) | _xy(_TIMES, along.alpha) | _hover(f"{NAMES[name]} · α %{{y:.2f}} at t = %{{x:.2f}}")
         )
@@ -63,12 +63,13 @@ def bridge(result: Result, path: str | None = None, knots: Sequence[float] | Non
         500,
         uirevision=result.id,
         legend={"itemsizing": "constant"},
-        meta={"least_width": 560},
-        xaxis=plane | {"domain": [0, 0.53], "title": {"text": names[0]}},
+        legend2={"orientation": "v", "x": 1.01, "y": 1, "yanchor": "top", "tracegroupgap": 2, "itemwidth": 40},
+        meta={"least_width": 680},
+        xaxis=plane | {"domain": [0, 0.56], "title": {"text": names[0]}},
         yaxis=plane | {"scaleanchor": "x", "title": {"text": names[1]}},
-        xaxis2={"domain": [0.64, 1], "anchor": "y2", "range": [-0.02, 1.02], "showticklabels": False},
+        xaxis2={"domain": [0.67, 1], "anchor": "y2", "range": [-0.02, 1.02], "showticklabels": False},
         yaxis2={"domain": [0.55, 1], "anchor": "x2", "range": [-0.05, 1.05], "title": {"text": "α falls, β rises"}},
-        xaxis3={"domain": [0.64, 1], "anchor": "y3", "range": [-0.02, 1.02], "title": {"text": "time t"}},
+        xaxis3={"domain": [0.67, 1], "anchor": "y3", "range": [-0.02, 1.02]},
         yaxis3=_variance_axis(result) | {"domain": [0, 0.48], "anchor": "x3"},
     )
     return animated(figure, frames, "time t = ", 80, _OPENING_FRAME)
@@ -89,7 +90,8 @@ def path_fit(result: Result) -> Figure:
     traces.append(
         traces[0] | next(iter(frames.values()))[0] | {"name": "Its start", "opacity": 0.3} | _hover("Start · %{y:,.0f}")
     )
-    figure = theme.unchecked(traces, 360, xaxis={"title": {"text": "time t"}}, yaxis=_variance_axis(result))
+    up = {"range": [0, 2 * result.metrics["variance_learned"]], "title": {"text": "variance v(t)"}}
+    figure = theme.unchecked(traces, 360, xaxis={"title": {"text": "time t"}}, yaxis=up)
     return animated(figure, frames, "step ", 250)
 
 

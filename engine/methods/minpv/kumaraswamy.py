@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from cutaway.engine.methods.minpv.paths import Bridge, Constraint, Curve, constrained
+from cutaway.engine.methods.minpv.paths import Bridge, Constraint, Curve
 
 # The (a, b) that are nearest to the linear and to the trigonometric path.
 _STARTS: dict[Constraint, tuple[float, float]] = {"affine": (1.05, 1.05), "spherical": (2.0, 1.2)}
@@ -24,9 +24,13 @@ class Kumaraswamy:
     def __call__(self, t: np.ndarray) -> Curve:
         logits, a, b = self.parameters
         weights, power = softmax(logits), t[:, None] ** a
-        tail = (1 - power) ** b
-        density = a * b * power / t[:, None] * tail / (1 - power)
-        return constrained(tail @ weights, -density @ weights, self.constraint)
+        log_tail = b * np.log1p(-power)
+        # 1 − α is found directly. Near t = 0 a subtraction would round it away, and stall the fit.
+        fall, rate = -np.expm1(log_tail) @ weights, (a * b * power * np.exp(log_tail) / (1 - power)) @ weights / t
+        if self.constraint == "affine":
+            return Curve(1 - fall, fall, -rate, rate)
+        beta = np.sqrt(fall * (2 - fall)).clip(1e-150)
+        return Curve(1 - fall, beta, -rate, (1 - fall) * rate / beta)
 
 
 def learn_path(

@@ -68,6 +68,7 @@ def test_the_target_is_the_time_derivative_of_the_conditional_density(sets):
         Bridge(2, 12, 12, -10, 0.004, 0.002),
         Bridge(5, 9, 1, -0.2, 0.01, 0.005),
         Bridge(1, 1, 1, 0, 0.1, 0.001),
+        Bridge(1, 101, 101, -100, 0.004, 0.002),
     ],
 )
 def test_the_learned_path_has_the_lowest_variance(bridge):
