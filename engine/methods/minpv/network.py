@@ -86,21 +86,9 @@ def train_and_keep_best(
         learning_rate=learning_rate,
         clip=None,
         seed=seed,
-        progress=_StagesOnly(progress),
+        progress=progress,
+        curve=None,  # the loss is nearly all noise that no network can remove
         stage=stage,
         after_step=after_step,
     )
     return best
-
-
-class _StagesOnly(Progress):
-    """The loss is nearly all noise that no network can remove, so its curve would show nothing."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def check(self) -> None:
-        self._progress.check()
-
-    def stage(self, name: str, done: float | None = None, total: float | None = None) -> None:
-        self._progress.stage(name, done, total)
