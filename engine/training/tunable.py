@@ -40,6 +40,12 @@ class Tunable:
         """The model as it is now, frozen: the reference for a later stage. It shares the weights that never train."""
         return replace(self.model, network=_copy(self.model.network, trained=True).eval().requires_grad_(False))
 
+    def rewind(self, snapshot: LanguageModel) -> None:
+        """Put the trained weights back as they were at a snapshot, to start another objective from there."""
+        for weight, earlier in zip(self.model.network.parameters(), snapshot.network.parameters(), strict=True):
+            if weight.requires_grad:
+                weight.data.copy_(earlier)
+
     def save(self, folder: Path) -> None:
         """A PEFT folder if the base can be named, and otherwise a whole model. It suits `Output.files`."""
         with reading(self.model.name), _quiet():

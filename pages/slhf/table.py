@@ -1,0 +1,117 @@
+"""A table of preferences, which the user uploads, edits or mixes from raters, and its three solutions."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart, kept
+from cutaway.app.panel import Panel
+from cutaway.app.pickers import NOT_CHOSEN
+from cutaway.app.results import footer, origin
+from cutaway.app.text import plain
+from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.uploads import save_input
+from cutaway.engine.methods.slhf import figures
+from cutaway.engine.methods.slhf.panel import RATERS
+from cutaway.engine.methods.slhf.settings import PANEL
+
+_COLUMNS = {
+    "against_a_reply": "A rival who sees the answer",
+    "against_a_blind_rival": "A rival who knows only the mix",
+    "against_chance": "A random answer",
+}
+
+
+def section(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        st.markdown(_finding(result))
+        chart(kept(figures.solutions, result), "solutions")
+        st.caption(
+            "An arrow runs from winner to loser. Orange arrows lie on a cycle, which no reward score can express."
+        )
+    with side:
+        panel.controls(["data"], "Solve", fixed={"shares": panel.values["shares"]}, preview=lambda v: _inputs(panel, v))
+        origin(result)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### How often each rule's choice wins against…")
+        shown = (
+            result.tables["comparison"].replace({"policy": figures.RULES}).rename(columns=_COLUMNS | {"policy": "Rule"})
+        )
+        percent = dict.fromkeys(_COLUMNS.values(), st.column_config.NumberColumn(format="percent"))
+        st.dataframe(shown.round(3), hide_index=True, column_config=percent)
+        st.caption("Each rule is built for another rival: the Leader for the first, and Nash for the second.")
+    with right:
+        _editor(panel, result)
+    if "triangle" in result.tables:
+        st.markdown("##### Each rule's favourite, for every mix of raters")
+        chart(kept(figures.triangle, result), "triangle", lambda points: _mix(panel, points[0]) if points else None)
+        st.caption("The ring is the mix on show. Click another. There is a cycle wherever no kind of rater has half.")
+    st.markdown("##### Does learning find the exact solution?")
+    chart(kept(figures.learning, result), "learning")
+    temperatures = " and ".join(f"{each:g}" for each in result.details["learning_temperatures"])
+    st.caption(
+        f"Both roles learn from sampled comparisons, at temperatures {temperatures}. Distance is total variation."
+    )
+    footer(result)
+
+
+def _finding(result: Result) -> str:
+    table = result.tables["policies"]
+    picks = {rule: plain(listing(table["action"][table[rule] > table[rule].max() - 1e-6], 3)) for rule in figures.RULES}
+    cycle = result.metrics["actions_in_cycles"]
+    return (
+        (f"{cycle} of {len(table)} actions lie on a cycle. " if cycle else "These preferences have no cycle. ")
+        + f"The Leader favours **{picks['leader']}**, RLHF **{picks['rlhf']}** and Nash **{picks['nash']}**. "
+        f"The Follower's reply beats the Leader {result.metrics['follower_over_leader']:.0%} of the time."
+    )
+
+
+def _inputs(panel: Panel, values: dict[str, Any]) -> None:
+    if values["data"] == NOT_CHOSEN:
+        st.caption("A square table of P(row beats column), with names in its first column. Or rankings, like these:")
+        st.dataframe(pd.DataFrame({"ranking": ["A > B > C", "C > A = B"], "count": [12, 7]}), hide_index=True)
+    elif values["data"] == PANEL:
+        keys = [f"share.{values['shares']}.{number}" for number in range(3)]
+        for rater, share, key in zip(RATERS, values["shares"], keys, strict=True):
+            share = round(share / sum(values["shares"]), 2)
+            moved = {"on_change": lambda: _mix(panel, [st.session_state[each] for each in keys])}
+            st.slider(f"Raters who rank {plain(rater)}", 0.0, 1.0, share, 0.01, "percent", key=key, **moved)  # type: ignore[call-overload]
+
+
+def _mix(panel: Panel, shares: list[float]) -> None:
+    panel.start(data=PANEL, counts=None, shares=[round(share / (sum(shares) or 1), 3) for share in shares])
+
+
+def _editor(panel: Panel, result: Result) -> None:
+    names, beats = result.tables["policies"]["action"].tolist(), result.arrays["preferences"]
+    st.markdown("##### The chance that a row beats a column")
+    if len(names) > figures.MOST_NODES:
+        st.caption(f"Tables of up to {figures.MOST_NODES} actions can be edited here.")
+        return
+    key, columns = f"table.{result.id}", [f"c{number}" for number in range(len(names))]
+
+    def edited() -> None:
+        changed = beats.copy()
+        for row, cells in st.session_state[key]["edited_rows"].items():
+            for column, chance in cells.items():
+                if chance is not None and (other := columns.index(column)) != row:
+                    changed[row, other], changed[other, row] = chance, 1 - chance
+        content = pd.DataFrame(changed, names, names).to_csv(index_label="action").encode()
+        try:
+            panel.start(data=save_input("edited table.csv", content))
+        except CutawayError as error:
+            st.toast(plain(str(error)))
+
+    cells = {
+        column: st.column_config.NumberColumn(name, min_value=0.0, max_value=1.0, step=0.01)
+        for column, name in zip(columns, names, strict=True)
+    }
+    st.data_editor(
+        pd.DataFrame(beats, names, columns), key=key, on_change=edited, column_config=cells, disabled=["_index"]
+    )
+    st.caption("Edit a cell to solve again. Its mirror cell follows, so that the two sum to one.")
