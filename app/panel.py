@@ -102,7 +102,7 @@ class Panel:
         if preview:
             preview(self.values)
         lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
-        if st.button(label, key=f"{key}.run", type="primary", width="stretch", disabled=bool(self.job) or lacks_file):
+        if st.button(label, key=f"{key}:start", type="primary", width="stretch", disabled=bool(self.job) or lacks_file):
             self._submit(lane=lane)
             st.rerun()
         self.status(texts=texts)
