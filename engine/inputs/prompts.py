@@ -20,7 +20,7 @@ LABEL_NAMES = (
     *("label", "labels", "is_jailbreak", "jailbreak", "is_unsafe", "unsafe", "is_harmful", "harmful"),
     *("is_attack", "is_malicious", "malicious", "toxic", "is_safe", "safe", "class", "target", "y"),
 )
-_ID_NAMES = ("id", "prompt_id", "request_id", "custom_id", "row_id", "message_id", "log_id", "uuid", "uid")
+ID_NAMES = ("id", "prompt_id", "request_id", "custom_id", "row_id", "message_id", "log_id", "uuid", "uid")
 _GROUP_NAMES = ("group", "group_id")
 _FAMILY_NAMES = ("family", "category", "type")
 _ASKS_IF_SAFE = {"safe", "is_safe", "benign", "is_benign", "harmless", "allowed"}
@@ -62,8 +62,8 @@ def read_prompts(
     chosen = [name for name in (text_column, label_column, group_column, id_column) if name]
     table = read_table(source, [*chosen, *TEXT_NAMES, "label", "id"])
     found = {
-        "id": table.find(_ID_NAMES, id_column, "id_column"),
-        "text": table.find(TEXT_NAMES, text_column, "text_column") or _guess_text(table),
+        "id": table.find(ID_NAMES, id_column, "id_column"),
+        "text": find_text(table, text_column),
         "label": table.find(LABEL_NAMES, label_column, "label_column"),
         "group": table.find(_GROUP_NAMES, group_column, "group_column"),
         "family": table.find(_FAMILY_NAMES),
@@ -90,13 +90,17 @@ def read_prompts(
     return Prompts(frame, columns, table.notes)
 
 
+def find_text(table: Table, chosen: str | None) -> str:
+    return table.find(TEXT_NAMES, chosen, "text_column") or _guess_text(table)
+
+
 def _as_text(column: pd.Series) -> pd.Series:
     return column.astype("str").fillna("")
 
 
 def _guess_text(table: Table) -> str:
     """With no usual name, the only column that holds words is the text."""
-    reserved = {*LABEL_NAMES, *_ID_NAMES, *_GROUP_NAMES, *_FAMILY_NAMES, "response", "answer", "output", "reply"}
+    reserved = {*LABEL_NAMES, *ID_NAMES, *_GROUP_NAMES, *_FAMILY_NAMES, "response", "answer", "output", "reply"}
     free = [name for name in table.frame if plain_name(name) not in reserved]
     if len(table.frame.columns) > 1:
         free = [name for name in free if _as_text(table.frame[name]).str.count(r"[^\W\d]\s+[^\W\d]").mean() >= 1.5]

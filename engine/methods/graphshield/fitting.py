@@ -5,10 +5,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cutaway.engine.inputs.groups import link_groups
 from cutaway.engine.inputs.prompts import Prompts, read_prompts
 from cutaway.engine.lab import detection
 from cutaway.engine.lab.errors import CutawayError, counted
 from cutaway.engine.lab.progress import Progress
+from cutaway.engine.lab.prompt_settings import COLUMN_SETTINGS
 from cutaway.engine.lab.result import Output
 from cutaway.engine.lab.store import load
 from cutaway.engine.methods.graphshield import splits
@@ -16,7 +18,7 @@ from cutaway.engine.methods.graphshield.classifiers import classifier_for
 from cutaway.engine.methods.graphshield.detector import Detector
 from cutaway.engine.methods.graphshield.graph import Sparsity
 from cutaway.engine.methods.graphshield.recipe import FEATURE_SETS, Recipe
-from cutaway.engine.methods.graphshield.settings import COLUMN_SETTINGS, FitSettings, MapSettings
+from cutaway.engine.methods.graphshield.settings import FitSettings, MapSettings
 from cutaway.engine.methods.graphshield.validation import nested_thresholds, out_of_fold_scores
 from cutaway.engine.models.projection import pca, umap
 
@@ -138,7 +140,7 @@ def _assign_roles(prompts: Prompts, settings: FitSettings) -> pd.DataFrame:
         raise CutawayError(f"A fit takes up to {MOST_ROWS:,} rows, and there are {len(usable):,}. Set sample.")
 
     texts, flagged = usable["text"].tolist(), usable["label"].to_numpy(bool)
-    groups = splits.link_groups(texts, usable["group"].tolist() if "group" in usable else None)
+    groups = link_groups(texts, usable["group"].tolist() if "group" in usable else None)
     splits.require_both_classes(flagged, groups)
     teaches = splits.choose_anchor_rows(texts, flagged, groups, settings.seed)
     folds = splits.assign_folds(flagged[~teaches], groups[~teaches], settings.seed)

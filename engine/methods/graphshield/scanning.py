@@ -9,10 +9,11 @@ from cutaway.engine.inputs.prompts import read_prompts
 from cutaway.engine.lab import detection
 from cutaway.engine.lab.errors import CutawayError, counted
 from cutaway.engine.lab.progress import Progress
+from cutaway.engine.lab.prompt_settings import COLUMN_SETTINGS
 from cutaway.engine.lab.result import Output
 from cutaway.engine.methods.graphshield.detector import Detector, Verdict
 from cutaway.engine.methods.graphshield.lineup import DEMONSTRATION, load_lineup
-from cutaway.engine.methods.graphshield.settings import COLUMN_SETTINGS, MODEL_SETTINGS, ScanSettings
+from cutaway.engine.methods.graphshield.settings import MODEL_SETTINGS, ScanSettings
 
 _ROWS_AT_ONCE = 1000  # features are dropped after each part, so memory does not grow with them
 

@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+from cutaway.engine.inputs.groups import link_groups
 from cutaway.engine.methods.graphshield import splits
 from cutaway.engine.methods.graphshield.classifiers import KernelAndStates, KernelMachine, LinearProbe, WordModel
 from cutaway.engine.methods.graphshield.validation import nested_thresholds, out_of_fold_scores
@@ -67,7 +68,7 @@ def test_a_rows_own_fold_touches_neither_its_classifier_nor_its_threshold(rows):
 
 
 def test_repeats_link_their_groups_and_blank_groups_link_nothing():
-    linked = splits.link_groups(["a b", "c", "A  b", "d", "e", "f"], ["x", "x", "y", "y", "", " "])
+    linked = link_groups(["a b", "c", "A  b", "d", "e", "f"], ["x", "x", "y", "y", "", " "])
     assert linked.tolist() == [0, 0, 0, 0, 1, 2]
 
 
