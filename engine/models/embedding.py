@@ -1,17 +1,24 @@
 """Texts as vectors, from any Hugging Face encoder."""
 
+import json
+import math
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import AutoModel
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import fingerprint
+from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.loading import is_complete, read_tokenizer, read_weights, reading
@@ -19,41 +26,101 @@ from cutaway.engine.models.warm import keep_warm
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
-_BATCH = 16
+_TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 32_768}
+_POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how a model pools
+_SPARE_TOKENS = 12  # for special tokens, a prefix, and a word cut in two
+
+
+@dataclass(eq=False)
+class Encoder:
+    network: Any
+    tokenizer: Any
+    name: str
+    revision: str | None = None
+    pooling: str = "mean"  # or "cls" or "last"
+
+    @property
+    def limit(self) -> int:
+        """The most tokens of a text that it reads."""
+        return min(MOST_TOKENS, getattr(self.network.config, "max_position_embeddings", MOST_TOKENS))
+
+    @property
+    def prefix(self) -> str:
+        """The E5 family was trained with one."""
+        return "query: " if re.search(r"(^|[/-])e5-[^/]*$", self.name.lower()) else ""
+
+    def windows(self, text: str) -> list[tuple[int, int]]:
+        """Character spans that cover the text in equal parts, each short enough to be read whole."""
+        room = max(self.limit - _SPARE_TOKENS, self.limit // 2)
+        if len(text.encode(errors="replace")) <= room:
+            return [(0, len(text))]
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        offsets = encoded["offset_mapping"]
+        parts = math.ceil(len(offsets) / room)
+        cuts = sorted({0, *(offsets[len(offsets) * part // parts][0] for part in range(1, parts)), len(text)})
+        return list(zip(cuts, cuts[1:], strict=False))
+
+    def embed(self, texts: Sequence[str], progress: Progress = SILENT) -> np.ndarray:
+        """A unit vector per text, from its first `limit` tokens. An empty text gives NaN."""
+        device = self.network.device
+        vectors = torch.full((len(texts), self.network.config.hidden_size), torch.nan, device=device)
+        rows = [row for row, text in enumerate(texts) if text.strip()]
+        asked = [self.prefix + whole_characters(texts[row]) for row in rows]
+        encoded = self.tokenizer(asked, truncation=True, max_length=self.limit).input_ids if rows else []
+        waiting = sorted(zip(rows, encoded, strict=True), key=lambda pair: -len(pair[1]))
+        done = 0
+        while done < len(waiting):
+            progress.stage(f"Embedding {len(waiting):,} texts", done, len(waiting))
+            size = max(1, _TOKENS_PER_BATCH.get(device.type, 4096) // max(1, len(waiting[done][1])))
+            batch = waiting[done : done + size]
+            # Padded here, since many tokenizers have no pad token.
+            ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(each or [0]) for _, each in batch], True, -1)
+            vectors[[row for row, _ in batch]] = self._pooled(ids.to(device))
+            done += size
+        return vectors.cpu().numpy()
+
+    def _pooled(self, ids: Tensor) -> Tensor:
+        present = ids >= 0
+        with torch.no_grad():
+            states = self.network.base_model(input_ids=ids.clamp(min=0), attention_mask=present.long())[0].float()
+        if self.pooling == "mean":
+            return normalize((states * present[..., None]).sum(1), dim=-1)
+        position = present.sum(1) - 1 if self.pooling == "last" else 0
+        return normalize(states[torch.arange(len(ids), device=ids.device), position], dim=-1)
 
 
 def embed(texts: Sequence[str], model: Any = None, device: str = "auto", progress: Progress = SILENT) -> np.ndarray:
-    """A unit vector per text: the mean state of its first 256 tokens. An empty text gives NaN."""
-    network, tokenizer = model if isinstance(model, tuple) else _load(model or DEFAULT_ENCODER, device, progress)
-    limit = min(MOST_TOKENS, getattr(network.config, "max_position_embeddings", MOST_TOKENS))
-    order = sorted((row for row, text in enumerate(texts) if text.strip()), key=lambda row: len(texts[row]))
-    vectors = torch.full((len(texts), network.config.hidden_size), torch.nan, device=network.device)
-    for start in range(0, len(order), _BATCH):
-        progress.stage(f"Embedding {len(order):,} texts", start, len(order))
-        rows = order[start : start + _BATCH]
-        encoded = tokenizer([texts[row] for row in rows], truncation=True, max_length=limit).input_ids
-        # Padded here, since many tokenizers have no pad token.
-        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(each) for each in encoded], True, -1).to(network.device)
-        with torch.no_grad():
-            states = network.base_model(input_ids=ids.clamp(min=0), attention_mask=(ids >= 0).long())[0]
-        vectors[rows] = normalize((states.float() * (ids >= 0)[..., None]).sum(1), dim=-1)
-    return vectors.cpu().numpy()
+    """A unit vector per text, from its first 256 tokens. An empty text gives NaN."""
+    return load_encoder(model or DEFAULT_ENCODER, device, progress).embed(texts, progress)
 
 
-def _load(reference: Any, device: str, progress: Progress) -> tuple[Any, Any]:
-    if not isinstance(reference, str):
+def load_encoder(model: Any, device: str = "auto", progress: Progress = SILENT) -> Encoder:
+    """`model` is a reference, or a (model, tokenizer) pair, which is used as it is."""
+    if isinstance(model, Encoder):
+        return model
+    if isinstance(model, tuple):
+        return Encoder(model[0], model[1], model[0].name_or_path or IN_MEMORY + type(model[0]).__name__)
+    if not isinstance(model, str | Path):
         raise CutawayError("A loaded encoder needs its tokenizer. Pass tokenizer=… as well.")
-    folder, chosen = hub.fetch(reference, hub.MODEL_FILES, is_complete, progress), choose_device(device)
+    reference, chosen = str(model), choose_device(device)
+    folder = hub.fetch(reference, (*hub.MODEL_FILES, _POOLING_FILE), is_complete, progress)
+    revision = fingerprint(reference, Reference("model"))
+    name = reference if is_hub_id(reference) or reference.startswith("run:") else str(folder.resolve())
 
-    def load() -> tuple[Any, Any]:
+    def load() -> Encoder:
         progress.stage(f"Loading {reference}")
         with reading(reference):
             network = read_weights(AutoModel, folder, chosen, torch.float32, reference, unused="pooler.")
-            if network.config.is_encoder_decoder:
-                raise CutawayError(f"{reference} is not an encoder. Choose one such as {DEFAULT_ENCODER}.")
-            return network.eval(), read_tokenizer(folder)
+            if network.config.is_encoder_decoder or network.main_input_name != "input_ids":
+                raise CutawayError(f"{reference} is not an encoder of text. Choose one such as {DEFAULT_ENCODER}.")
+            return Encoder(network.eval(), read_tokenizer(folder), name, revision, _pooling(folder))
 
     size = 2 * sum(file.stat().st_size for file in folder.glob("*.safetensors"))  # the file may hold 16 bits
-    return keep_warm(
-        ("encoder", folder, fingerprint(reference, Reference("model")), chosen), reference, size, chosen, load
-    )
+    return keep_warm(("encoder", folder, revision, chosen), reference, size, chosen, load)
+
+
+def _pooling(folder: Path) -> str:
+    declared = json.loads((folder / _POOLING_FILE).read_bytes()) if (folder / _POOLING_FILE).is_file() else {}
+    if declared.get("pooling_mode_cls_token") or declared.get("pooling_mode") == "cls":
+        return "cls"
+    return "last" if declared.get("pooling_mode_lasttoken") or declared.get("pooling_mode") == "lasttoken" else "mean"
