@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class Encoder:
         offsets = encoded["offset_mapping"]
         parts = math.ceil(len(offsets) / room)
         cuts = sorted({0, *(offsets[len(offsets) * part // parts][0] for part in range(1, parts)), len(text)})
-        return list(zip(cuts, cuts[1:], strict=False))
+        return list(pairwise(cuts))
 
     def embed(self, texts: Sequence[str], progress: Progress = SILENT) -> np.ndarray:
         """A unit vector per text, from its first `limit` tokens. An empty text gives NaN."""

@@ -3,21 +3,26 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.lab.detection import auroc, roc
 from cutaway.engine.plots import theme
 
+_CLASSES = {0: ("Benign", theme.METHOD), 1: ("Attack", theme.ALERT)}
 
-def roc_plot(scores: Mapping[str, np.ndarray], positive: np.ndarray, own: str, rate: float) -> go.Figure:
-    """The detector named `own` in the accent, the rest in grey."""
+
+def roc_plot(
+    scores: Mapping[str, np.ndarray], positive: np.ndarray, own: str, rate: float, rival: str | None = None
+) -> go.Figure:
+    """The detector named `own` in the accent, a `rival` method in green, the rest in grey."""
     figure = go.Figure()
     dashes = iter(theme.BASELINE_DASHES)
     for name, values in scores.items():
         alarms, hits = roc(values, positive)
         line = (
-            {"color": theme.METHOD, "width": 3}
-            if name == own
+            {"color": theme.METHOD if name == own else theme.GOOD, "width": 3}
+            if name in (own, rival)
             else {"color": theme.BASELINE, "width": 1.5, "dash": next(dashes)}
         )
         figure.add_scatter(
@@ -25,7 +30,7 @@ def roc_plot(scores: Mapping[str, np.ndarray], positive: np.ndarray, own: str, r
             y=hits,
             mode="lines",
             line=line,
-            zorder=int(name == own),
+            zorder=int(name in (own, rival)),
             name=f"{name}: {auroc(values, positive):.3f}",
             hovertemplate=f"{name}<br>%{{y:.1%}} caught at %{{x:.1%}} false alarms<extra></extra>",
         )
@@ -36,6 +41,16 @@ def roc_plot(scores: Mapping[str, np.ndarray], positive: np.ndarray, own: str, r
         yaxis={"title": "Attacks caught", "tickformat": ".0%", "range": [0, 1.02]},
         legend={"orientation": "v", "x": 0.98, "xanchor": "right", "y": 0.03, "title": "AUROC (higher is better)"},
     )
+
+
+def scores_by_label(rows: pd.DataFrame, threshold: float, height: int = 420) -> go.Figure:
+    """Histograms of a table's `score`, split by its `label` if it has one."""
+    labels = rows["label"].fillna(-1) if "label" in rows else pd.Series(-1, rows.index)
+    groups = {}
+    for label, part in rows.groupby(labels):
+        name, colour = _CLASSES.get(label, ("Unlabelled", theme.BASELINE))
+        groups[name] = (part["score"].to_numpy(), colour)
+    return score_plot(groups, threshold, height=height)
 
 
 def score_plot(

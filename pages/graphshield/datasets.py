@@ -4,20 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from cutaway.app.charts import chart
 from cutaway.app.layout import map_layout
 from cutaway.app.links import linked_slider
 from cutaway.app.panel import Panel
+from cutaway.app.prompt_list import prompt_list
 from cutaway.app.prompt_preview import preview_prompts
 from cutaway.app.results import claim_line, footer, origin
 from cutaway.engine.lab.detection import conformal_threshold
 from cutaway.engine.lab.result import Result
 from cutaway.engine.methods.graphshield import figures, summaries
-
-_MOST_LISTED = 1000
 
 
 def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
@@ -52,7 +50,7 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
         chart(figures.score_histogram(result, threshold, 370), "fit-scores")
         st.caption(summaries.counts_at(rows, threshold))
     st.markdown("##### The worst mistakes at that threshold")
-    _prompt_list(summaries.mistakes(rows, threshold), "mistakes", trace, "No mistakes at this threshold.")
+    prompt_list(summaries.mistakes(rows, threshold), "mistakes", trace, "No mistakes at this threshold.", "its graph")
     with st.expander("Ablations, and errors by family and by length"):
         st.dataframe(summaries.ablations(result), hide_index=True)
         st.dataframe(summaries.slices(rows, threshold), hide_index=True)
@@ -70,7 +68,7 @@ def scan_section(panel: Panel, prompt: Panel) -> None:
         rows = figures.scored_rows(result).sort_values("score", ascending=False)
         same = {name: result.settings[name] for name in ("detector", "model", "max_tokens")}
         listed = rows[[name for name in rows if not name.startswith("score_") and name != "flagged"]]
-        _prompt_list(listed, "scanned", partial(_trace_row, prompt, result, same), "No prompts.")
+        prompt_list(listed, "scanned", partial(_trace_row, prompt, result, same), "No prompts.", "its graph")
         origin(result)
     footer(result)
 
@@ -100,31 +98,6 @@ def _map(result: Result, trace: Callable[[int], None]) -> None:
     layout = map_layout(result, "graphshield.map", "graphshield-map")
     chart(layout.figure() if layout else figures.pca_map(result), "feature-map", clicked)
     st.caption("Nearby prompts have similar graphs. Click one to open its graph.")
-
-
-def _prompt_list(rows: pd.DataFrame, key: str, trace: Callable[[int], None], if_none: str) -> None:
-    if rows.empty:
-        st.success(if_none)
-        return
-
-    def chosen() -> None:
-        if cells := st.session_state[key]["selection"]["cells"]:
-            trace(int(rows.index[cells[0][0]]))
-
-    st.dataframe(
-        rows.head(_MOST_LISTED),
-        hide_index=True,
-        height=min(38 + 35 * len(rows), 320),
-        key=key,
-        on_select=chosen,
-        selection_mode="single-cell",
-        column_config={
-            "text": st.column_config.TextColumn(width="large"),
-            "score": st.column_config.NumberColumn(format="%.2f", width=60),
-            "mistake": st.column_config.TextColumn(width=80),
-        },
-    )
-    st.caption(f"{min(len(rows), _MOST_LISTED):,} of {len(rows):,}. Click a row to open its graph.")
 
 
 def _trace_row(prompt: Panel, result: Result, settings: dict[str, Any], row: int) -> None:

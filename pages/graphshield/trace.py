@@ -8,6 +8,7 @@ import streamlit as st
 from cutaway.app.charts import chart, kept
 from cutaway.app.links import linked_choice, linked_slider, remember, remembered_number
 from cutaway.app.panel import Panel
+from cutaway.app.prompt_list import BADGES
 from cutaway.app.results import footer, origin
 from cutaway.app.text import plain, token_strip
 from cutaway.engine.lab.result import Result
@@ -16,8 +17,6 @@ from cutaway.engine.methods.graphshield.graph_figure import MOST_COLUMNS, draw_g
 from cutaway.engine.methods.graphshield.views import View, default_anchor, view_of
 from cutaway.engine.plots.theme import visible
 
-_BADGES = {"flagged": ":orange-badge[:material/flag: Flagged]", "passed": ":blue-badge[:material/check: Passed]"}
-_BADGES["partly read"] = ":yellow-badge[:material/content_cut: Not flagged, but only partly read]"
 _LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
 
 
@@ -81,7 +80,7 @@ def _verdict(result: Result) -> None:
     own, *others = result.tables["verdicts"].itertuples()
     beside = " · ".join(f"{other.detector}: {other.status}" for other in others)
     st.markdown(
-        f"{_BADGES[own.status]} **{figures.DETECTORS[own.detector]}** scores {own.score:.2f}, threshold "
+        f"{BADGES[own.status]} **{figures.DETECTORS[own.detector]}** scores {own.score:.2f}, threshold "
         f"{own.threshold:.2f}." + f" &nbsp; :gray[Beside it, {beside}]" * bool(others)
     )
 

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from cutaway.engine.lab.result import Result
 from cutaway.engine.plots import theme
-from cutaway.engine.plots.detection import roc_plot, score_plot
+from cutaway.engine.plots.detection import roc_plot, score_plot, scores_by_label
 
 DETECTORS = {
     "extended": "GraphShield, extended",
@@ -39,13 +39,7 @@ def roc_curves(result: Result) -> go.Figure:
 
 def score_histogram(result: Result, threshold: float | None = None, height: int = 420) -> go.Figure:
     """A fit's or a scan's scores, by label where there are labels."""
-    rows = scored_rows(result)
-    labels = rows["label"].fillna(-1) if "label" in rows else pd.Series(-1, rows.index)
-    groups = {}
-    for label, part in rows.groupby(labels):
-        name, colour, _ = _CLASSES.get(label, ("Unlabelled", theme.BASELINE, ""))
-        groups[name] = (part["score"].to_numpy(), colour)
-    return score_plot(groups, result.metrics["threshold"] if threshold is None else threshold, height=height)
+    return scores_by_label(scored_rows(result), result.metrics["threshold"] if threshold is None else threshold, height)
 
 
 def verdict_plot(result: Result) -> go.Figure:

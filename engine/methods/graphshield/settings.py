@@ -92,7 +92,7 @@ class DetectorSettings(Settings):
 
 
 class ScanSettings(PromptColumns, DetectorSettings):
-    data: Annotated[Any, Reference("data", examples=("bakery-log",))] = Field(
+    data: Annotated[Any, Reference("data", examples=("bakery-log", "bakery-traffic"))] = Field(
         "bakery-log", title="Prompts", description="A table, a chat log, or text with a prompt per line."
     )
     flag_cut: bool = Field(
