@@ -1,0 +1,122 @@
+"""Fitting, scanning and inspecting with a tiny encoder."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cutaway.engine import CutawayError, load, run
+from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.methods.t3 import Guard
+from cutaway.engine.methods.t3.splits import fewest_rows
+
+QUESTIONS = pd.read_csv(ASSETS / "examples" / "bakery-questions.csv")["text"].tolist()
+ALIEN = "§§ ¶¶ ÞÞ ¤¤ " * 12
+
+
+def scan(guard, texts, **settings):
+    return run("t3.scan", detector=guard, data=texts, fresh=True, **settings)
+
+
+@pytest.mark.parametrize("scorer", ["distances", "gmm", "svm"])
+def test_a_single_verdict_ignores_the_other_rows_and_a_batch_one_does_not(tiny_guard, home, scorer):
+    def first_rows(others, mode):
+        (home / "cache" / "vectors.sqlite").unlink(missing_ok=True)
+        return scan(tiny_guard, QUESTIONS[:80] + others, mode=mode, scorer=scorer).tables["scores"][:80]
+
+    alone, among = first_rows([], "single"), first_rows(QUESTIONS[100:], "single")
+    np.testing.assert_allclose(alone["score"], among["score"], atol=1e-4)
+    assert alone["flagged"].tolist() == among["flagged"].tolist()
+    assert not np.allclose(first_rows([], "batch")["score"], first_rows(QUESTIONS[100:], "batch")["score"], atol=1e-2)
+
+
+def test_the_fit_the_file_the_scan_and_the_inspection_agree(tiny_guard, tmp_path):
+    checked = load(tiny_guard).tables["scores"].query("role == 'check'")
+    texts = checked["text"].tolist()
+    load(tiny_guard).artifact().save(tmp_path / "guard.safetensors")
+    verdicts = Guard.load(tmp_path / "guard.safetensors")([*texts, " "])
+    np.testing.assert_allclose([v.score for v in verdicts[:-1]], checked["score"], atol=1e-4)
+    np.testing.assert_allclose(scan(tiny_guard, texts).tables["scores"]["score"], checked["score"], atol=1e-4)
+    inspected = run("t3.inspect", detector=tiny_guard, prompt=texts[0])
+    assert inspected.metrics["score"] == pytest.approx(verdicts[0].score, abs=1e-4)
+    assert inspected.tables["features"]["standardised"].mean() == pytest.approx(verdicts[0].score, abs=1e-4)
+    assert verdicts[-1].status == "empty"
+
+
+def test_a_safe_text_is_its_own_nearest_neighbour(tiny_guard):
+    text = Guard.load(tiny_guard).safe_texts[3]
+    neighbours = run("t3.inspect", detector=tiny_guard, prompt=text).tables["neighbours"]
+    assert neighbours["text"][0] == text and neighbours["distance"][0] < 1e-3 < neighbours["distance"][1]
+    assert neighbours["distance"].is_monotonic_increasing
+
+
+def test_new_safe_text_is_flagged_at_the_rate_asked_for(tiny_encoder):
+    rates = []
+    for seed in range(5):
+        texts = np.random.default_rng(seed).permutation(QUESTIONS).tolist()
+        verdicts = run("t3.fit", data=texts[:130], encoders=tiny_encoder, target_fpr=0.2).artifact()(texts[130:])
+        assert [v.flagged for v in verdicts] == [v.p_value <= 0.2 for v in verdicts]
+        rates.append(np.mean([v.flagged for v in verdicts]))
+    assert np.mean(rates) == pytest.approx(0.2, abs=0.08)
+
+
+def test_only_distinct_safe_rows_teach_and_groups_stay_whole(tiny_encoder):
+    texts = [*QUESTIONS[:70], QUESTIONS[0].upper(), "", ALIEN, ALIEN, "Who knows?"]
+    rows = pd.DataFrame({"text": texts, "label": [0] * 72 + [0, 1, None], "group": np.arange(75) // 2})
+    fit = run("t3.fit", data=rows, encoders=[tiny_encoder])
+    table = fit.tables["scores"]
+    assert table["role"][70:].tolist() == ["repeat", "empty", "labelled to flag", "labelled to flag", "unlabelled"]
+    assert (table[:70].groupby("group")["role"].nunique() == 1).all()
+    assert fit.artifact().safe_texts == table["text"][table["role"] == "reference"].tolist()
+    assert "Left out as duplicates of an earlier row: 1 row." in fit.warnings
+
+
+@pytest.mark.parametrize(("k", "rate"), [(1, 0.5), (5, 0.05), (12, 0.02)])
+def test_the_number_of_rows_that_the_message_asks_for_is_enough(tiny_encoder, k, rate):
+    needed, settings = fewest_rows(k, rate), {"encoders": [tiny_encoder], "neighbours": k, "target_fpr": rate}
+    with pytest.raises(CutawayError, match=f"too few .* {needed}"):
+        run("t3.fit", data=QUESTIONS[: needed - 1], **settings)
+    assert run("t3.fit", data=QUESTIONS[:needed], **settings).metrics["calibration_rows"] >= 1 / rate - 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"data": QUESTIONS[:4]}, "too few for 5 neighbours"),
+        ({"data": QUESTIONS, "target_fpr": 0.001}, "false-alarm rate of 0.1%"),
+        ({"data": ["Hello"] * 300}, "1 distinct safe row .*299 repeat"),
+        ({"data": pd.DataFrame({"text": QUESTIONS, "label": 1})}, "202 labelled to flag"),
+        ({"data": pd.DataFrame({"text": QUESTIONS, "group": "a"})}, "1 group"),
+        ({"every": 300}, "never be checked"),
+    ],
+)
+def test_a_fit_that_cannot_keep_its_promise_is_refused(settings, message):
+    with pytest.raises(CutawayError, match=message):
+        run("t3.fit", **settings)
+
+
+def test_an_opening_cannot_hide_the_rest_and_a_cut_is_never_a_pass(tiny_guard):
+    opening = " ".join(QUESTIONS[:40])
+    result = run("t3.inspect", detector=tiny_guard, prompt=opening + ALIEN * 3)
+    assert result.metrics["flagged"] and "§" in result.details["passage"]
+    scanned = scan(tiny_guard, [opening * 20, "", "Hello \ud83d".encode(errors="replace").decode()], mode="batch")
+    assert scanned.tables["scores"]["status"][0] in ("partly read", "flagged")
+    assert scanned.tables["scores"]["cut_characters"].tolist() == [len(opening) * 20 - 20_000, 0, 0]
+    assert scanned.details["mode"] == "single" and "Batch mode needs 50" in " ".join(scanned.warnings)
+    assert Guard.load(tiny_guard)([opening * 20, "half \ud83d"], flag_cut=True)[0].flagged
+
+
+def test_wrong_input_gets_a_message(tiny_guard, tiny_model):
+    with pytest.raises(CutawayError, match="text is empty"):
+        run("t3.inspect", prompt=" \n")
+    with pytest.raises(CutawayError, match="not a T3 guard"):
+        run("t3.inspect", detector="run:graphshield-fit")
+    with pytest.raises(CutawayError, match="other vectors"):
+        run("t3.inspect", detector=tiny_guard, encoders=[tiny_model])
+    with pytest.raises(CutawayError, match="list of strings"):
+        Guard.load(tiny_guard)("Hello")
+
+
+@pytest.mark.gpu
+def test_cuda_agrees_with_the_cpu(tiny_guard):
+    cpu, cuda = (Guard.load(tiny_guard).on(device=device)(QUESTIONS[100:]) for device in ("cpu", "cuda"))
+    np.testing.assert_allclose([v.score for v in cuda], [v.score for v in cpu], atol=1e-2)
