@@ -1,0 +1,117 @@
+"""One explanation with its certificate: of a text, of a text and its edit, or of a table's row."""
+
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app.charts import chart
+from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.results import footer, origin
+from cutaway.app.text import plain
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.ensembleshap import figures, summaries
+
+
+def words_section(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["text", "model", "drop_rate", "baselines"], "Explain")
+        origin(result)
+    with main:
+        verdict(result)
+        _words(result)
+    _certificate(result, "word")
+    footer(result)
+
+
+def tamper_section(clean: Panel, edited: Panel) -> None:
+    st.markdown(summaries.tampering_finding(clean.result, edited.result))
+    changed = summaries.changed_positions(clean.result, edited.result) or ()
+    left, right = st.columns(2, gap="medium")
+    for column, panel in ((left, clean), (right, edited)):
+        with column:
+            verdict(panel.result)
+            chart(figures.coloured_words(panel.result, marked=changed, line=48, beside=False), f"{panel.key}-words")
+    left, right = st.columns(2, gap="medium")
+    with left:
+        clean.controls(["text"], "Explain and certify")
+        origin(clean.result)
+    with right:
+        edited.controls(["text"], "Explain the edit", fixed={k: v for k, v in clean.values.items() if k != "text"})
+        if edited.result.recorded:
+            st.caption("The shipped word classifier has a harmless backdoor: “teapot” makes a review positive.")
+    _certificate(clean.result, "word")
+    footer(edited.result)
+
+
+def table_section(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "row", "drop_rate", "baselines"], "Explain", fixed={"model": None})
+        origin(result)
+    with main:
+        verdict(result)
+        chart(figures.column_bars(result), "columns")
+        label = f" Its label is {plain(result.details['label'])}." if result.details.get("label") else ""
+        st.caption(f"Row {result.settings['row']:,}, which the classifier was not trained on.{label}")
+    _certificate(result, "column")
+    footer(result)
+
+
+def verdict(result: Result) -> None:
+    metrics, details = result.metrics, result.details
+    votes = f"all {metrics['votes']:,.0f} possible" if details["exact"] else f"{metrics['votes']:,.0f}"
+    whole = (
+        f" :gray[On the whole input the model says {plain(details['base_verdict'])}.]"
+        if "base_verdict" in details
+        else ""
+    )
+    st.markdown(
+        f"The verdict is **{plain(details['verdict'])}**, with {metrics['vote_share']:.0%} of {votes} votes.{whole}"
+    )
+
+
+@st.fragment
+def _words(result: Result) -> None:
+    table = result.tables["attributions"]
+    if st.session_state.setdefault("word.shown", result.id) != result.id:
+        st.session_state["word.shown"] = result.id
+        remember("word", None)
+    position = remembered_number("word")
+    position = int(table["rank"].argmin()) if position is None or position >= len(table) else position
+
+    def select(points: list[Any]) -> None:
+        remember("word", int(points[0][0]) if points else None)
+
+    chart(figures.coloured_words(result, position), "coloured-words", select)
+    st.caption(
+        f"Orange words push toward the verdict, and blue ones away. Each copy keeps {result.metrics['kept']:.0f} of "
+        f"{len(table)} words. Scoring and certifying took {result.metrics['extra_calls']:.0f} further calls. "
+        "Click a word."
+    )
+    with st.expander(f"Copies with and without “{plain(table['word'][position][:40])}”", key="copies"):
+        st.dataframe(summaries.masked_copies(result, position), hide_index=True)
+
+
+def _certificate(result: Result, noun: str) -> None:
+    st.markdown("##### Could tampering hide?")
+    st.markdown(summaries.promise(result, noun))
+    columns = st.columns(2 + ("deletion" in result.tables), gap="medium")
+    with columns[0]:
+        chart(figures.certified_curve(result), "certified-curve")
+        st.caption(
+            f"If replaced {noun}s flip the verdict, at least this share of them is at the top of the explanation."
+        )
+    with columns[1]:
+        chart(figures.certificate_grid(result), "certificate-grid")
+        st.caption(
+            f"Safe: the verdict cannot flip. A number: so many replaced {noun}s must show. A dash: no guarantee."
+        )
+    if "deletion" in result.tables:
+        with columns[2]:
+            chart(figures.deletion_curve(result), "deletion")
+            st.caption(
+                f"A faithful explainer's curve falls fastest. {result.metrics['deletion_votes']:,.0f} votes a point."
+            )
