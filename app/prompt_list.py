@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
+from cutaway.app.links import linked_slider
 from cutaway.engine.lab.detection import conformal_threshold
 
 BADGES = {
@@ -42,8 +43,10 @@ def prompt_list(rows: pd.DataFrame, key: str, on_click: Callable[[int], None], i
     st.caption(f"{min(len(rows), _MOST_LISTED):,} of {len(rows):,}. Click a row to open {opens}.")
 
 
-def rate_slider(safe_scores: np.ndarray, fitted_rate: float, key: str) -> float | None:
+def rate_slider(safe_scores: np.ndarray, fitted_rate: float, name: str) -> float | None:
     """The threshold for another false-alarm rate, or None while the slider rests at the fitted one."""
     usual = round(100 * fitted_rate, 2)
-    percent = st.slider("False alarms allowed (%)", 0.0, 50.0, usual, 0.5, "%g", key=key, bind="query-params")
+    percent = linked_slider(
+        "False alarms allowed (%)", 0.0, 50.0, usual, name=name, step=0.5, format="%g", key=f"{name}.{usual}"
+    )
     return None if percent == usual else conformal_threshold(safe_scores, percent / 100)

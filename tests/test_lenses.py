@@ -23,7 +23,7 @@ def test_each_section_draws_from_its_recorded_runs(section, monkeypatch):
     app.query_params["view"] = section
     app.run()
     assert not app.exception and not app.error and not app.info
-    assert sum("[Open]" in text.value for text in app.markdown) == 5 * (section == "One prompt")
+    assert sum(button.label == "Open" for button in app.button) == 5 * (section == "One prompt")
 
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda recording: recording.id)

@@ -10,7 +10,15 @@ def render() -> None:
     words = Panel("words", "ensembleshap.explain", "ensembleshap-words")
     clean = Panel("clean", "ensembleshap.explain", "ensembleshap-clean")
     study = Panel("study", "ensembleshap.evaluate", "ensembleshap-faithfulness")
-    section = sections(["Words", "Tamper", "Table", "Faithfulness", "Train"])
+    section = sections(
+        {
+            "Words": "ensembleshap.explain",
+            "Tamper": None,
+            "Table": "ensembleshap.tabular",
+            "Faithfulness": "ensembleshap.evaluate",
+            "Train": "ensembleshap.fit",
+        }
+    )
     if section == "Words":
         explanations.words_section(words)
     elif section == "Tamper":

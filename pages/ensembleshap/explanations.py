@@ -5,7 +5,8 @@ from typing import Any
 import streamlit as st
 
 from cutaway.app.charts import chart
-from cutaway.app.panel import Panel, remember, remembered_number
+from cutaway.app.links import remember, remembered_number
+from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.app.text import plain
 from cutaway.engine.lab.result import Result

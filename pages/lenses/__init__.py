@@ -10,7 +10,7 @@ def render() -> None:
     st.subheader("What does each method see in this prompt?", anchor=False)
     st.caption("Two guards, an explanation of their verdict, and two views inside the model")
     panels = prompt.panels()
-    if sections(["One prompt", "A table"]) == "One prompt":
+    if sections({"One prompt": None, "A table": None}) == "One prompt":
         prompt.section(panels)
     else:
         table.section(panels)

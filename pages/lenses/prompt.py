@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import streamlit as st
 
 from cutaway.app.charts import chart
+from cutaway.app.opening import go_to
 from cutaway.app.panel import Panel
 from cutaway.app.prompt_list import BADGES
 from cutaway.app.results import origin
@@ -29,7 +30,6 @@ class Lens:
     experiment: str
     recorded: str
     draw: Callable[[Result], None]
-    link: str  # the method's own page, to which a run's id is added
     lane: Lane
     text_setting: str = "prompt"
 
@@ -74,19 +74,11 @@ def _signature(result: Result) -> None:
 
 
 LENSES = {
-    "t3": Lens("T3", "t3.inspect", "lenses-t3", _region, "t3?prompt=", "quick"),
-    "graphshield": Lens(
-        "GraphShield", "graphshield.inspect", "graphshield-attack", _graph, "graphshield?prompt=", "quick"
-    ),
-    "words": Lens(
-        "EnsembleSHAP", "ensembleshap.explain", "lenses-words", _words, "ensembleshap?words=", "long", "text"
-    ),
-    "routes": Lens(
-        "Expert routing", "steermoe.inspect", "lenses-routes", _routes, "steermoe?view=Routes&prompt=", "long"
-    ),
-    "ellipse": Lens(
-        "Ellipse", "ellipse.compare", "lenses-ellipse", _signature, "ellipse?view=Line-up&compare=", "quick"
-    ),
+    "t3": Lens("T3", "t3.inspect", "lenses-t3", _region, "quick"),
+    "graphshield": Lens("GraphShield", "graphshield.inspect", "graphshield-attack", _graph, "quick"),
+    "words": Lens("EnsembleSHAP", "ensembleshap.explain", "lenses-words", _words, "long", "text"),
+    "routes": Lens("Expert routing", "steermoe.inspect", "lenses-routes", _routes, "long"),
+    "ellipse": Lens("Ellipse", "ellipse.compare", "lenses-ellipse", _signature, "quick"),
 }
 
 
@@ -142,7 +134,10 @@ def _card(lens: Lens, panel: Panel, text: str) -> None:
     """A result for another prompt is never shown, or it would pass for this one's."""
     result = panel.result
     is_current = not panel.job and result.settings[lens.text_setting] == text
-    st.markdown(f"**{lens.title}**" + f" &nbsp; [Open]({lens.link}{result.id})" * is_current)
+    with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
+        st.markdown(f"**{lens.title}**")
+        if is_current and st.button("Open", key=f"{panel.key}.open", type="tertiary", icon=":material/open_in_full:"):
+            go_to(lens.experiment.partition(".")[0], open=result.id)
     panel.status()
     if is_current:
         lens.draw(result)

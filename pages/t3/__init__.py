@@ -10,7 +10,9 @@ def render() -> None:
     judged = Panel("prompt", "t3.inspect", "t3-odd")
     fit, scan = Panel("fit", "t3.fit", "t3-fit"), Panel("scan", "t3.scan", "t3-scan")
     reply = Panel("reply", "t3.stream", "t3-stream")
-    section = sections(["Prompt", "Compare", "Fit", "Scan", "Stream"])
+    section = sections(
+        {"Prompt": "t3.inspect", "Compare": None, "Fit": "t3.fit", "Scan": "t3.scan", "Stream": "t3.stream"}
+    )
     if section == "Prompt":
         prompt.one_prompt(judged)
     elif section == "Compare":
