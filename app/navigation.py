@@ -25,6 +25,8 @@ def render() -> None:
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
     for name, method in methods().items():
         groups.setdefault(method.group, []).append(pages[name])
+    pages["lenses"] = st.Page(partial(_show, "lenses"), title="Lenses", icon=":material/view_quilt:", url_path="lenses")
+    groups["Guards"].append(pages["lenses"])
     for name, (title, icon) in _WORKBENCH.items():
         pages[name] = st.Page(partial(_show, name), title=title, icon=f":material/{icon}:", url_path=name)
         groups.setdefault("Your runs", []).append(pages[name])
