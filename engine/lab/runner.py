@@ -14,7 +14,7 @@ from cutaway.engine.lab import store
 from cutaway.engine.lab.admission import admit
 from cutaway.engine.lab.catalog import find_experiment, method_of
 from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Experiment, Settings
+from cutaway.engine.lab.experiment import Experiment, HostOnly, Settings, marker
 from cutaway.engine.lab.home import disk_errors
 from cutaway.engine.lab.intervals import mean_interval
 from cutaway.engine.lab.progress import SILENT, Progress
@@ -127,6 +127,8 @@ def _fingerprints(experiment: Experiment, settings: Settings) -> dict[str, str |
 def _key(experiment: Experiment, settings: Settings, inputs: Mapping[str, str | None]) -> str | None:
     if None in inputs.values() or not is_storable(dict(settings)):
         return None
+    if any(marker(info, HostOnly) and getattr(settings, name) for name, info in type(settings).model_fields.items()):
+        return None  # what a server answers is no function of the settings
     parts = [experiment.name, describe(dict(settings)), inputs, _source_hash(method_of(experiment).name)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
