@@ -92,7 +92,8 @@ def look(panels: Mapping[str, Panel], text: str, chosen: Collection[str], explai
     panels["words"].fill(model=panels[explained].values["detector"])
     for name, lens in LENSES.items():
         if name in chosen:
-            panels[name].start(lane=lens.lane, **{lens.text_setting: text})
+            panels[name].fill(**{lens.text_setting: text})
+            panels[name].start(lane=lens.lane)
 
 
 def chosen_lenses() -> list[str]:

@@ -25,7 +25,7 @@ def coloured_words(
     widths = np.array([sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in word) + 1.4 for word in words])
     starts, rows = _flow(widths, line)
     shown = {"ensembleshap": table["lift"]} | {n: table[n] for n in ("lime", "shapley") if beside and n in table}
-    stressed = np.isin(table.index, [selected, *marked])
+    stressed = table.index.isin([selected, *marked])
     figure, block = go.Figure(), rows[-1] + 1 + 0.8 * (len(shown) > 1)
     for number, (name, values) in enumerate(shown.items()):
         shades = values.fillna(0) / max(values.fillna(0).abs().max(), 1e-9)

@@ -55,7 +55,7 @@ class WordModel:
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "WordModel":
         with _FORMAT.opened(source) as (facts, arrays):
-            return cls(**facts, **arrays)
+            return cls(facts["labels"], facts["vocabulary"], arrays["weights"], arrays["bias"])
 
     @cached_property
     def _rows(self) -> dict[str, int]:

@@ -88,13 +88,11 @@ class Typicality:
     def batch(self, points: Points) -> dict[str, np.ndarray]:
         """Every score of each row among the others: r_Y is measured within `points`."""
         n, crowded, parts = len(points[0]), [], []
-        for region, (reference, companions), y in zip(self.regions, self._halves, points, strict=True):
-            # The density models learnt on the companions, so a larger batch gets balls that hold the same share.
-            k = min(self.k, n - 1)
-            wide = min(max(k, round(k * n / len(companions))), n - 1)
-            within = nearest(y, y, wide + 1)[0]
-            crowded.append(crowding(nearest(y, region.x, self.k)[0].mean(1), within[:, k]))
-            parts.append(_paper_features(reference, y, within[:, wide], n / wide))
+        k = min(self.k, n - 1)
+        for region, (reference, _), y in zip(self.regions, self._halves, points, strict=True):
+            r_y = radii(y, k)
+            crowded.append(crowding(nearest(y, region.x, self.k)[0].mean(1), r_y))
+            parts.append(_paper_features(reference, y, r_y, n / k))
         return {"distances": np.mean(crowded, 0), **self._densities(np.hstack(parts))}
 
     def _densities(self, features: np.ndarray) -> dict[str, np.ndarray]:

@@ -15,7 +15,7 @@ def tiny_classifier(tmp_path_factory):
     config = BertConfig(
         vocab_size=VOCABULARY,
         max_position_embeddings=128,
-        initializer_range=0.5,
+        initializer_range=1.0,
         id2label={0: "sour", 1: "plain", 2: "sweet"},
         **shape,
     )
@@ -31,7 +31,7 @@ def few_measurements(tmp_path_factory):
     """Only `sugar` bears on the label."""
     random, path = np.random.default_rng(0), tmp_path_factory.mktemp("data") / "measurements.csv"
     rows = pd.DataFrame(random.normal(size=(200, 4)).round(2), columns=["salt", "sugar", "water", "heat"])
-    rows.loc[0, "sugar"] = 2.0
+    rows.loc[:1, "sugar"] = [2.0, -2.0]
     rows = rows.assign(tin=random.choice(["round", "square"], 200), label=np.where(rows["sugar"] > 0, "cake", "bread"))
     rows.rename_axis("id").to_csv(path)
     return str(path)

@@ -96,9 +96,11 @@ def test_a_rows_decisive_column_comes_first_with_either_classifier(few_measureme
     rows = pd.read_csv(few_measurements).drop(columns=["id", "tin"])
     own = LogisticRegression().fit(rows.drop(columns="label"), rows["label"])
     for settings in ({"data": few_measurements}, {"data": rows, "model": own, "drop_rate": 0.3}):
-        result = run("ensembleshap.tabular", **settings)
-        table = result.tables["attributions"]
-        assert (result.details["verdict"], table["column"][table["score"].idxmax()]) == ("cake", "sugar")
+        results = [run("ensembleshap.tabular", row=row, **settings) for row in (1, 2)]
+        assert [result.details["verdict"] for result in results] == ["cake", "bread"]
+        # With sugar hidden, a classifier may always say one class. The other row's vote then shows the column.
+        table = min(results, key=lambda result: result.metrics["vote_share"]).tables["attributions"]
+        assert table["column"][table["rank"] == 1].tolist() == ["sugar"]
         assert not {"id", "label"} & set(table["column"])
 
 
