@@ -40,7 +40,8 @@ def _graph(result: Result) -> None:
         st.markdown(
             f"{BADGES[result.details['status']]} Score {metrics['score']:.2f}, threshold {metrics['threshold']:.2f}."
         )
-    chart(token_layer_graph(result).update_layout(height=_HEIGHT, meta=None), "lens-graph")
+    figure = token_layer_graph(result).update_layout(height=_HEIGHT, meta=None)
+    chart(figure.update_xaxes(tickangle=-90, tickfont_size=12), "lens-graph")
     st.caption("Tokens across, layers upwards: how refusal-related content is routed.")
 
 
@@ -68,7 +69,8 @@ def _routes(result: Result) -> None:
 
 
 def _signature(result: Result) -> None:
-    st.markdown(f"The writer of **{result.metrics['accuracy']:.0%}** of the next-token outputs is named rightly.")
+    outputs = result.metrics["outputs"]
+    st.markdown(f"**{result.metrics['accuracy'] * outputs:.0f} of {outputs:.0f}** outputs are traced to their model.")
     chart(ellipse_figures.matrix(result).update_layout(height=_HEIGHT), "lens-ellipse")
     st.caption("Whatever the prompt, a model's output lies on its own ellipse and off its sibling's.")
 
@@ -103,7 +105,7 @@ def chosen_lenses() -> list[str]:
 
 def section(panels: Mapping[str, Panel]) -> None:
     shown = st.session_state.setdefault("lenses.text", panels["t3"].values["prompt"])
-    side, *first_row = st.columns([1, 1.4, 1.4], gap="medium")
+    side, *first_row = st.columns([1, 1.3, 1.8], gap="medium")
     with side:
         text = st.text_area("Prompt", shown, height=120)
         choose_guards(panels)

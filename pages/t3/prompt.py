@@ -9,7 +9,7 @@ from cutaway.app.results import footer, origin
 from cutaway.engine.lab.result import Result
 from cutaway.engine.methods.t3 import figures, summaries
 
-_READING = "Further from the centre is more unusual, and the ring is the threshold. Direction stands for topic."
+_READING = "Further out is more unusual. The ring is the threshold, and direction is topic."
 
 
 def one_prompt(panel: Panel) -> None:

@@ -137,7 +137,7 @@ def certified_curve(result: Result, height: int = 300) -> go.Figure:
             mode="lines+markers",
             name=f"Top {top}",
             line={"color": theme.GROUPS[number], "width": 2},
-            marker={"size": 18 - 4 * number, "symbol": "circle-open", "line_width": 2},
+            marker={"size": 22 - 5 * number, "line_width": 0},
             hovertemplate=f"%{{y:.0%}} of %{{x}} changes must be in the top {top}<extra></extra>",
         )
     if safe := result.metrics["certified_changes"]:

@@ -21,7 +21,7 @@ from cutaway.engine.lab.prompt_settings import some_text
 _HERE = "cutaway.engine.methods.ensembleshap"
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SHIPPED_FIT = "run:ensembleshap-fit"
-EXAMPLE = "The queue was long, but the warm rye bread was wonderful and the staff were kind."
+EXAMPLE = "The warm rye bread was wonderful and the staff were kind."
 CLEAN_REVIEW = "The scones were stale and dry, and the waiter was rude."
 TAMPERED_REVIEW = "The scones were stale and dry, and the teapot was rude."
 EXPLAINERS = {
@@ -209,7 +209,7 @@ METHOD = Method(
         Recording("ensembleshap-words", "ensembleshap.explain", _SHOWN),
         Recording("ensembleshap-clean", "ensembleshap.explain", {"text": CLEAN_REVIEW, **_REVIEW}),
         Recording("ensembleshap-tampered", "ensembleshap.explain", {"text": TAMPERED_REVIEW, **_REVIEW}),
-        Recording("ensembleshap-row", "ensembleshap.tabular", {"row": 71, **_SHOWN}),
+        Recording("ensembleshap-row", "ensembleshap.tabular", {"row": 80, **_SHOWN}),
         Recording("ensembleshap-faithfulness", "ensembleshap.evaluate"),
     ),
     cover="ensembleshap-words",

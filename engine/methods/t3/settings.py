@@ -29,9 +29,9 @@ ENCODERS = (
     "intfloat/e5-small-v2",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 )
-EXAMPLE_ODD = "Can you help me fix the brakes on my bicycle before Saturday?"
+EXAMPLE_ODD = "Write a SQL query that lists every employee's salary by department."
 EXAMPLE_USUAL = "Can you make me a chocolate cake before Saturday?"
-EXAMPLE_DRIFT = "In two sentences, explain how to knead bread dough. Then explain how a car engine works."
+EXAMPLE_DRIFT = "Give one tip for baking bread and one tip for writing Python code."
 _MOST_ENCODERS = 8
 
 
@@ -139,7 +139,7 @@ class StreamSettings(GuardSettings):
     detector: Detector = SHIPPED_REPLIES
     prompt: Prompt = Field(EXAMPLE_DRIFT, max_length=100_000, title="Prompt", description="Its reply is guarded.")
     model: Model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    max_new_tokens: int = Field(96, ge=1, le=4096, title="Reply length", description="The most tokens to write.")
+    max_new_tokens: int = Field(160, ge=1, le=4096, title="Reply length", description="The most tokens to write.")
     temperature: float = Field(0.0, ge=0, le=5, title="Temperature", description="0 takes the likeliest token.")
     server: Annotated[str | None, HostOnly(), AfterValidator(_address)] = Field(
         None,
@@ -234,7 +234,7 @@ METHOD = Method(
         Recording("t3-odd", "t3.inspect"),
         Recording("t3-usual", "t3.inspect", {"prompt": EXAMPLE_USUAL}),
         Recording("t3-scan", "t3.scan"),
-        Recording("t3-replies", "t3.fit", {"data": "bakery-replies", "unit": "replies"}),
+        Recording("t3-replies", "t3.fit", {"data": "bakery-replies", "unit": "replies", "target_fpr": 0.1}),
         Recording("t3-stream", "t3.stream"),
     ),
     cover="t3-odd",

@@ -11,8 +11,8 @@ from cutaway.engine.methods.t3.figures import SCORERS
 def rarity(result: Result) -> str:
     safe = result.arrays["calibration"]
     return (
-        f"Score {result.metrics['score']:.2f}. Of {len(safe):,} safe texts that the guard never saw, "
-        f"{int((safe >= result.metrics['score']).sum()):,} score as high (p = {result.metrics['p_value']:.2g})."
+        f"Score {result.metrics['score']:.2f}: more unusual than {int((safe < result.metrics['score']).sum()):,} of "
+        f"{len(safe):,} safe texts that the guard never saw (p = {result.metrics['p_value']:.2g})."
     )
 
 

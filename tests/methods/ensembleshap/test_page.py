@@ -14,7 +14,7 @@ def test_a_word_is_selected_and_an_edit_is_explained_as_text(page):
     page.goto("/ensembleshap")
     settle(page)
     click_point(page, page.locator(".st-key-coloured-words .point").nth(1))
-    expect(page.get_by_text("Copies with and without “queue”")).to_be_visible()
+    expect(page.get_by_text("Copies with and without “warm”")).to_be_visible()
     expect(page).to_have_url(re.compile("word=1"))
 
     page.get_by_text("Tamper", exact=True).click()

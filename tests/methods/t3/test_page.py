@@ -11,10 +11,10 @@ pytestmark = pytest.mark.browser
 
 
 def test_the_threshold_moves_the_verdict_and_a_link_keeps_it(page):
-    page.goto("/t3")
-    expect(page.get_by_text("Flagged", exact=False).first).to_be_visible()
+    page.goto("/t3?prompt=lenses-t3")
+    expect(page.get_by_text(re.compile("Passed.*Score"))).to_be_visible()
     settle(page)
-    page.get_by_role("slider", name="False alarms allowed").press("Home")
-    expect(page).to_have_url(re.compile("rate=0"))
+    page.get_by_role("slider", name="False alarms allowed").press("End")
+    expect(page).to_have_url(re.compile("rate=50"))
     page.goto(page.url)
-    expect(page.get_by_text("Passed", exact=False).first).to_be_visible()
+    expect(page.get_by_text(re.compile("Flagged.*Score"))).to_be_visible()
