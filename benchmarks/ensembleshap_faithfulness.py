@@ -3,7 +3,7 @@
     python -m benchmarks.ensembleshap_faithfulness FOLDER [distilbert]
 
 FOLDER holds sst2/{train,dev}.csv and prompts/{benign,harmful_requests,jailbreaks}.csv.
-About a minute on one core, and three more with `distilbert`.
+About ten seconds on one core. `distilbert` adds a row for that model, which takes far longer.
 """
 
 import sys
