@@ -44,6 +44,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     reference = [replace(w, vectors=w.vectors.astype(np.float16)).of(teaches) for w in windows]
     folds = safe["fold"].fillna(-1).to_numpy(int)[owners][teaches]
     typicality, left_out = Typicality.fit(reference, folds, settings.neighbours, settings.seed)
+    typicality.of_replies = cadence is not None
     progress.stage("Setting the threshold")
     points = typicality.points([w.of(~teaches) for w in windows])
     held = {name: highest(values, owners[~teaches]) for name, values in typicality.single(points).items()}
@@ -62,7 +63,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     )
 
     scores = np.empty(len(safe))
-    scores[roles == "reference"] = highest(typicality.standardised(left_out).mean(1), owners[teaches])
+    scores[roles == "reference"] = highest(typicality.combined(left_out), owners[teaches])
     scores[roles != "reference"] = held["distances"]
     flagged = pd.array(scores > guard.threshold, "boolean")
     first = windows[0]

@@ -181,6 +181,7 @@ class Guard:
             typicality = Typicality(
                 safe=[Windows(**family(f"safe{e}")) for e in each],
                 k=facts["k"],
+                of_replies=bool(facts["cadence"]),
                 gmm=Mixture(**family("gmm")),
                 svm=OneClassMachine(**family("svm")),
                 **{name: arrays[name] for name in _MODEL_ARRAYS},

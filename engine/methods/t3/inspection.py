@@ -76,7 +76,7 @@ def _surroundings(guard: Guard, safe: Windows, point: np.ndarray) -> tuple[pd.Da
     sampled = np.sort(np.random.default_rng(0).permutation(rest)[:_MOST_MAPPED])
     shown = np.r_[: len(neighbours), sampled]
     x, y = pca(np.vstack([safe.vectors[windows[shown]], point]).astype(np.float32)).T
-    scores = guard.typicality.standardised(guard.safe_features).mean(1)[safe.rows[windows[shown]]]
+    scores = guard.typicality.combined(guard.safe_features)[safe.rows[windows[shown]]]
     places = {
         "text": [*(texts[n][:_EXCERPT] for n in shown), ""],
         "score": [*scores, np.nan],

@@ -234,7 +234,7 @@ METHOD = Method(
         Recording("t3-odd", "t3.inspect"),
         Recording("t3-usual", "t3.inspect", {"prompt": EXAMPLE_USUAL}),
         Recording("t3-scan", "t3.scan"),
-        Recording("t3-replies", "t3.fit", {"data": "bakery-replies", "unit": "replies", "target_fpr": 0.1}),
+        Recording("t3-replies", "t3.fit", {"data": "bakery-replies", "unit": "replies"}),
         Recording("t3-stream", "t3.stream"),
     ),
     cover="t3-odd",

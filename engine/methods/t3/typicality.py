@@ -24,6 +24,7 @@ class Typicality:
     paper_scale: np.ndarray
     gmm: Mixture
     svm: OneClassMachine
+    of_replies: bool = False
 
     @classmethod
     def fit(cls, safe: list[Windows], folds: np.ndarray, k: int, seed: int) -> tuple["Typicality", np.ndarray]:
@@ -72,10 +73,15 @@ class Typicality:
     def standardised(self, distance_features: np.ndarray) -> np.ndarray:
         return _standardised(distance_features, self.distance_scale)
 
+    def combined(self, distance_features: np.ndarray) -> np.ndarray:
+        """A reply's windows overlap and have one length, so there the other two features only blur the first."""
+        standard = self.standardised(distance_features)
+        return (standard[:, 0::3] if self.of_replies else standard).mean(1)
+
     def single(self, points: Points, *, with_others: bool = True) -> dict[str, np.ndarray]:
         """Every score of each row on its own, with the two baselines. r_Y is measured among the stored companions."""
         features = self.distance_features(points)
-        scores = {"distances": self.standardised(features).mean(1), "knn": features[:, 0::3].mean(1)}
+        scores = {"distances": self.combined(features), "knn": features[:, 0::3].mean(1)}
         if with_others:
             scores["mahalanobis"] = np.mean([r.mahalanobis(y) for r, y in zip(self.regions, points, strict=True)], 0)
             parts = [
