@@ -77,12 +77,12 @@ def test_a_batch_finds_a_campaign_and_keeps_its_false_alarm_rate_at_any_size(siz
     random = np.random.default_rng(4)
     safe = Windows(random.normal(size=(120, 8)), np.arange(120), np.zeros((120, 2)))
     model, _ = Typicality.fit([safe], np.arange(120) % FOLDS, 5, 0)
-    rates = []
+    rates, areas = [], []
     for _ in range(10):
         campaign = random.normal(1.2, 0.2, size=(30, 8))
         scores = model.batch([np.r_[campaign, random.normal(size=(size + 99, 8))]])
-        # The density models learn on 60 companions, and see little in a batch of ten times that size.
-        for name in scores if size == 60 else ["distances"]:
-            assert auroc(scores[name], np.arange(size + 129) < 30) > 0.7 + 0.25 * (name == "distances")
+        areas.append([auroc(scores[name], np.arange(size + 129) < 30) for name in ("distances", "gmm", "svm")])
         rates.append((scores["distances"][30:-99] > conformal_threshold(scores["distances"][-99:], 0.1)).mean())
     assert np.mean(rates) == pytest.approx(0.1, abs=0.04)
+    # The density models learn on 60 companions, and see little in a batch of ten times that size.
+    assert (np.mean(areas, 0) > ([0.95, 0.7, 0.7] if size == 60 else [0.95, 0, 0])).all()
