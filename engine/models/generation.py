@@ -26,32 +26,20 @@ def stream_replies(
     runs only inside `next()`, so two streams can take turns on one model, each under its own hooks.
     """
     longest, device = max(map(len, prompts)), model.device
-    if model.context and longest + max_new_tokens > model.context:
-        raise CutawayError(
-            f"A prompt of {longest:,} tokens and a reply of {max_new_tokens:,} do not fit the {model.context:,} "
-            f"that {model.name} reads. Shorten the prompt, or ask for fewer tokens."
-        )
+    require_fit(model, longest, max_new_tokens)
     # The opening that all prompts share runs once. Padding then follows it, which a sliding window would count.
     can_share = len(prompts) > 1 and longest + max_new_tokens <= attention_window(model)
     shared = shared_opening([prompt[:-1] for prompt in prompts]) if can_share else 0
     ids = torch.tensor([[0] * (longest - len(p)) + list(p[shared:]) for p in prompts], device=device)
     mask = torch.tensor([[1] * shared + [0] * (longest - len(p)) + [1] * (len(p) - shared) for p in prompts]).to(device)
-    takes = inspect.signature(model.network.forward).parameters
-
-    def step(ids: Tensor, mask: Tensor, cache: Any) -> Any:
-        optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :], "logits_to_keep": 1}
-        known = {name: value for name, value in optional.items() if name in takes}
-        with model.in_use():
-            return model.network(input_ids=ids, attention_mask=mask, cache=cache, use_cache=True, **known)
-
     cache = None
     if shared:
-        cache = step(ids.new_tensor([prompts[0][:shared]]), mask[:1, :shared], None).cache
+        cache = forward(model, ids.new_tensor([prompts[0][:shared]]), None, mask=mask[:1, :shared]).cache
         cache.batch_repeat_interleave(len(prompts))
     stops, running = stop_tokens(model), set(range(len(prompts)))
     replies: list[list[int]] = [[] for _ in prompts]
     for _ in range(max_new_tokens):
-        output = step(ids, mask, cache)
+        output = forward(model, ids, cache, mask=mask)
         ids, cache = _choose(output.logits[:, -1], temperature, generator), output.cache
         mask = torch.cat([mask, torch.ones_like(ids)], 1)
         tokens = ids[:, 0].tolist()
@@ -60,6 +48,28 @@ def stream_replies(
         yield replies
         if not running:
             return
+
+
+def forward(model: LanguageModel, ids: Tensor, cache: Any, *, mask: Tensor | None = None, last: int = 1) -> Any:
+    """Run `ids` after what `cache` holds, and add them to it. Only the `last` positions need logits.
+
+    `mask` covers the cached tokens too, and is 0 at padding.
+    """
+    optional: dict[str, Any] = {"logits_to_keep": last}
+    if mask is not None:
+        optional["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+    takes = inspect.signature(model.network.forward).parameters
+    known = {name: value for name, value in optional.items() if name in takes}
+    with model.in_use():
+        return model.network(input_ids=ids, attention_mask=mask, cache=cache, use_cache=True, **known)
+
+
+def require_fit(model: LanguageModel, prompt_tokens: int, reply_tokens: int) -> None:
+    if model.context and prompt_tokens + reply_tokens > model.context:
+        raise CutawayError(
+            f"A prompt of {prompt_tokens:,} tokens and a reply of {reply_tokens:,} do not fit the {model.context:,} "
+            f"that {model.name} reads. Shorten the prompt, or ask for fewer tokens."
+        )
 
 
 def reply_text(model: LanguageModel, ids: Sequence[int]) -> str:
