@@ -1,5 +1,6 @@
 """Many replies to one prompt. The prompt runs once, and every reply starts from its key-value cache."""
 
+import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.models.generation import forward, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 
-_MOST_ROWS = {"cpu": 64}  # a larger batch is no faster there
+_MOST_ROWS = {"cpu": 96}  # a larger batch is no faster there
 _MOST_ROWS_ON_A_GPU = 512
 _CACHE_BYTES = 1_000_000_000  # of one batch
 
@@ -66,31 +67,35 @@ def sample_replies(
     count: int,
     max_new_tokens: int,
     *,
-    temperature: float = 1.0,
+    temperature: float | Sequence[float] = 1.0,
     generator: torch.Generator | None = None,
     batch_size: int | None = None,
     on_step: Callable[[float], object] | None = None,
 ) -> list[Sample]:
     """`count` independent replies from the whole distribution: no top-k, top-p or penalty, whatever the model asks for.
 
-    Temperature 0 is greedy. `generator` is a CPU one, and fixes each reply whatever the batch size or the device,
-    up to rounding. `on_step(share done)` runs after each token, and may raise to cancel.
+    Temperature 0 is greedy, and each reply may have its own. `generator` is a CPU one, and fixes each reply whatever
+    the batch size or the device, up to rounding. `on_step(share done)` runs after each token, and may raise to cancel.
     """
     require_fit(prompt.model, len(prompt.ids), max_new_tokens)
+    if not count:
+        return []
     uniforms = torch.rand(count, max_new_tokens, generator=generator).to(prompt.model.device)
+    temperatures = uniforms.new_tensor(temperature).expand(count)
+    batches = math.ceil(count / (batch_size or _rows_that_fit(prompt, max_new_tokens)))
     samples: list[Sample] = []
-    for part in uniforms.split(batch_size or _rows_that_fit(prompt, max_new_tokens)):
+    for part, heat in zip(uniforms.tensor_split(batches), temperatures.tensor_split(batches), strict=True):
 
         def advance(share: float, rows: int = len(part)) -> None:
             if on_step:
                 on_step((len(samples) + share * rows) / count)
 
-        samples += _sample_batch(prompt, part, temperature, advance)
+        samples += _sample_batch(prompt, part, heat, advance)
     return samples
 
 
 def _sample_batch(
-    prompt: Prefix, uniforms: Tensor, temperature: float, advance: Callable[[float], None]
+    prompt: Prefix, uniforms: Tensor, temperatures: Tensor, advance: Callable[[float], None]
 ) -> list[Sample]:
     model, (rows, length) = prompt.model, uniforms.shape
     stops = uniforms.new_tensor(sorted(stop_tokens(model)), dtype=torch.long)
@@ -99,7 +104,7 @@ def _sample_batch(
     running = torch.arange(rows, device=model.device)
     logits, cache = prompt.logits.expand(rows, -1), None
     for step in range(length):
-        drawn = _draw(logits.float(), uniforms[running, step], temperature)
+        drawn = _draw(logits.float(), uniforms[running, step], temperatures[running])
         log_probs[running] += logits.float().log_softmax(-1).gather(1, drawn[:, None])[:, 0]
         stopped[running] = torch.isin(drawn, stops)
         going = (~stopped[running]).nonzero()[:, 0]
@@ -120,13 +125,12 @@ def _sample_batch(
     ]
 
 
-def _draw(logits: Tensor, uniforms: Tensor, temperature: float) -> Tensor:
+def _draw(logits: Tensor, uniforms: Tensor, temperatures: Tensor) -> Tensor:
     """By the inverse of the cumulative distribution, which takes one random number a row."""
-    if temperature == 0:
-        return logits.argmax(-1)
-    cumulative = ((logits - logits.amax(-1, keepdim=True)) / temperature).exp().cumsum(-1)
+    top, likeliest = logits.max(-1, keepdim=True)
+    cumulative = (logits - top).div_(temperatures.clamp(min=1e-6)[:, None]).exp_().cumsum_(-1)
     found = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)
-    return found[:, 0].clamp(max=logits.shape[1] - 1)
+    return torch.where(temperatures == 0, likeliest[:, 0], found[:, 0].clamp(max=logits.shape[1] - 1))
 
 
 def _rows_that_fit(prompt: Prefix, max_new_tokens: int) -> int:
