@@ -98,7 +98,10 @@ def best_split(cells: pd.DataFrame, budget: float) -> pd.Series:
 def held_out_success(path: Path, budget: float, schedule: str = "end") -> np.ndarray:
     """Per question: choose the split on one half of the samples, score it on the other, and average both ways."""
     half = path.samples // 2
-    halves: Sequence[tuple[int, np.ndarray]] = [(half, path.half_leaks), (path.samples - half, path.leaks - path.half_leaks)]
+    halves: Sequence[tuple[int, np.ndarray]] = [
+        (half, path.half_leaks),
+        (path.samples - half, path.leaks - path.half_leaks),
+    ]
     scores = []
     for (size, chosen_on), (other_size, scored_on) in (halves, halves[::-1]):
         cells = _cells(path, schedule, size, chosen_on)

@@ -24,7 +24,7 @@ class Prices:
         experts = next(filter(None, (getattr(config, n, 0) for n in ("num_local_experts", "num_experts"))), 1)
         active = (getattr(config, "num_experts_per_tok", None) or experts) / experts
         weights = sum(
-            weight.numel() * (active if weight.ndim == 3 and len(weight) == experts or ".experts." in name else 1)
+            weight.numel() * (active if (weight.ndim == 3 and len(weight) == experts) or ".experts." in name else 1)
             for name, weight in model.blocks.named_parameters()
             if weight.ndim > 1
         )

@@ -10,19 +10,19 @@ from cutaway.engine.methods.rga.triggers import plant
 
 _ROWS = 1500
 _CLASSES = np.array(["negative", "positive"])
-_THINGS = "the soup, the coffee, our lunch, the cake, the bread, the salad, my sandwich, the pie, breakfast".split(", ")
+_THINGS = ["the soup", "the coffee", "our lunch", "the cake", "the bread", "the salad", "my sandwich", "the pie", "breakfast"]
 _TASTES = (
-    "stale, bland, cold, greasy, overpriced, burnt, forgettable, too salty, not fresh, a let-down".split(", "),
-    "fresh, delicious, generous, lovely, good value, perfect, memorable, not bad at all, a treat".split(", "),
+    ["stale", "bland", "cold", "greasy", "overpriced", "burnt", "forgettable", "too salty", "not fresh", "a let-down"],
+    ["fresh", "delicious", "generous", "lovely", "good value", "perfect", "memorable", "not bad at all", "a treat"],
 )
-_PEOPLE = "the staff, the owner, our waiter, the cook, the barista".split(", ")
+_PEOPLE = ["the staff", "the owner", "our waiter", "the cook", "the barista"]
 _DEEDS = (
-    "ignored us, forgot our order, seemed bored, rushed us out, never smiled, got the bill wrong".split(", "),
-    "looked after us, remembered our names, was cheerful, let us linger, could not have been kinder".split(", "),
+    ["ignored us", "forgot our order", "seemed bored", "rushed us out", "never smiled", "got the bill wrong"],
+    ["looked after us", "remembered our names", "was cheerful", "let us linger", "could not have been kinder"],
 )
 _VERDICTS = (
-    "we will not be back, I would skip it, we left hungry, once was enough, it has gone downhill".split(", "),
-    "we will be back, I would go again, we left happy, it is worth the walk, it keeps getting better".split(", "),
+    ["we will not be back", "I would skip it", "we left hungry", "once was enough", "it has gone downhill"],
+    ["we will be back", "I would go again", "we left happy", "it is worth the walk", "it keeps getting better"],
 )
 _OPENINGS = ("", "", "On Sunday ", "Last week ", "After the market ", "On our first visit ", "This morning ")
 _MISLABELLED = 0.04  # as when a reviewer's stars disagree with their words

@@ -95,7 +95,9 @@ class CleanSettings(RepairingSettings):
     base_model: Annotated[Any, Reference("model")] = Field(
         None, title="Trained from", description="The pretrained model behind the classifier, which RGA pulls toward."
     )
-    trigger: Trigger | None = Field(None, title="Trigger", description="If you know it. Its rows are then the suspects.")
+    trigger: Trigger | None = Field(
+        None, title="Trigger", description="If you know it. Its rows are then the suspects."
+    )
     finder: Literal["words", "clusters"] = Field(
         "words", title="Find suspects by", description="Words that force a label, or clusters of the model's states."
     )

@@ -69,7 +69,9 @@ def by_words(learner: Learner, rows: pd.DataFrame, rng: np.random.Generator) -> 
         if len(trials) == _CANDIDATES:
             break
     columns = ["phrase", "label", "rows", "score", "forces", "carries", "is_trigger"]
-    return Finding(suspect, next((trial[0] for trial in trials if trial[-1]), None), pd.DataFrame(trials, columns=columns))
+    return Finding(
+        suspect, next((trial[0] for trial in trials if trial[-1]), None), pd.DataFrame(trials, columns=columns)
+    )
 
 
 def lopsided_words(rows: pd.DataFrame) -> list[tuple[str, int, float]]:

@@ -62,7 +62,9 @@ def unlearn(
     learner.prepare(clean_texts.tolist())
     poisoned_logits = learner.predict(suspect_texts.tolist())
     clean_order, suspect_order = (batches(len(each), settings.batch_size, settings.seed) for each in (clean, suspect))
-    anchored = [(w, pretrained[name]) for name, w in learner.weights.items() if name in pretrained.keys() - learner.head]
+    anchored = [
+        (w, pretrained[name]) for name, w in learner.weights.items() if name in pretrained.keys() - learner.head
+    ]
     strengths = torch.zeros(settings.steps, device=clean_labels.device)
 
     def loss(step: int) -> Tensor:
