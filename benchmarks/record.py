@@ -24,6 +24,9 @@ def record(recording: Recording) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     shutil.move(result.folder, folder)
     about = json.loads((folder / "run.json").read_text()) | {"id": recording.id, "recorded": True, "key": None}
+    if not recording.with_files:
+        shutil.rmtree(folder / "files")
+        about |= {"files": [], "artifact": None}
     (folder / "run.json").write_text(json.dumps(about, indent=1) + "\n")
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     print(f"{recording.id}: {size / 1000:,.0f} kB")

@@ -162,6 +162,7 @@ class Recording:
     id: str
     experiment: str
     settings: Mapping[str, Any] = field(default_factory=dict)
+    with_files: bool = True  # False leaves out what the run saved, such as a model too large to ship
 
 
 @dataclass(frozen=True)
