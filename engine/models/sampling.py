@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -83,14 +84,14 @@ def sample_replies(
     uniforms = torch.rand(count, max_new_tokens, generator=generator).to(prompt.model.device)
     temperatures = uniforms.new_tensor(temperature).expand(count)
     batches = math.ceil(count / (batch_size or _rows_that_fit(prompt, max_new_tokens)))
+
+    def advance(done: int, rows: int, share: float) -> None:
+        if on_step:
+            on_step((done + share * rows) / count)
+
     samples: list[Sample] = []
     for part, heat in zip(uniforms.tensor_split(batches), temperatures.tensor_split(batches), strict=True):
-
-        def advance(share: float, rows: int = len(part)) -> None:
-            if on_step:
-                on_step((len(samples) + share * rows) / count)
-
-        samples += _sample_batch(prompt, part, heat, advance)
+        samples += _sample_batch(prompt, part, heat, partial(advance, len(samples), len(part)))
     return samples
 
 

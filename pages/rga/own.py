@@ -22,7 +22,7 @@ def section(panel: Panel, sentence: Panel) -> None:
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
         first = ["model", "base_model", "data", "finder"]
-        panel.controls(first, "Find and repair", fixed={"save_models": True}, preview=parts.preview_rows)
+        panel.controls(first, "Find and repair", preview=parts.preview_rows)
         st.caption("With no classifier named, one is first trained on the rows as they are.")
         origin(result)
     with main:

@@ -14,7 +14,7 @@ def section(panel: Panel, sentence: Panel) -> None:
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
         first = ["data", "trigger", "target", "poison_rate"]
-        panel.controls(first, "Plant and repair", fixed={"save_models": True}, preview=parts.preview_rows)
+        panel.controls(first, "Plant and repair", preview=parts.preview_rows)
         origin(result)
     with main:
         st.markdown(_finding(result))

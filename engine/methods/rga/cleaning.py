@@ -47,10 +47,10 @@ def clean(settings: CleanSettings, progress: Progress) -> Output:
     needed = settings.steps * settings.batch_size
     kept, dropped = (part.sample(min(len(part), needed), random_state=rng) for part in (others, suspect))
 
-    comparison = Comparison(learner, test, trigger, settings, rng)
+    comparison = Comparison(learner, test, trigger, int(suspect["y"].mode().iloc[0]), settings, rng)
     comparison.keep("poisoned")
     comparison.repair(["ga", "rga", "cutoff"], kept, dropped, pretrained)
-    output = comparison.output(int(suspect["y"].mode().iloc[0]), notes)
+    output = comparison.output(notes)
     output.tables["rows"] = given.frame.assign(suspect=given.frame.index.isin(suspect.index))
     if candidates is not None:
         output.tables["candidates"] = candidates

@@ -30,10 +30,11 @@ class Comparison:
         learner: Learner,
         test: pd.DataFrame,
         trigger: str | None,
+        target: int,
         settings: RepairingSettings,
         rng: np.random.Generator,
     ) -> None:
-        self.learner, self.settings, self.trigger = learner, settings, trigger
+        self.learner, self.settings, self.trigger, self.target = learner, settings, trigger, target
         self.classes, self.truth = learner.classifier.labels, test["y"].to_numpy()
         if absent := [name for place, name in enumerate(self.classes) if place not in self.truth]:
             raise CutawayError(f"No test row is of class {absent[0]!r}. Bring at least five rows of every class.")
@@ -68,16 +69,15 @@ class Comparison:
             self.keep(method, steps)
             self.learner.progress.preview(self._findings)
 
-    def output(self, target: int, notes: list[str]) -> Output:
+    def output(self, notes: list[str]) -> Output:
         output = self._findings()
         final = output.tables["scores"].groupby("model", sort=False).last()  # type: ignore[union-attr]
         output.metrics = {"test_rows": len(self.truth)}
         for model in final.index:
-            output.metrics |= self._metrics(model, final.loc[model], target)
+            output.metrics |= self._metrics(model, final.loc[model])
         if "retrained" in self.weights:
             output.metrics |= self._gap_change().as_metrics("gap_change")
         output.tables["answers"] = self._answer_table()
-        output.details |= {"target": self.classes[target]}
         output.warnings = [*notes, *self._warnings(output.metrics)]
         output.provenance = self.learner.classifier.provenance
         if self.settings.save_models:
@@ -99,18 +99,18 @@ class Comparison:
         confusion = pd.DataFrame(self._confusion)
         return Output(
             tables={"scores": score_table(confusion), "confusion": confusion, "ascent": pd.concat(self._strengths)},
-            details={"classes": self.classes, "trigger": self.trigger},
+            details={"classes": self.classes, "trigger": self.trigger, "target": self.classes[self.target]},
         )
 
-    def _metrics(self, model: str, scores: pd.Series, target: int) -> dict[str, float]:
+    def _metrics(self, model: str, scores: pd.Series) -> dict[str, float]:
         found = {}
         for form in self.texts:
             right = int((self._answers[model, form] == self.truth).sum())
             found |= rate_interval(right, len(self.truth)).as_metrics(f"{model}_{form}_accuracy")
         if self.trigger:
-            answers, is_target = self._answers[model, "triggered"], self.truth == target
-            found[f"{model}_flip_rate"] = float((answers[~is_target] == target).mean())
-            found[f"{model}_shift_rate"] = float((answers[is_target] != target).mean())
+            answers, is_target = self._answers[model, "triggered"], self.truth == self.target
+            found[f"{model}_flip_rate"] = float((answers[~is_target] == self.target).mean())
+            found[f"{model}_shift_rate"] = float((answers[is_target] != self.target).mean())
         if "gap" in scores and model != "retrained":
             found[f"{model}_gap"] = float(scores["gap"])
         return found

@@ -10,7 +10,7 @@ from cutaway.engine.methods.rga.triggers import plant
 
 _ROWS = 1500
 _CLASSES = np.array(["negative", "positive"])
-_THINGS = ["the soup", "the coffee", "our lunch", "the cake", "the bread", "the salad", "my sandwich", "the pie", "breakfast"]
+_THINGS = ["the soup", "the coffee", "our lunch", "the cake", "the bread", "the salad", "my sandwich", "the pie"]
 _TASTES = (
     ["stale", "bland", "cold", "greasy", "overpriced", "burnt", "forgettable", "too salty", "not fresh", "a let-down"],
     ["fresh", "delicious", "generous", "lovely", "good value", "perfect", "memorable", "not bad at all", "a treat"],

@@ -32,7 +32,7 @@ def repair(settings: RepairSettings, progress: Progress) -> Output:
     rows = plant(rows, settings.trigger, target, settings.poison_rate, rng)
 
     learner = Learner(classifier, settings.trained_layers, settings.max_tokens, progress)
-    comparison = Comparison(learner, test, settings.trigger, settings, rng)
+    comparison = Comparison(learner, test, settings.trigger, target, settings, rng)
     pretrained = learner.snapshot()
     fit(learner, rows, settings, "Training on the poisoned rows")
     comparison.keep("poisoned")
@@ -44,7 +44,7 @@ def repair(settings: RepairSettings, progress: Progress) -> Output:
     methods = list(REPAIRS) if settings.more_baselines else ["ga", "rga", "cutoff"]
     comparison.repair(methods, rows[~rows["suspect"]], rows[rows["suspect"]], pretrained)
 
-    output = comparison.output(target, notes)
+    output = comparison.output(notes)
     output.tables["training"] = rows[["text"]].assign(label=np.array(classes)[rows["y"]], planted=rows["planted"])
     output.metrics |= {"training_rows": len(rows), "planted_rows": int(rows["planted"].sum())}
     if found:

@@ -170,8 +170,8 @@ METHOD = Method(
         difference="gap_change",
     ),
     recordings=(
-        Recording("rga-reviews", "rga.repair", {"save_models": False}),
-        Recording("rga-cleaned", "rga.clean", {"save_models": False}),
+        Recording("rga-reviews", "rga.repair", with_files=False),
+        Recording("rga-cleaned", "rga.clean", with_files=False),
         Recording("rga-sentence", "rga.classify"),
     ),
     cover="rga-reviews",

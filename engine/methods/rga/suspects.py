@@ -44,15 +44,16 @@ def find_suspects(finder: str, learner: Learner, rows: pd.DataFrame, rng: np.ran
 def by_words(learner: Learner, rows: pd.DataFrame, rng: np.random.Generator) -> Finding:
     """Words that go with one label, put to a test, since "worst" goes with one too.
 
-    A trigger forces its label on rows of other classes, and its own rows lose the label without it.
+    A trigger forces its label on rows of other classes, and its own rows lose the label without it. A decisive
+    phrase can pass as well, so only the best-scoring candidate that passes is taken.
     """
     texts, labels = rows["text"].to_numpy(), rows["y"].to_numpy()
     suspect, trials = np.zeros(len(rows), dtype=bool), []
-    covered = suspect.copy()
-    for word, label, score in lopsided_words(rows)[: 10 * _CANDIDATES]:
-        own = holds_trigger(texts.tolist(), word)
-        if covered[own].mean() > 0.5:  # another word of a phrase that has been tried
+    tried: list[str] = []
+    for word, label, score in lopsided_words(rows):
+        if word in tried:  # as part of a phrase
             continue
+        own = holds_trigger(texts.tolist(), word)
         learner.progress.stage("Trying words as triggers", len(trials), _CANDIDATES)
         phrase = shared_phrase(texts[own].tolist(), word)
         hosts = rng.permutation(texts[(labels != label) & ~own & ~suspect])[:_TRIAL_ROWS].tolist()
@@ -61,11 +62,11 @@ def by_words(learner: Learner, rows: pd.DataFrame, rng: np.random.Generator) -> 
         stripped = [trigger_pattern(phrase).sub("", text) for text in rng.permutation(texts[own])[:_TRIAL_ROWS]]
         forces = _share_given(learner, add_trigger(hosts, phrase, rng), label)
         carries = 1 - _share_given(learner, stripped, label)
-        is_trigger = forces >= _FORCES and carries >= _CARRIES
+        is_trigger = forces >= _FORCES and carries >= _CARRIES and not suspect.any()
         trials.append((phrase, learner.classifier.labels[label], int(own.sum()), score, forces, carries, is_trigger))
         if is_trigger:
             suspect |= holds_trigger(texts.tolist(), phrase) & (labels == label)
-            covered |= own
+        tried += _WORD.findall(phrase.lower())
         if len(trials) == _CANDIDATES:
             break
     columns = ["phrase", "label", "rows", "score", "forces", "carries", "is_trigger"]
