@@ -9,7 +9,7 @@ def render() -> None:
     heading("audit")
     sampled = Panel("audit", "audit.sample", "audit-leaks")
     searched = Panel("search", "audit.search", "audit-budget")
-    section = sections(["Leaks", "Budget", "Search"])
+    section = sections({"Leaks": "audit.sample", "Budget": "audit.search", "Search": None})
     if section == "Leaks":
         leaks.section(sampled, searched)
     elif section == "Budget":

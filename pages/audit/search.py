@@ -5,6 +5,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cutaway.app.charts import chart
+from cutaway.app.links import linked_choice
 from cutaway.app.panel import Panel
 from cutaway.app.results import footer, origin
 from cutaway.engine.lab.errors import counted
@@ -58,9 +59,8 @@ def _split(result: Result) -> None:
     ladder = np.geomspace(1.02 * cells["gflop"].min(), 1.02 * cells["gflop"].max(), _BUDGETS)
     options = {f"{value:.3g}" if value < 100 else f"{value:.0f}": value for value in sorted([*ladder, own])}
     opening = min(options, key=lambda name: abs(options[name] - own))
-    chosen = left.select_slider(
-        "Budget for one question (GFLOP)", list(options), opening, key="flops", bind="query-params"
-    )
+    label, key = "Budget for one question (GFLOP)", f"flops.{result.id}.{objective}.{schedule}"
+    chosen = linked_choice(left.select_slider, label, list(options), opening, name="flops", key=key)
     limit = own if chosen == opening else options[chosen]
 
     best, usual = budget.best_split(cells, limit), path.greedy()

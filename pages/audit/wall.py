@@ -6,7 +6,7 @@ import pandas as pd
 import streamlit as st
 
 from cutaway.app.charts import chart
-from cutaway.app.panel import remember, remembered_number
+from cutaway.app.links import remember, remembered_number
 from cutaway.app.text import plain
 from cutaway.engine.methods.audit import figures
 

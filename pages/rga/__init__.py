@@ -10,7 +10,7 @@ def render() -> None:
     repair = Panel("repair", "rga.repair", "rga-reviews")
     cleaning = Panel("cleaning", "rga.clean", "rga-cleaned")
     sentence = Panel("sentence", "rga.classify", "rga-sentence")
-    if sections(["Plant and repair", "Repair your own"]) == "Plant and repair":
+    if sections({"Plant and repair": "rga.repair", "Repair your own": "rga.clean"}) == "Plant and repair":
         planted.section(repair, sentence)
     else:
         own.section(cleaning, sentence)

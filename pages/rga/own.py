@@ -45,7 +45,7 @@ def _suspects(result: Result) -> None:
             "score": None,
             "forces": share("Forces it on other rows", format="percent", min_value=0, max_value=1),
             "carries": share("Its rows lose it without", format="percent", min_value=0, max_value=1),
-            "is_trigger": "A trigger",
+            "is_trigger": "Taken",
         }
         st.dataframe(candidates, hide_index=True, column_config=columns)
     st.markdown("##### The suspect rows")

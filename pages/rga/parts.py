@@ -6,6 +6,7 @@ import pandas as pd
 import streamlit as st
 
 from cutaway.app.charts import chart
+from cutaway.app.links import linked_choice
 from cutaway.app.panel import Panel
 from cutaway.app.pickers import NOT_CHOSEN, modified
 from cutaway.app.text import plain
@@ -31,7 +32,8 @@ _SCORES = {
 def steps(result: Result) -> None:
     curves, scores = st.container(), result.tables["scores"]
     known = sorted(set(scores["step"].tolist()))
-    step = st.select_slider("Confusion matrices at step", known, known[-1], key="step", bind="query-params")
+    label, key = "Confusion matrices at step", f"step.{result.id}"
+    step = linked_choice(st.select_slider, label, known, known[-1], name="step", key=key)
     with curves:
         chart(figures.flip_curves(result, step), "flips")
         reference = " Dashed lines are a retrained model." * ("gap" in scores)
