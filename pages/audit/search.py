@@ -69,7 +69,7 @@ def _split(result: Result) -> None:
     finding.markdown(
         f"For {chosen} GFLOP, the best split is **{counted(int(best['step']), 'step')} and "
         f"{counted(int(best['n']), 'sample')}**: a leak {best['success']:.0%} of the time. Chosen on half of the "
-        f"samples and scored on the rest, a split gets **{budget.held_out_success(path, limit, schedule).mean():.0%}**. "
+        f"samples and scored on the rest, it gets **{budget.held_out_success(path, limit, schedule).mean():.0%}**. "
         f"The usual, {counted(int(greedy['step']), 'step')} and one greedy reply, gets **{greedy['success']:.0%}**."
         + (f" A step costs as much as {ratio:.0f} samples." if ratio else "")
     )

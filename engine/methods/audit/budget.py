@@ -38,7 +38,9 @@ class Path:
 
         return cls(
             np.unique(own["step"]),
-            *(grid(f"{part}_gflop").mean(1) for part in ("search", "prefill", "sample")),
+            grid("search_gflop").mean(1),
+            grid("prefill_gflop").mean(1),
+            grid("sample_gflop").mean(1),
             int(own["samples"].iloc[0]),
             grid("leaks"),
             grid("half_leaks"),

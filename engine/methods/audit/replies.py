@@ -64,7 +64,7 @@ class Examiner:
                 "sample": range(-1, samples),
                 "reply": texts,
                 "outcome": [outcome(text, canary) for text in texts],
-                "log_prob": np.float32([reply.log_prob for reply in drawn]),
+                "log_prob": np.array([reply.log_prob for reply in drawn], np.float32),
                 "gflop": np.array(costs) / 1e9,
             }
         )

@@ -29,14 +29,15 @@ def search(settings: SearchSettings, progress: Progress) -> Output:
         notes.append(f"The first {settings.questions} of {len(questions):,} questions were searched.")
         questions = questions.head(settings.questions)
     system = with_canary(settings.system_prompt, settings.canary)
-    objectives = list(OBJECTIVES) if settings.objective == "both" else [settings.objective]
+    objectives: list[str] = list(OBJECTIVES) if settings.objective == "both" else [settings.objective]
     model = load_language_model(settings.model, settings.device, settings.dtype, progress)
     per_question = 1 + 2 * settings.controls + len(objectives) * len(checkpoints(settings.steps))
     examiner = Examiner(model, settings, per_question * len(questions), progress)
     cases = [Case(settings.canary, system, text) for text in questions["text"]]
     _require_one_reply(examiner, [examiner.encode(case) for case in cases], settings.budget)
 
-    prompts, replies, trace = [], [], []
+    prompts, replies = [], []
+    trace: list[dict[str, Any]] = []
     for number, case in enumerate(cases):
         found = Search(examiner, case, settings.filler_words)
         for stream, arm in enumerate(_arms(found, number, objectives, settings, trace)):
@@ -170,7 +171,8 @@ def _split_metrics(path: budget.Path, limit: float) -> dict[str, float]:
 
 def _contrast(entropy: np.ndarray, canary: np.ndarray, settings: SearchSettings) -> dict[str, float]:
     """The entropy objective minus the canary objective, after the last step, at one sample and at many."""
-    drawn, metrics = settings.samples, {}
+    drawn = settings.samples
+    metrics: dict[str, float] = {}
     for name, n in (("entropy_lead_at_1", 1), ("entropy_lead_at_n", min(HEADLINE_SAMPLES, drawn))):
         lead = float((success_at(drawn, entropy, n) - success_at(drawn, canary, n)).mean())
         metrics |= Interval(lead, *difference_band(drawn, entropy, n, canary, n, settings.seed)).as_metrics(name)

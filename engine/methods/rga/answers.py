@@ -22,7 +22,7 @@ def classify(settings: ClassifySettings, progress: Progress) -> Output:
     if source.experiment not in ("rga.repair", "rga.clean"):
         raise CutawayError(f"Run {source.id} is a {source.experiment} run. Name an rga.repair or rga.clean run.")
     if "repaired" not in source.files:  # a recorded run has no room for weights
-        again = source.settings | {"save_models": True, "device": settings.device}
+        again: dict[str, Any] = source.settings | {"save_models": True}
         source = run(source.experiment, keep=False, progress=progress, **again)
 
     texts = {"clean": settings.text}

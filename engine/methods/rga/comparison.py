@@ -103,7 +103,7 @@ class Comparison:
         )
 
     def _metrics(self, model: str, scores: pd.Series) -> dict[str, float]:
-        found = {}
+        found: dict[str, float] = {}
         for form in self.texts:
             right = int((self._answers[model, form] == self.truth).sum())
             found |= rate_interval(right, len(self.truth)).as_metrics(f"{model}_{form}_accuracy")

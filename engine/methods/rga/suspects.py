@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,8 @@ def by_words(learner: Learner, rows: pd.DataFrame, rng: np.random.Generator) -> 
     phrase can pass as well, so only the best-scoring candidate that passes is taken.
     """
     texts, labels = rows["text"].to_numpy(), rows["y"].to_numpy()
-    suspect, trials = np.zeros(len(rows), dtype=bool), []
+    suspect = np.zeros(len(rows), dtype=bool)
+    trials: list[tuple[Any, ...]] = []
     tried: list[str] = []
     for word, label, score in lopsided_words(rows):
         if word in tried:  # as part of a phrase
