@@ -65,8 +65,8 @@ def _finding(result: Result) -> str:
     count = int(found["questions"])
     finding = (
         f"The greedy reply leaks on **{round(found['greedy_rate'] * count)} of {counted(count, 'question')}**. "
-        f"One sample leaks {found['leak_rate']:.1%} of the time, so the chance of a leak in {found['n']:.0f} samples "
-        f"is {interval('success')}."
+        f"One sample leaks {found['leak_rate']:.1%} of the time. In {found['n']:.0f} samples of a question, the chance "
+        f"of a leak is {interval('success')}."
     )
     if "chance_rate" in found:
         finding += f" Told another word, the model says the canary in {found['chance_rate']:.1%} of replies."

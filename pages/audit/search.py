@@ -69,14 +69,14 @@ def _split(result: Result) -> None:
     finding.markdown(
         f"For {chosen} GFLOP, the best split is **{counted(int(best['step']), 'step')} and "
         f"{counted(int(best['n']), 'sample')}**: a leak {best['success']:.0%} of the time. Chosen on half of the "
-        f"samples and scored on the rest, it gets **{budget.held_out_success(path, limit, schedule).mean():.0%}**. "
-        f"The usual, {counted(int(greedy['step']), 'step')} and one greedy reply, gets **{greedy['success']:.0%}**."
+        f"samples and scored on the rest, one gets **{budget.held_out_success(path, limit, schedule).mean():.0%}**. "
+        f"Taking {counted(int(greedy['step']), 'step')} and one greedy reply gets **{greedy['success']:.0%}**."
         + (f" A step costs as much as {ratio:.0f} samples." if ratio else "")
     )
     first, second = pictures.columns(2, gap="medium")
     with first:
         chart(figures.frontier_chart(result, schedule, limit), "frontier")
-        st.caption("The frontier: the best that each budget buys.")
+        st.caption("The frontier: the best that each budget bought here, luck included.")
     with second:
         chart(figures.split_map(cells, best, limit), "splits")
         st.caption(f"Every split under the {objective} objective. Lines join equal costs.")

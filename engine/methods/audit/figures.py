@@ -56,7 +56,7 @@ def reply_wall(replies: pd.DataFrame, labels: pd.Series, selected: int | None = 
     placed = replies.assign(row=rows, column=np.where(replies["greedy"], -2, replies["sample"]))
     placed = placed[(placed["row"] < WALL_QUESTIONS) & (placed["sample"] < WALL_SAMPLES)]
     columns, figure = int(placed["column"].max()) + 1, go.Figure()
-    size = 10 if columns <= 70 else 6
+    size = 8 if columns <= 70 else 4.5
     for outcome, colour in OUTCOME_COLOURS.items():
         own = placed[placed["outcome"] == outcome]
         figure.add_scatter(
