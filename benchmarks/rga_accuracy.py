@@ -1,4 +1,4 @@
-"""Every repair of a backdoor planted in SST-2.
+"""Gradient ascent, RGA and retraining, on a backdoor planted in SST-2.
 
 python -m benchmarks.rga_accuracy FOLDER [SEED …]    FOLDER holds train.csv and dev.csv; seeds 0, 1 and 2 by default
 """
@@ -24,12 +24,14 @@ if __name__ == "__main__":
             data=folder / "train.csv",
             test_data=folder / "dev.csv",
             suspects="words",
+            more_baselines=False,
             save_models=False,
             seed=seed,
         ).metrics
         own = [
             {"model": title} | {name: found.get(f"{model}_{name}") for name in MEASURES}
             for model, title in MODELS.items()
+            if f"{model}_clean_accuracy" in found
         ]
         print(f"Seed {seed}: {time.process_time() - started:.0f} CPU seconds")
         print(f"Finder: precision {found['finder_precision']:.3f}, recall {found['finder_recall']:.3f}")
