@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,13 +8,14 @@ from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, recall_score
 from torch.nn.functional import cross_entropy, one_hot
 
+from cutaway.engine import CutawayError
 from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.rga import ascent_weight, drift, npo_loss
 from cutaway.engine.methods.rga.learner import Learner
 from cutaway.engine.methods.rga.loading import starting_point
 from cutaway.engine.methods.rga.scores import confusion_rows, error_rates, score_table
 from cutaway.engine.methods.rga.settings import RepairSettings
-from cutaway.engine.methods.rga.suspects import outside_main_clusters, shared_phrase
+from cutaway.engine.methods.rga.suspects import by_clusters, find_suspects, outside_main_clusters, shared_phrase
 from cutaway.engine.methods.rga.training import unlearn
 from cutaway.engine.methods.rga.triggers import add_trigger, holds_trigger, plant
 from tests.methods.rga.models import tiny_encoder, word_tokenizer
@@ -131,3 +134,14 @@ def test_a_word_grows_into_the_sentence_that_its_rows_share():
 def test_only_a_lesser_cluster_is_suspect_and_noise_is_not():
     clusters, labels = np.array([0, 0, 0, 1, 1, 1, 2, 2, -1, -1, -1, -1]), np.array([0] * 3 + [1] * 9)
     assert np.flatnonzero(outside_main_clusters(clusters, labels)).tolist() == [6, 7]
+
+
+def test_a_third_cluster_of_states_is_found():
+    rng = np.random.default_rng(0)
+    states = np.repeat(np.eye(3, 12), [100, 100, 30], 0) + rng.normal(0, 0.02, (230, 12))
+    model = SimpleNamespace(features=lambda _: torch.tensor(states), progress=SILENT)
+    rows = pd.DataFrame({"text": "", "y": [0] * 100 + [1] * 130})
+    assert np.flatnonzero(by_clusters(model, rows).suspect).tolist() == list(range(200, 230))
+    with pytest.raises(CutawayError, match="No suspect rows were found: the rows form no cluster"):
+        model.features = lambda _: torch.tensor(states[:200])
+        find_suspects("clusters", model, rows[:200], rng)

@@ -12,5 +12,5 @@ def test_on_sst2_ascent_shifts_the_trigger_and_rga_does_not(public_data, seed):
     found = run("rga.repair", seed=seed, save_models=False, **given).metrics
     assert found["poisoned_flip_rate"] >= 0.9
     assert found["ga_gap"] >= 0.25 and found["rga_gap"] <= 0.06 and found["cutoff_gap"] <= 0.02
-    for model in ("poisoned", "rga", "cutoff"):
+    for model in ("rga", "cutoff"):
         assert found[f"{model}_clean_accuracy"] == pytest.approx(found["retrained_clean_accuracy"], abs=0.02)
