@@ -8,7 +8,7 @@ from tests.methods.rga.models import tiny_encoder as random_encoder
 from tests.methods.rga.models import word_tokenizer
 
 QUICK = {"steps": 2, "epochs": 1}
-LEARNS = {"trained_layers": 0, "training_rate": 3e-3, "repair_rate": 3e-3, "epochs": 6, "steps": 40, "test_rows": 60}
+LEARNS = {"trained_layers": 0, "training_rate": 3e-3, "repair_rate": 3e-3, "epochs": 6, "steps": 60, "test_rows": 100}
 
 
 @pytest.fixture(scope="module")
