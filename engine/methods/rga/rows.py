@@ -1,6 +1,7 @@
 """Reads labelled texts with any number of classes, and any column that marks suspect rows."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -133,7 +134,8 @@ def _cells(table: Table, column: str) -> pd.Series:
 
 def _tidy(label: str) -> str:
     """A spreadsheet's 1.0, 1,00 or '1 is the label 1."""
-    return re.sub(r"^'?\+?(-?[0-9]+)([.,]0*)?([eE][-+]?0+)?$", r"\1", " ".join(whole_characters(label).split()))
+    words = unicodedata.normalize("NFKC", whole_characters(label)).split()
+    return re.sub(r"^'?\+?(-?[0-9]+)([.,]0*)?([eE][-+]?0+)?$", r"\1", " ".join(words))
 
 
 def _marks(cells: pd.Series, column: str) -> pd.Series:

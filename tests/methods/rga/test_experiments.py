@@ -8,7 +8,7 @@ from tests.methods.rga.models import tiny_encoder as random_encoder
 from tests.methods.rga.models import word_tokenizer
 
 QUICK = {"steps": 2, "epochs": 1}
-LEARNS = {"trained_layers": 0, "training_rate": 3e-3, "repair_rate": 3e-3, "epochs": 6, "steps": 60, "test_rows": 100}
+LEARNS = {"trained_layers": 0, "training_rate": 3e-3, "repair_rate": 3e-3, "epochs": 6, "steps": 120, "test_rows": 100}
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,7 @@ def test_a_run_without_weights_is_trained_again_for_the_probe(tiny_encoder, few_
 
 def test_a_spreadsheets_labels_and_marks_are_read(tmp_path):
     (tmp_path / "rows.csv").write_text(
-        "Export\n\nReview;LABEL;Poisoned\ngood;1,0;x\nbad; 0 ;\nso so;;no\nfine;1;FALSE\n"
+        "Export\n\nReview;LABEL;Poisoned\ngood;1,0;x\nbad; ０ ;\nso so;;no\nfine;1;FALSE\n"
     )
     rows = read_rows(str(tmp_path / "rows.csv"))
     assert rows.classes() == ["0", "1"] and "1 row" in rows.notes[-1]
