@@ -13,6 +13,7 @@ import streamlit as st
 
 from cutaway.app.plotly_script import PLOTLY_PATH
 from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.result import Result
 
 _SCRIPT = (ASSETS / "chart.js").read_text(encoding="utf-8")
 
@@ -22,10 +23,12 @@ class Drawn(NamedTuple):
     height: int
 
 
-@lru_cache(maxsize=64)
 def kept(draw: Callable[..., go.Figure], *arguments: Any, **view: Any) -> Drawn:
     """`draw(*arguments, **view)`, done once for all who open the same view. Pass runs and hashable values."""
-    return _as_drawn(draw(*arguments, **view))
+    slot = _slot(draw, *map(_name, arguments), **{name: _name(value) for name, value in view.items()})
+    if not slot:
+        slot.append(_as_drawn(draw(*arguments, **view)))
+    return slot[0]
 
 
 def chart(
@@ -48,3 +51,13 @@ def chart(
 
 def _as_drawn(figure: go.Figure) -> Drawn:
     return Drawn(figure.to_json(), figure.layout.height or 420)
+
+
+@lru_cache(maxsize=64)
+def _slot(*_names: Any, **_view: Any) -> list[Drawn]:
+    return []
+
+
+def _name(value: Any) -> Any:
+    """A run by its folder, so that the cache does not keep its arrays in memory."""
+    return (value.folder, value.created) if isinstance(value, Result) else value

@@ -11,6 +11,7 @@ from cutaway.engine.lab.catalog import methods
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import ASSETS
 
+_GROUPS = ("Guards", "Inside a model", "Generation", "Your data", "Training")
 _WORKBENCH = {"history": ("History", "history"), "sql": ("SQL", "database"), "jobs": ("Jobs", "pending_actions")}
 
 
@@ -23,6 +24,7 @@ def render() -> None:
         for name, method in methods().items()
     }
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
+    groups |= {group: [] for group in _GROUPS}
     for name, method in methods().items():
         groups.setdefault(method.group, []).append(pages[name])
     pages["lenses"] = st.Page(partial(_show, "lenses"), title="Lenses", icon=":material/view_quilt:", url_path="lenses")

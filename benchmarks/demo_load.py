@@ -67,9 +67,11 @@ def measure(lab: str, links: list[str]) -> dict[str, object]:
         visit(link)
     times = {"alone, on an idle lab": [visit(link) for link in links[5:15]]}
     lecturer = secrets.token_hex(16)
-    with session(lab, lecturer) as tab, session(lab, lecturer) as jobs, ThreadPoolExecutor(VISITORS) as room:
-        tab.open(link := "graphshield?view=Fit")
-        tab.open(link, press="Fit")
+    with session(lab, lecturer) as jobs, ThreadPoolExecutor(VISITORS) as room:
+        for tokens in range(200, 205):  # five in a row outlast the measurement
+            with session(lab, lecturer) as tab:
+                tab.open(link := f"graphshield?view=Fit&fit.max_tokens={tokens}")
+                tab.open(link, press="Fit")
         time.sleep(15)
         times["30, each opening a run every 5 to 15 s"] = [
             t for each in room.map(browse, range(VISITORS)) for t in each

@@ -77,9 +77,11 @@ def main() -> None:
             history["the History page, sent"] = seconds(open_history)
             page, clicks = browser.new_page(), []
             page.goto(f"{lab}/jobs")
+            page.get_by_text("What is running?").wait_for()
+            page.wait_for_timeout(2000)
             for name, shown in (("History", "10,000 runs"), ("Jobs", "What is running?")) * 5:
                 page.get_by_text("Your runs", exact=True).click()
-                link = page.get_by_role("link", name=name)
+                link = page.locator(f'a[href$="/{name.lower()}"]:visible')
                 link.hover()
                 began = time.perf_counter()
                 link.click()

@@ -10,8 +10,13 @@ import pytest
 
 from cutaway.engine import CutawayError, experiments, load, run
 from cutaway.engine.inputs.tables import read_table
+from cutaway.engine.lab import demo
 from cutaway.engine.lab.catalog import methods
 from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.owners import acting_for
+from cutaway.engine.lab.references import locate, to_reference
+from cutaway.engine.lab.sharing import share
+from cutaway.engine.lab.uploads import save_input
 
 CHECKS = {"quick", "same_seed", "empty_input"}
 EVERY = [
@@ -91,6 +96,35 @@ def test_rows_keep_their_order_and_ids(experiment, tiny):
     table = run(experiment.name, **tiny | {"data": rows}).tables[experiment.rows]
     for column in {"id", "text"} & set(rows):
         assert table[column].tolist() == rows[column].tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("experiment", having(lambda each: "quick" not in each.exempt))
+def test_a_demos_visitor_can_run_it_on_uploads(experiment, tiny, tiny_model):
+    models = demo.Limits().models
+
+    def as_visitors(value, kind):
+        if isinstance(value, list):
+            return [as_visitors(item, kind) for item in value]
+        value = to_reference(value, kind)
+        if isinstance(value, str) and value.startswith("run:"):
+            share([load(value.partition("/")[0])])
+        elif isinstance(value, str) and Path(value).is_dir():
+            models.append(value)
+        elif isinstance(value, str) and (value.startswith("input:") or Path(value).is_file()):
+            path = locate(value)
+            with acting_for("visitor"):
+                return save_input(path.name, path.read_bytes())
+        return value
+
+    kinds = experiment.references()
+    settings = {name: as_visitors(value, kinds[name]) if name in kinds else value for name, value in tiny.items()}
+    demo.enforce(demo.Limits(models=[*models, str(tiny_model)]))
+    try:
+        with acting_for("visitor"):
+            assert run(experiment.name, **settings).figure().data
+    finally:
+        demo.enforce(None)
 
 
 @pytest.mark.parametrize("experiment", experiments().values(), ids=experiments())

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import BoundedSemaphore
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from pydantic_core import to_json
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.history import Entry, find_runs
-from cutaway.engine.lab.home import home
+from cutaway.engine.lab.home import disk_errors, home
 from cutaway.engine.lab.store import load
 from cutaway.engine.lab.text import whole_characters
 
@@ -75,11 +76,13 @@ def ask(query: str, *, rows: int = ROWS, seconds: float = SECONDS, memory_mb: in
 def _exchange(query: str, rows: int, seconds: float, memory_mb: int) -> dict[str, Any]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("sql_process.py")), str(memory_mb)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, **pipes) as process:  # it starts up while the history is read
+    # The process starts up while the history is read.
+    with disk_errors(), TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as process:
         try:
             entries = [each for each in find_runs() if not each.run.problem]
             request = {"query": query, "rows": rows, "seconds": seconds, "tables": _result_tables(query, entries)}
-            request["runs"] = _columns(entries)
+            request["runs"] = f"{folder}/runs.jsonl"
+            Path(folder, "runs.jsonl").write_bytes(b"".join(map(_line, entries)))
             printed, _ = process.communicate(to_json(request), timeout=seconds + _START_SECONDS)
         except subprocess.TimeoutExpired:
             return {"problem": "time"}
@@ -88,10 +91,12 @@ def _exchange(query: str, rows: int, seconds: float, memory_mb: int) -> dict[str
     return json.loads(printed) if process.returncode == 0 else {"problem": "memory"}
 
 
-def _columns(entries: list[Entry]) -> dict[str, list[Any]]:
-    of_run = ("id", "experiment", "created", "model", "seconds", "size", "settings", "metrics")
-    columns = {name: [getattr(each.run, name) for each in entries] for name in of_run}
-    return columns | {name: [getattr(each.label, name) for each in entries] for name in ("name", "note", "pinned")}
+def _line(entry: Entry) -> bytes:
+    run, label = entry.run, entry.label
+    about = {"id": run.id, "experiment": run.experiment, "created": run.created, "model": run.model}
+    about_label = {"name": label.name, "note": label.note, "pinned": label.pinned}
+    plain = to_json({**about, **about_label, "seconds": run.seconds, "bytes": run.size})
+    return plain[:-1] + f',"settings":{run.settings},"metrics":{run.metrics}}}\n'.encode()  # both are JSON already
 
 
 def _result_tables(query: str, entries: list[Entry]) -> list[dict[str, Any]]:

@@ -18,12 +18,9 @@ _PLAIN = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|HUGEINT|VARCHAR")
 _REAL = re.compile(r"FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
 _TABLES = """
 CREATE TABLE runs AS
-SELECT id, experiment, created::TIMESTAMP AS created, name, note, pinned, model, seconds, size AS bytes,
-       settings::JSON AS settings, metrics::JSON::MAP(VARCHAR, DOUBLE) AS metrics
-FROM (SELECT unnest(COLUMNS(*)) FROM (SELECT unnest(from_json(getvariable('runs'), '{
-    "id": ["VARCHAR"], "experiment": ["VARCHAR"], "created": ["VARCHAR"], "name": ["VARCHAR"], "note": ["VARCHAR"],
-    "pinned": ["BOOLEAN"], "model": ["VARCHAR"], "seconds": ["DOUBLE"], "size": ["BIGINT"],
-    "settings": ["VARCHAR"], "metrics": ["VARCHAR"]}'))));
+FROM read_json(getvariable('runs'), format = 'newline_delimited', maximum_object_size = 24000000, columns = {
+    id: 'VARCHAR', experiment: 'VARCHAR', created: 'TIMESTAMP', name: 'VARCHAR', note: 'VARCHAR', pinned: 'BOOLEAN',
+    model: 'VARCHAR', seconds: 'DOUBLE', bytes: 'BIGINT', settings: 'JSON', metrics: 'MAP(VARCHAR, DOUBLE)'});
 RESET VARIABLE runs;
 CREATE VIEW metrics AS
 SELECT id AS run_id, experiment, unnest(map_keys(metrics)) AS metric, unnest(map_values(metrics)) AS value FROM runs;
@@ -55,7 +52,7 @@ def main() -> None:
 
 def _answer(database: duckdb.DuckDBPyConnection, request: dict[str, Any]) -> dict[str, Any]:
     # Literals, since binding a parameter makes DuckDB import pandas, which takes longer than most queries.
-    database.execute(f"SET VARIABLE runs = {_literal(json.dumps(request['runs']))}")
+    database.execute(f"SET VARIABLE runs = {_literal(request['runs'])}")
     database.execute(_TABLES)
     notes = [note for table in request["tables"] for note in _load(database, **table)]
     database.execute(_LOCK)  # before the user's text is so much as parsed

@@ -1,6 +1,6 @@
 """One prompt's graph and verdict, or two side by side."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import streamlit as st
@@ -18,6 +18,7 @@ from cutaway.engine.methods.graphshield.views import View, default_anchor, view_
 from cutaway.engine.plots.theme import visible
 
 _LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
+_view = lru_cache(maxsize=2)(view_of)
 
 
 def one_prompt(panel: Panel) -> None:
@@ -88,7 +89,8 @@ def _verdict(result: Result) -> None:
 def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
     result, key = panel.result, panel.key
     anchor = options["anchor"] if options["anchor"] in result.details["anchors"] else None
-    view = view_of(result, anchor, z_threshold=options["z_threshold"], alpha=options["alpha"])
+    sparsity = {name: options[name] for name in ("z_threshold", "alpha")}
+    view = _view(result, anchor, **sparsity)
     tokens = result.tables["tokens"]["token"].tolist()
     if st.session_state.setdefault(f"{key}.shown", result.id) != result.id:
         st.session_state[f"{key}.shown"] = result.id
@@ -102,7 +104,8 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
         label = f"First of the {MOST_COLUMNS} tokens drawn"
         window = linked_slider(label, view.first, last, view.first, name=f"{key}_from", key=f"{key}.{result.id}.window")
         chart(routed_heat_map(view, window, height=190), f"{key}-overview")
-    chart(draw_graph(view, options["edges"], token, layer, window, 430), f"{key}-graph", partial(_select, key))
+    drawing = kept(_draw, result, anchor, options["edges"], token, layer, window, 430, **sparsity)
+    chart(drawing, f"{key}-graph", partial(_select, key))
     with st.container(horizontal=True, vertical_alignment="center"):
         drawn = f"Up to {min(options['edges'], len(view.edges)):,} of {len(view.edges):,} edges."
         if token is None:
@@ -113,6 +116,10 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
                 "Clear", key=f"{key}.clear", on_click=_select, args=[key, []], type="tertiary", icon=":material/close:"
             )
     return view, token
+
+
+def _draw(result: Result, anchor: str | None, *layout: Any, **sparsity: float) -> Any:
+    return draw_graph(_view(result, anchor, **sparsity), *layout)
 
 
 def _graphml(result: Result, anchor: str | None) -> bytes:

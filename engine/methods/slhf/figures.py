@@ -49,6 +49,7 @@ def solutions(result: Result) -> go.Figure:
             hovertext=[names[action] for action in shown],
             hovertemplate=RULES[rule] + " chooses %{hovertext}: %{x:.1%}",
             width=0.55,
+            textangle=0,
             row=1,
             col=column,
         )
@@ -190,7 +191,7 @@ def progress(result: Result) -> go.Figure:
 
 def openings(result: Result) -> go.Figure:
     table = result.tables["openings"]
-    table = table[table[["reference", "learnt", "closed_form"]].max(axis=1) > 0.015]
+    table = table.loc[table[["reference", "learnt", "closed_form"]].max(axis=1).nlargest(5).index]
     series = (
         ("reference", "Before", theme.BASELINE),
         ("learnt", "Learnt", theme.METHOD),
