@@ -7,7 +7,7 @@ run: .venv/ready
 	$(BIN)/cutaway $(ARGS)
 
 test: .venv/ready
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-full: .venv/ready
 	$(BIN)/python -m pytest -m "" $(ARGS)

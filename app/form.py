@@ -20,6 +20,8 @@ from cutaway.engine.lab.experiment import (
     plain_type,
 )
 
+_SWITCH = {None: "Automatic", True: "Yes", False: "No"}
+
 
 def settings_form(
     experiment: Experiment, key: str, values: Mapping[str, Any], first: Sequence[str], hidden: Collection[str] = ()
@@ -47,13 +49,19 @@ def _widget(info: FieldInfo, value: Any, key: str) -> Any:
     if choices := choices_of(info):
         options = [None] * is_optional(info) + list(choices)
         return st.selectbox(label, options, options.index(value), lambda o: "–" if o is None else str(o), **common)
+    if kind is bool and is_optional(info):
+        return st.selectbox(label, list(_SWITCH), list(_SWITCH).index(value), _SWITCH.__getitem__, **common)
     if kind is bool:
         return st.toggle(label, value, **common)
     if kind in (int, float):
         low, high = _bound(info, Ge, Gt, kind), _bound(info, Le, Lt, kind)
         step = 1 if kind is int else 0.01 if high is not None and high <= 1 else 0.1
         typed = None if value is None else kind(value)
-        return st.number_input(label, low, high, typed, step, "%d" if kind is int else "%g", **common)
+        style = "%d" if kind is int else "%g"
+        if is_optional(info):  # only a box that starts empty can be emptied again
+            st.session_state.setdefault(key, typed)
+            return st.number_input(label, low, high, None, step, style, placeholder="Empty", **common)
+        return st.number_input(label, low, high, typed, step, style, **common)
     if get_origin(kind) in (list, tuple):
         items = [str(item) for item in value or []]
         if get_args(kind)[0] in (int, float):

@@ -123,3 +123,22 @@ def test_find_name_rerun_compare_delete_and_undo(page):
     page.get_by_role("button", name="Undo").click()
     expect(page.get_by_text("2 runs,")).to_be_visible()
     assert runs("**mon**")["id"].tolist() == [first.id]
+
+
+@pytest.mark.parametrize("name", experiments())
+def test_drawing_a_whole_form_changes_no_setting(name, monkeypatch):
+    def form(name):
+        import streamlit as st
+
+        from cutaway.app.form import settings_form
+        from cutaway.engine import experiments
+        from cutaway.engine.lab.references import describe
+
+        experiment = experiments()[name]
+        values = describe(dict(experiment.parse({})))
+        st.session_state["entered"] = settings_form(experiment, "form.0", values, list(values))
+
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    app = AppTest.from_function(form, args=(name,), default_timeout=60).run()
+    assert not app.exception
+    assert experiments()[name].parse(app.session_state["entered"]) == experiments()[name].parse({})

@@ -55,13 +55,18 @@ def forward(model: LanguageModel, ids: Tensor, cache: Any, *, mask: Tensor | Non
 
     `mask` covers the cached tokens too, and is 0 at padding.
     """
+    with model.in_use():
+        return call_network(model, ids, mask, last, cache=cache, use_cache=True)
+
+
+def call_network(model: LanguageModel, ids: Tensor, mask: Tensor | None, last: int, **options: Any) -> Any:
+    """With positions that skip the padding, and logits for the `last` positions alone where the network allows."""
     optional: dict[str, Any] = {"logits_to_keep": last}
     if mask is not None:
         optional["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
     takes = inspect.signature(model.network.forward).parameters
     known = {name: value for name, value in optional.items() if name in takes}
-    with model.in_use():
-        return model.network(input_ids=ids, attention_mask=mask, cache=cache, use_cache=True, **known)
+    return model.network(input_ids=ids, attention_mask=mask, **known, **options)
 
 
 def require_fit(model: LanguageModel, prompt_tokens: int, reply_tokens: int) -> None:

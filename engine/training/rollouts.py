@@ -1,15 +1,13 @@
 """Answers to a batch of different contexts: drawn from a model, or scored by it with gradients."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.models.generation import stop_tokens
+from cutaway.engine.models.generation import call_network, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 
 Rows = Sequence[Sequence[int]]
@@ -24,12 +22,12 @@ def sample_answers(
     that reports the divergence.
     """
     ids, mask = _padded(contexts, model.device, left=True)
-    _require_fit(model, ids.shape[1] + most_tokens)
+    require_fit(model, ids.shape[1], most_tokens)
     stops = torch.tensor(sorted(stop_tokens(model)), dtype=torch.long, device=model.device)
     ended, drawn, past = torch.zeros(len(ids), dtype=torch.bool, device=model.device), [], None
     with model.in_use():
         for _ in range(most_tokens):
-            output = _forward(model, ids, mask, 1, cache=past, use_cache=True)
+            output = call_network(model, ids, mask, 1, cache=past, use_cache=True)
             token = _draw(output.logits[:, -1].float().nan_to_num(0, 0), temperature)
             drawn.append(token.masked_fill(ended, -1))
             ended = ended | torch.isin(token, stops)
@@ -47,9 +45,9 @@ def answer_logits(model: LanguageModel, contexts: Rows, answers: Rows, **options
     """
     left, left_mask = _padded(contexts, model.device, left=True)
     tokens, mask = _padded(answers, model.device, left=False)
-    _require_fit(model, left.shape[1] + tokens.shape[1])
+    require_fit(model, left.shape[1], tokens.shape[1])
     ids, seen = torch.cat([left, tokens[:, :-1]], 1), torch.cat([left_mask, mask[:, :-1]], 1)
-    output = _forward(model, ids, seen, tokens.shape[1], use_cache=False, **options)
+    output = call_network(model, ids, seen, tokens.shape[1], use_cache=False, **options)
     output.logits = output.logits[:, -tokens.shape[1] :].float()
     return output, tokens, mask.bool()
 
@@ -75,23 +73,8 @@ def _draw(logits: Tensor, temperature: float) -> Tensor:
     return torch.searchsorted(cumulative, level, right=True)[:, 0].clamp(max=logits.shape[1] - 1)
 
 
-def _forward(model: LanguageModel, ids: Tensor, mask: Tensor, last: int, **options: Any) -> Any:
-    optional = {"logits_to_keep": last, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]}
-    takes = inspect.signature(model.network.forward).parameters
-    known = {name: value for name, value in optional.items() if name in takes}
-    return model.network(input_ids=ids, attention_mask=mask, **known, **options)
-
-
 def _padded(rows: Rows, device: torch.device, *, left: bool) -> tuple[Tensor, Tensor]:
     width = max(map(len, rows))
     gaps = [[-1] * (width - len(row)) for row in rows]
     ids = torch.tensor([[*gap, *row] if left else [*row, *gap] for gap, row in zip(gaps, rows, strict=True)])
     return ids.clamp(min=0).to(device), (ids >= 0).long().to(device)
-
-
-def _require_fit(model: LanguageModel, tokens: int) -> None:
-    if model.context and tokens > model.context:
-        raise CutawayError(
-            f"A prompt and its answer take {tokens:,} tokens, and {model.name} reads {model.context:,}. "
-            "Shorten the prompts, or ask for fewer tokens."
-        )

@@ -16,7 +16,7 @@ from cutaway.engine.methods.transfer.settings import MeasureSettings
 from cutaway.engine.training.tunable import make_tunable
 
 _TINY = {"window": 20, "weak_steps": 300, "teacher_steps": 240, "steps": 100, "batch": 48, "learning_rate": 3e-3}
-_PRETRAINED = {"window": 6, "weak_steps": 120, "teacher_steps": 120, "steps": 60, "batch": 24, "learning_rate": 1e-3}
+_PRETRAINED = {"window": 6, "weak_steps": 200, "teacher_steps": 80, "steps": 60, "batch": 24, "learning_rate": 1e-3}
 _TEST_SENTENCES = 400
 _SHOWN = 8
 
