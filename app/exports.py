@@ -13,12 +13,12 @@ import streamlit as st
 
 from cutaway.app.text import plain
 from cutaway.engine.lab.bundles import write_bundle
-from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.lab.errors import CutawayError, counted, listing
 from cutaway.engine.lab.export import as_command, as_python, csv_bytes
 from cutaway.engine.lab.owners import HOST, acting_for, current_owner
 from cutaway.engine.lab.report import report
 from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.sharing import share
+from cutaway.engine.lab.sharing import lineage, share
 from cutaway.engine.lab.store import load
 
 Downloads = Mapping[str, Callable[[], bytes]]
@@ -62,9 +62,21 @@ def handouts(results: Sequence[Result]) -> None:
         download("Bundle", partial(_bundle_bytes, results), f"{stem}.zip", help=about)
     if wanted:
         if is_shared_lab:
-            share([*results, *_runs_in_address()])
+            _share([*results, *_runs_in_address()])
         kept = {name: value for name, value in st.query_params.items() if not name.endswith("_job")}
         st.code(f"{st.context.url}?{urlencode(kept, safe=',:/')}".rstrip("?"), None, wrap_lines=True)
+
+
+def _share(results: list[Result]) -> None:
+    """The address may hold runs of the page's other sections too, so say just what was opened up."""
+    share(results)
+    runs, inputs = lineage(results)
+    if runs:
+        files = f", with {counted(len(inputs), 'upload')}" * bool(inputs)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            named = listing((f"{each.experiment} {each.id}" for each in runs), most=20)
+            st.caption(plain(f"Anyone with the link can now open: {named}{files}."))
+            st.button("Undo", icon=":material/lock:", on_click=share, args=[results, False])
 
 
 def download(label: str, content: Callable[[], bytes], name: str, **options: str) -> None:

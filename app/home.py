@@ -14,7 +14,8 @@ from cutaway.engine.lab.home import ASSETS
 from cutaway.engine.lab.owners import HOST, current_owner
 from cutaway.engine.lab.store import load
 
-_FEATURED = "graphshield"
+_FLAGSHIPS = ("graphshield", "steermoe", "ellipse", "glass", "rav")
+_FEATURED = _FLAGSHIPS[0]
 _CARDS_ACROSS = 3
 
 
@@ -36,7 +37,8 @@ def render(pages: Mapping[str, Any]) -> None:
         st.caption("A prompt on its way through a real language model: tokens across, layers upwards. Hover any node.")
 
     st.subheader("Start from a question", anchor=False)
-    listed = list(methods().values())
+    others = sorted((each for each in methods().values() if each.name not in _FLAGSHIPS), key=lambda each: each.group)
+    listed = [*(methods()[name] for name in _FLAGSHIPS), *others]
     for start in range(0, len(listed), _CARDS_ACROSS):
         for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
             with column.container(border=True, height="stretch"):

@@ -8,10 +8,11 @@ import streamlit as st
 from pydantic.fields import FieldInfo
 
 from cutaway.app.text import plain
+from cutaway.engine.lab.catalog import experiments
 from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Reference
-from cutaway.engine.lab.history import find_runs
+from cutaway.engine.lab.experiment import LANGUAGE_MODEL, Reference
+from cutaway.engine.lab.history import Entry, find_runs
 from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
 from cutaway.engine.lab.uploads import save_input
 
@@ -99,8 +100,8 @@ def _one_or_many(sources: list[str]) -> Any:
 
 def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
     label = info.title or ""
-    limits = visitor_limits()
-    allowed = [*reference.examples, *limits.models] if limits else []
+    limits, tuned = visitor_limits(), _labels(_tuned_models())
+    allowed = [*reference.examples, *limits.models, *tuned] if limits else []
     about = f"{info.description} This demo runs those listed, and your own runs." if limits else info.description
     common: dict[str, Any] = {"accept_new_options": True, "key": key, "help": about}
     if reference.many:
@@ -108,9 +109,12 @@ def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> 
         names = st.multiselect(label, options, value, wrap=True, **common)
     elif limits:
         options = list(dict.fromkeys([value or "", *[""] * (info.default is None), *allowed]))
-        names = [st.selectbox(label, options, 0, lambda name: name or "Default", **common) or ""]
+        names = [st.selectbox(label, options, 0, lambda name: tuned.get(name, name or "Default"), **common) or ""]
     else:
-        names = [st.text_input(label, value or "", key=key, help=info.description).strip()]
+        st.session_state.setdefault(key, value or "")
+        names = [st.text_input(label, key=key, help=info.description).strip()]
+        if tuned:
+            _offer(tuned, key)
     for name in names:
         if (
             (not limits or name in allowed)
@@ -122,13 +126,32 @@ def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> 
     return names if reference.many else names[0] or info.default
 
 
-def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
-    labels = {info.default: "The shipped demonstration" if info.default else "None"}
-    for entry in find_runs(experiment=reference.made_by)[:_MOST_RUNS]:
+def _offer(tuned: dict[str, str], key: str) -> None:
+    def use() -> None:
+        st.session_state.update({key: st.session_state[f"{key}.tuned"] or "", f"{key}.tuned": None})
+
+    hidden: dict[str, Any] = {"label_visibility": "collapsed", "placeholder": "Or one that you tuned"}
+    st.selectbox("Tuned models", list(tuned), None, tuned.__getitem__, key=f"{key}.tuned", on_change=use, **hidden)
+
+
+def _tuned_models() -> list[Entry]:
+    makers = {name for name, each in experiments().items() if each.artifact == LANGUAGE_MODEL}
+    return [entry for entry in find_runs() if entry.run.experiment in makers]
+
+
+def _labels(entries: list[Entry]) -> dict[str, str]:
+    labels = {}
+    for entry in entries[:_MOST_RUNS]:
         if not (run := entry.run).problem:
             when, data = datetime.fromisoformat(run.created).astimezone(), entry.settings.get("data")
             about = entry.label.name or (name_of(data) if data else run.experiment)
             labels[f"run:{run.id}"] = f"{about} · {when:%d %b %H:%M} · {run.id}"
+    return labels
+
+
+def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    labels = {info.default: "The shipped demonstration" if info.default else "None"}
+    labels |= _labels(find_runs(experiment=reference.made_by))
     value = value or info.default
     if value not in labels:
         whole, _, part = value.partition("/")

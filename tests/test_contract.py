@@ -1,5 +1,6 @@
 """What every experiment and every method promises. An experiment lists its exceptions in `exempt`."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,13 +10,16 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, experiments, load, run
+from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.inputs.tables import read_table
 from cutaway.engine.lab import demo
 from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.export import as_command, as_python
 from cutaway.engine.lab.home import ASSETS
 from cutaway.engine.lab.owners import acting_for
 from cutaway.engine.lab.references import locate, to_reference
-from cutaway.engine.lab.sharing import share
+from cutaway.engine.lab.report import report
+from cutaway.engine.lab.sharing import references_in, share
 from cutaway.engine.lab.uploads import save_input
 
 CHECKS = {"quick", "same_seed", "empty_input"}
@@ -99,6 +103,16 @@ def test_rows_keep_their_order_and_ids(experiment, tiny):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("experiment", having(lambda each: "model" in each.references() and "quick" not in each.exempt))
+def test_a_tuned_model_runs_or_the_message_says_why_not(experiment, tiny):
+    try:
+        assert run(experiment.name, **tiny | {"model": "run:slhf-train"}).figure().data
+    except CutawayError as error:
+        print(f"{experiment.name}: {error}")
+        assert "Error" not in str(error)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("experiment", having(lambda each: "quick" not in each.exempt))
 def test_a_demos_visitor_can_run_it_on_uploads(experiment, tiny, tiny_model):
     models = demo.Limits().models
@@ -108,7 +122,8 @@ def test_a_demos_visitor_can_run_it_on_uploads(experiment, tiny, tiny_model):
             return [as_visitors(item, kind) for item in value]
         value = to_reference(value, kind)
         if isinstance(value, str) and value.startswith("run:"):
-            share([load(value.partition("/")[0])])
+            share([earlier := load(value.partition("/")[0])])
+            models.extend(each for each in references_in(earlier.experiment, earlier.settings) if Path(each).is_dir())
         elif isinstance(value, str) and Path(value).is_dir():
             models.append(value)
         elif isinstance(value, str) and (value.startswith("input:") or Path(value).is_file()):
@@ -158,10 +173,27 @@ def test_a_method_ships_its_recordings_cover_and_docs(method):
     experiments()[method.claim.experiment].parse(method.claim.settings)
 
 
+@pytest.mark.parametrize("method", methods().values(), ids=methods())
+def test_copied_code_holds_every_setting(method):
+    for result in (load(recording.id) for recording in method.recordings):
+        experiment, names = experiments()[result.experiment], {}
+        flags, _ = parse_run_flags(experiment, shlex.split(as_command(result))[3:])
+        call = as_python(result).split("\n\n")[1].removesuffix("print(result.metrics)")
+        exec(call, {"run": lambda _, **settings: settings}, names)
+        assert experiment.parse(flags) == experiment.parse(names["result"]) == experiment.parse(result.settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", methods().values(), ids=methods())
+def test_every_recording_makes_a_report(method):
+    for recording in method.recordings:
+        assert b"Plotly.newPlot" in report([load(recording.id)])
+
+
 def imported_by(code):
     heavy = ["torch", "transformers", "diffusers", "umap", "streamlit", "pandas", "sklearn"]
-    report = f"\nimport sys; print(*[name for name in {heavy} if name in sys.modules])"
-    return set(subprocess.check_output([sys.executable, "-c", code + report], text=True).splitlines()[-1].split())
+    ending = f"\nimport sys; print(*[name for name in {heavy} if name in sys.modules])"
+    return set(subprocess.check_output([sys.executable, "-c", code + ending], text=True).splitlines()[-1].split())
 
 
 def test_listing_experiments_imports_nothing_heavy():

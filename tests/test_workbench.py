@@ -142,3 +142,10 @@ def test_drawing_a_whole_form_changes_no_setting(name, monkeypatch):
     app = AppTest.from_function(form, args=(name,), default_timeout=60).run()
     assert not app.exception
     assert experiments()[name].parse(app.session_state["entered"]) == experiments()[name].parse({})
+
+
+def test_a_tuned_model_is_offered_wherever_a_model_is_asked_for(visit, empty_home):
+    shutil.copytree(load("slhf-train").folder, empty_home / "runs" / "rtuned")
+    app = visit("slhf", {"view": "Train"})
+    next(each for each in app.selectbox if each.label == "Tuned models").set_value("run:rtuned").run()
+    assert not app.exception and draft(app, "slhf.train.train")["model"] == "run:rtuned"

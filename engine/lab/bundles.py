@@ -18,7 +18,7 @@ from cutaway.engine.lab.history import MOST_NAME, MOST_NOTE, is_own
 from cutaway.engine.lab.home import disk_errors, home, home_folder
 from cutaway.engine.lab.labels import change_label, new_label, read_label, write_label
 from cutaway.engine.lab.records import RUN_ID
-from cutaway.engine.lab.references import is_hub_id
+from cutaway.engine.lab.references import WITHHELD, is_hub_id
 from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.sharing import lineage, references_in
 from cutaway.engine.lab.store import RECORDED, flush, load, read_run, staging
@@ -174,6 +174,6 @@ def _left_behind(result: Result) -> list[str]:
                 return bool(load(reference.partition("/")[0]))
         except CutawayError:
             return False
-        return is_hub_id(reference)  # or an example's name
+        return is_hub_id(reference) or reference == WITHHELD  # an example's name reads as a hub id
 
     return [each for each in references_in(result.experiment, result.settings) if not is_carried(each)]

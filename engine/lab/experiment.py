@@ -13,6 +13,7 @@ from cutaway.engine.lab.errors import CutawayError, suggest
 
 T = TypeVar("T")
 Lane = Literal["quick", "long"]
+LANGUAGE_MODEL = "cutaway.engine.models.loading:load_language_model"  # the `artifact` of a run that tunes one
 TABLE_SUFFIXES = ("csv", "tsv", "txt", "xlsx", "xls", "ods", "json", "jsonl", "ndjson", "parquet")
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from cutaway.engine.lab.experiment import (
+    LANGUAGE_MODEL,
     Claim,
     Device,
     Dtype,
@@ -149,7 +150,7 @@ METHOD = Method(
             f"{_HERE}.figures:contests",
             tiny={"steps": 2, "warm_up": 2, "batch": 4, "trials": 4, "max_tokens": 2},
             lane="long",
-            artifact="cutaway.engine.models.loading:load_language_model",
+            artifact=LANGUAGE_MODEL,
         ),
         Experiment(
             "slhf.refine",

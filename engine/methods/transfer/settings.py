@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cutaway.engine.lab.experiment import (
+    LANGUAGE_MODEL,
     Claim,
     Device,
     Dtype,
@@ -88,7 +89,7 @@ METHOD = Method(
             f"{_HERE}.figures:overview",
             tiny={"window": 6, "weak_steps": 2, "teacher_steps": 2, "steps": 2, "requests": 20, "sweeps": False},
             lane="long",
-            artifact="cutaway.engine.models.loading:load_language_model",
+            artifact=LANGUAGE_MODEL,
         ),
         Experiment(
             "transfer.gap",
