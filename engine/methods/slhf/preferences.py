@@ -36,16 +36,16 @@ class Preferences:
 
 def read_preferences(source: str) -> Preferences:
     table = read_table(source, (*_COUNTS[:3], *_RANKINGS, *_CORNERS, "first", "second", "voter"))
-    if not _is_square(table.frame):
+    if not (down := _names_column(table.frame)):
         return _from_rankings(table)
-    names, beats = _square(table)
+    names, beats = _square(table, down)
     beats = _probabilities(names, beats, table.name)
     return Preferences(names, beats, None, tuple(table.notes))
 
 
 def read_counts(source: str, names: list[str]) -> np.ndarray:
     table = read_table(source, _CORNERS)
-    own, counts = _square(table) if _is_square(table.frame) else ([], np.zeros(0))
+    own, counts = _square(table, down) if (down := _names_column(table.frame)) else ([], np.zeros(0))
     keys = [_key(name) for name in own]
     if sorted(keys) != sorted(map(_key, names)):
         raise CutawayError(f"{table.name} must be a square table of counts over the same actions: {listing(names)}.")
@@ -60,16 +60,23 @@ def _key(name: object) -> str:
     return " ".join(str(name).casefold().split())
 
 
-def _is_square(frame: pd.DataFrame) -> bool:
-    """Most of the first column's names are columns too. Those that are not are reported later."""
-    across = {_key(name) for name in frame.columns[1:]}
-    return len(frame.columns) > 2 and 2 * len(across & set(map(_key, frame.iloc[:, 0]))) >= max(len(across), 2)
+def _names_column(frame: pd.DataFrame) -> str | None:
+    """In a square table, the column whose cells name the other columns. Stray names are reported later."""
+    across = set(map(_key, frame.columns))
+    shared = {
+        name: len(across & set(map(_key, frame[name])) - {_key(name)}) for name in frame.select_dtypes(exclude="number")
+    }
+    best = max(shared, key=shared.__getitem__, default=None)
+    return best if best and shared[best] >= 2 and 2 * shared[best] >= len(frame) else None
 
 
-def _square(table: Table) -> tuple[list[str], np.ndarray]:
+def _square(table: Table, down: str) -> tuple[list[str], np.ndarray]:
     frame = table.frame
-    names = [str(name).strip() for name in frame.iloc[:, 0]]
-    across = {_key(name): name for name in frame.columns[1:]}
+    names = [str(name).strip() for name in frame[down]]
+    named = set(map(_key, names))
+    # A column of remarks is passed over. One of numbers may be a misspelt action.
+    is_remark = {name: not frame[name].astype("str").str.fullmatch(r"[\d.,%\s]+").any() for name in frame}
+    across = {_key(name): name for name in frame if name != down and (_key(name) in named or not is_remark[name])}
     keys = [_key(name) for name in names]
     if odd := sorted(set(keys) ^ set(across)) or [key for key in keys if keys.count(key) > 1]:
         raise CutawayError(
@@ -107,12 +114,16 @@ def _probabilities(names: list[str], beats: np.ndarray, name: str) -> np.ndarray
 
 def _from_rankings(table: Table) -> Preferences:
     frame, counted_in = table.frame, table.find(_COUNTS)
+    if counted_in and {_key(cell) for cell in frame.iloc[-1]} & {"total", "sum", "grand total"}:
+        frame = frame.iloc[:-1]
     weights = np.ones(len(frame))
     if counted_in:
         weights = to_numbers(frame[[counted_in]], table.name)[0].to_numpy()[:, 0]
         if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
             raise CutawayError(f"The column {counted_in!r} of {table.name} must hold numbers of voters. Correct it.")
     rest = frame[[name for name in frame if name != counted_in and plain_name(name) not in _IDS]]
+    if rest.empty:
+        raise CutawayError(f"{table.name} holds no rankings. {_FORMS}")
     ranks = _ranks(rest.astype("str").fillna(""), table)
     _require_few(list(ranks.columns), table.name)
     places = ranks.fillna(np.inf).to_numpy(float)  # what a voter left out comes last

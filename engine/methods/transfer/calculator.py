@@ -75,6 +75,7 @@ def _read(source: str) -> tuple[pd.DataFrame, list[str]]:
         )
     task = table.find(_TASKS)
     tasks = table.frame[task].astype("str").fillna("").str.strip() if task else pd.Series("these scores", values.index)
+    tasks = tasks.groupby(tasks.str.casefold()).transform("first")
     if tasks.nunique() > _MOST_TASKS:
         raise CutawayError(
             f"{table.name} has more than {_MOST_TASKS:,} tasks, the limit. If they are items, drop the column."
