@@ -28,7 +28,9 @@ def tiny() -> None:
     metrics = {}
     for seed in range(3):
         began = time.process_time()
-        metrics[seed] = run("slhf.train", seed=seed, fresh=True).metrics | {"cpu_seconds": time.process_time() - began}
+        metrics[seed] = run("slhf.train", seed=seed, baselines=False, fresh=True).metrics | {
+            "cpu_seconds": time.process_time() - began
+        }
     print(pd.DataFrame(metrics).round(3).to_string())
 
 

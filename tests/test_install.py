@@ -38,7 +38,15 @@ def test_the_wheel_holds_one_namespace_and_runs_outside_the_checkout(tmp_path, t
 @pytest.mark.real_model
 @pytest.mark.parametrize(
     ("page", "printed"),
-    [("README.md", "extended"), ("docs/graphshield.md", "False passed"), ("docs/rav.md", "(569, 96)")],
+    [
+        ("README.md", "extended"),
+        ("docs/graphshield.md", "False passed"),
+        ("docs/rav.md", "(569, 96)"),
+        ("docs/slhf.md", "[1. 0. 0.] [0.5 0.2 0.3]"),
+        ("docs/transfer.md", "value=0.416"),
+        ("docs/audit.md", "0.58"),
+        ("docs/dp.md", "[["),
+    ],
 )
 def test_the_python_examples_run(page, printed, few_prompts, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
