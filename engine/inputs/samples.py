@@ -60,7 +60,7 @@ def read_samples(source: str | os.PathLike[str], apart: Collection[str] = (), id
 def samples_of(table: Table, apart: Collection[str] = (), id_column: str | None = None) -> Samples:
     """`read_samples` for a table that is already in memory."""
     frame, notes = table.frame.reset_index(drop=True), list(table.notes)
-    key = table.find(_ID_NAMES, id_column, "id_column") or _leading_id(frame)
+    key = find_id(table, id_column)
     kept = [name for name in frame if plain_name(name) in map(plain_name, apart) and name != key]
     numbers, other_text = to_numbers(frame.drop(columns=[*kept, key] if key else kept), table.name)
     numeric = list(numbers.columns[numbers.notna().sum() > other_text.sum()])
@@ -77,6 +77,11 @@ def samples_of(table: Table, apart: Collection[str] = (), id_column: str | None 
             "which is not a number, or is too large. Correct it, or leave the cell empty."
         )
     return Samples(numbers[numeric], frame[key] if key else None, frame[kept], table.name, notes)
+
+
+def find_id(table: Table, id_column: str | None = None) -> str | None:
+    """The column that names the rows, if one does."""
+    return table.find(_ID_NAMES, id_column, "id_column") or _leading_id(table.frame)
 
 
 def read_one_array(path: Path) -> np.ndarray:
