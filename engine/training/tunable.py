@@ -46,8 +46,10 @@ class Tunable:
             if weight.requires_grad:
                 weight.data.copy_(earlier)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, snapshot: LanguageModel | None = None) -> None:
         """A PEFT folder if the base can be named, and otherwise a whole model. It suits `Output.files`."""
+        if snapshot is not None:
+            self.rewind(snapshot)
         with reading(self.model.name), _quiet():
             if self.adapter is None:
                 self.model.network.save_pretrained(folder)
