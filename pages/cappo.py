@@ -1,0 +1,136 @@
+"""CaPPO: train it beside PPO, or measure what any checkpoint keeps of another."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart, kept
+from cutaway.app.links import linked_choice
+from cutaway.app.panel import Panel
+from cutaway.app.pickers import NOT_CHOSEN
+from cutaway.app.results import claim_line, footer, heading, origin, sections
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.cappo import figures
+
+_COLUMNS = {
+    **{"srr": "SRR", "win_rate": "wins", "examiner_win_rate": "wins, judged apart", "reward": "reward"},
+    **{"valid": "valid", "entropy": "entropy", "kl": "KL", "distinct_answers": "distinct answers"},
+    **{"distinct_2": "distinct pairs", "self_bleu": "self-BLEU", "repetition": "repetition", "tokens": "tokens"},
+}
+
+
+def render() -> None:
+    heading("cappo")
+    train, compare = (Panel(name, f"cappo.{name}", f"cappo-{name}") for name in ("train", "compare"))
+    if sections({"Train": "cappo.train", "Two checkpoints": "cappo.compare"}) == "Train":
+        _train_section(train, compare)
+    else:
+        _compare_section(compare)
+
+
+def _train_section(panel: Panel, compare: Panel) -> None:
+    result, metrics = panel.result, panel.result.metrics
+    temperatures = list(result.tables["policies"]["temperature"].unique())
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["model", "data", "floor"], "Train", preview=_preview)
+
+        def measure() -> None:
+            names = {"base": f"run:{result.id}/start", "model": f"run:{result.id}", "data": result.settings["data"]}
+            compare.start(keep=True, **names, max_tokens=result.details["max_tokens"])
+            st.session_state["view"] = "Two checkpoints"
+
+        st.button("See which answers CaPPO lost", on_click=measure, width="stretch")
+        origin(result)
+    with main:
+        line = metrics.get("srr_above_line")
+        st.markdown(
+            f"CaPPO keeps **{metrics['cappo_srr']:.0%}** of the start's answers and wins "
+            f"{metrics['cappo_win_rate']:.0%} of the time. "
+            f"Plain PPO keeps **{metrics['ppo_srr']:.0%}** and wins {metrics['ppo_win_rate']:.0%}."
+            + ("" if line is None else f" PPO tuned to the same win rate keeps {metrics['cappo_srr'] - line:.0%}.")
+        )
+        picture, temperature = st.container(), temperatures[0]
+        if len(temperatures) > 1:
+            temperature = linked_choice(
+                st.pills, "Decoding temperature", sorted(temperatures), temperature, name="temperature"
+            )
+        with picture:
+            chart(kept(figures.frontier, result, "srr", temperature), "frontier")
+            st.caption(
+                f"Up and to the right is better. {result.details['samples']:,} fresh answers from each policy, with "
+                "95% intervals. An answer is kept while the policy finds it as likely as the start's rarer ones."
+            )
+    _claims(result)
+    st.markdown("##### The support contracts")
+    chart(kept(figures.walls, result), "walls")
+    st.caption(
+        "Each square is an answer of the start, with the best rewarded on top. It fades once the policy has lost it. "
+        "In the triangle, a point nearer a corner gives that gradient more weight."
+    )
+    chart(kept(figures.curves, result), "curves")
+    left, right = st.columns([1.3, 1], gap="medium")
+    with left:
+        st.markdown("##### Reward against diversity")
+        measures = list(figures.MEASURES)[1:]
+        shown = linked_choice(st.pills, "Measure", measures, "entropy", name="measure", format_func=_COLUMNS.get)
+        chart(kept(figures.frontier, result, shown, temperature, "reward", 330), "diversity")
+    with right:
+        st.markdown("##### SRR at any threshold")
+        chart(kept(figures.retention, result), "retention")
+    policies = result.tables["policies"]
+    _measures(policies[policies["temperature"] == temperature].set_index("title"))
+    st.markdown("##### What each says")
+    st.dataframe(result.tables["examples"], hide_index=True)
+    footer(result)
+
+
+def _claims(result: Result) -> None:
+    if "paper_srr_gain" in result.metrics:
+        claim_line([result])
+        value, low, high = (result.metrics[f"paper_win_gain{end}"] for end in ("", "_low", "_high"))
+        verdict = ":green-badge[holds" if low > 0 else ":red-badge[does not hold" if high < 0 else ":gray-badge[unclear"
+        st.markdown(f"**Its second claim** {verdict} here] CaPPO also wins more often than PPO.")
+        st.caption(f"A difference of {value:+.3f} ({low:+.3f} to {high:+.3f}). Both are judged on the paper's form.")
+
+
+def _compare_section(panel: Panel) -> None:
+    result, metrics = panel.result, panel.result.metrics
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        st.markdown(
+            f"The second model keeps **{metrics['srr']:.0%}** of the first's answers (95% interval "
+            f"{metrics['srr_low']:.0%} to {metrics['srr_high']:.0%}). "
+            f"The first keeps {metrics['base_srr']:.0%} of its own."
+        )
+        chart(kept(figures.likelihoods, result), "likelihoods")
+        st.caption("Each point is an answer of the first model. Under the dashed line, the second has lost it.")
+    with side:
+        panel.controls(["base", "model", "data"], "Compare")
+        origin(result)
+    _measures(result.tables["policies"].set_index("policy"))
+    left, right = st.columns([1.3, 1], gap="medium")
+    with left:
+        st.markdown("##### The answers that fell furthest")
+        support = result.tables["support"]
+        furthest = support.loc[(support["after"] - support["before"]).nsmallest(50).index]
+        st.dataframe(furthest[["prompt", "answer", "before", "after"]].round(2), hide_index=True, height=300)
+    with right:
+        st.markdown("##### SRR at any threshold")
+        chart(kept(figures.retention, result), "retention")
+    footer(result)
+
+
+def _measures(table: pd.DataFrame) -> None:
+    formats = {name: st.column_config.NumberColumn(title, format="%.3f") for name, title in _COLUMNS.items()}
+    shown = table[[name for name in _COLUMNS if name in table]].rename_axis("policy")
+    st.dataframe(shown, column_config=formats, height="content")
+
+
+def _preview(values: dict[str, Any]) -> None:
+    if values["data"] == NOT_CHOSEN:
+        example = {"prompt": ["Is it open?"], "chosen": ["Yes, until six."], "rejected": ["Look it up."]}
+        st.dataframe(pd.DataFrame(example), hide_index=True)
+    elif values["data"] is None and values["model"] is None:
+        st.caption("With no pairs, a tiny model writes six-word reviews, and praise is rewarded.")
