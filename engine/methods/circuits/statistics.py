@@ -1,0 +1,57 @@
+"""The paper's statistics of edge scores, which are (samples, edges) throughout."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cutaway.engine.lab.intervals import Interval
+
+BINS = 256
+_RESAMPLES = 400
+
+
+def edge_statistics(scores: np.ndarray, top: float | None = None) -> dict[str, float]:
+    """Intensity, complexity, kurtosis and diversity. Models that are compared must share `top`, the bins' end."""
+    return _weighted(scores, top or float(np.abs(scores).max()))(np.ones(len(scores)))
+
+
+def ratio_intervals(before: np.ndarray, after: np.ndarray, top: float, seed: int) -> dict[str, Interval]:
+    """Each statistic after over before, with a bootstrap interval over the samples, which are paired."""
+    count, first, second = len(before), _weighted(before, top), _weighted(after, top)
+    draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    pairs = [(first(times), second(times)) for times in (np.ones(count), *draws)]
+    intervals = {}
+    for name in pairs[0][0]:
+        whole, *resampled = (ratio(new[name], old[name]) for old, new in pairs)
+        defined = [value for value in resampled if math.isfinite(value)] or [math.nan]
+        intervals[name] = Interval(whole, *np.quantile(defined, [0.025, 0.975]).tolist())
+    return intervals
+
+
+def ratio(after: float, before: float) -> float:
+    """Undefined unless `before` is positive: excess kurtosis can be negative, and a ratio would then turn round."""
+    return 1.0 if after == before else after / before if before > 0 else math.nan
+
+
+def _weighted(scores: np.ndarray, top: float) -> Callable[[np.ndarray], dict[str, float]]:
+    """The statistics as a function of how often each sample is counted."""
+    scores = scores.astype(np.float64)
+    sizes, centred = np.abs(scores), scores - scores.mean(1, keepdims=True)
+    counts = np.array([np.histogram(row, BINS, (0, top or 1.0))[0] for row in sizes])
+    spread = np.sqrt((centred**2).mean(1, keepdims=True))
+    standard = np.divide(centred, spread, out=np.zeros_like(centred), where=spread > 0)
+    intensities, kurtoses = sizes.mean(1), (standard**4).mean(1) - 3
+    correlations = standard @ standard.T / scores.shape[1]
+    np.fill_diagonal(correlations, 0)
+
+    def statistics(times: np.ndarray) -> dict[str, float]:
+        shares, pairs = times @ counts / (times @ counts).sum(), times.sum() ** 2 - times @ times
+        return {
+            "intensity": float(np.average(intensities, weights=times)),
+            "complexity": float(-(shares * np.log(shares + 1e-12)).sum()),
+            "kurtosis": float(np.average(kurtoses, weights=times)),
+            "diversity": float(1 - times @ correlations @ times / pairs) if pairs else math.nan,
+        }
+
+    return statistics
