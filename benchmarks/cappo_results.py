@@ -24,10 +24,11 @@ def policies(**settings: object) -> pd.DataFrame:
 
 def tiny() -> None:
     table = pd.concat(
-        {seed: policies(seed=seed, ablations=False, support_weights=[]) for seed in range(3)}, names=["seed"]
+        {0: policies()} | {seed: policies(seed=seed, ablations=False, support_weights=[]) for seed in (1, 2)},
+        names=["seed"],
     )
     print(table.groupby(["temperature", "title"], sort=False).mean().round(3).to_string())
-    print(table.query("temperature == 1 and title.str.startswith('CaPPO')").round(3).to_string())
+    print(table.xs(1.0, level="temperature").round(3).to_string())
 
 
 def scales() -> None:

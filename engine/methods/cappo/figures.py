@@ -98,11 +98,14 @@ def walls(result: Result) -> go.Figure:
     third: dict[str, Any] = {"row": 1, "col": 3, "hoverinfo": "skip"}
     figure.add_scatter(**last[2], mode="markers", marker={"color": theme.METHOD, "size": 5, "opacity": 0.4}, **third)
     figure.add_scatter(**last[3], mode="markers", marker={"color": theme.SELECTED, "size": 12}, **third)
-    outline, names = _CORNERS[[0, 1, 2, 0]].T, {"text": [*_WEIGHTS.values(), ""], "cliponaxis": False}
+    outline, names = (
+        _CORNERS[[0, 1, 2, 0]].T,
+        {"text": ["  reward", "<br>entropy", "<br>closeness", ""], "cliponaxis": False},
+    )
     places = {"textposition": ["middle right", "bottom center", "bottom center", "top center"], "mode": "lines+text"}
     figure.add_scatter(x=outline[0], y=outline[1], line={"color": theme.BASELINE}, **names, **places, **third)
     floor = result.details["floor"] * _CORNERS[0] + (1 - result.details["floor"]) * _CORNERS[1:]
-    label = {"text": ["", " floor"], "textposition": "middle right", "mode": "lines+text"}
+    label = {"text": ["", "   floor"], "textposition": "middle right", "mode": "lines+text"}
     figure.add_scatter(x=floor[:, 0], y=floor[:, 1], line=_TRUTH, **label, **third)
     figure.update_xaxes(visible=False).update_yaxes(visible=False).update_annotations(font_size=14)
     figure.update_xaxes(range=[-0.2, 1.2], col=3).update_yaxes(range=[-0.12, 0.95], col=3)

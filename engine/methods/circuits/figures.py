@@ -46,7 +46,7 @@ def maps(result: Result, arm: str = "grpo", selected: int | None = None) -> go.F
         if selected is not None:
             ring = {"symbol": "square-open", "size": 16, "color": theme.SELECTED, "line_width": 3}
             figure.add_scatter(x=[x[selected]], y=[y[selected]], marker=ring, hoverinfo="skip", row=1, col=column)
-    figure.update_xaxes(**_ticks(destinations, 7), tickangle=-45).update_yaxes(**_ticks(sources, 9))
+    figure.update_xaxes(**_ticks(destinations, 6, skip=1), tickangle=-45).update_yaxes(**_ticks(sources, 9))
     figure.update_yaxes(range=[len(sources) - 0.5, -0.5]).update_xaxes(range=[-0.5, len(destinations) - 0.5])
     figure.update_annotations(font_size=14).update_xaxes(title="Reader", col=2).update_yaxes(title="Writer", col=1)
     decades = min(_DECADES, top - float(np.log10(max(min(edges[first].min(), edges[second].min()), 1e-12)))) or 1
@@ -114,7 +114,7 @@ def distribution(result: Result, arm: str = "grpo") -> go.Figure:
 def effects(result: Result) -> go.Figure:
     """Each statistic over the first model's, with its interval, and a tick for each seed."""
     table, seeds = result.tables["effects"], result.tables.get("seeds")
-    headings = [f"{name.capitalize()}<br><sup>the paper: {way}</sup>" for name, way in STATISTICS.items()]
+    headings = [f"{name.capitalize()}<br>the paper: {way}" for name, way in STATISTICS.items()]
     figure = make_subplots(1, len(STATISTICS), shared_yaxes=True, subplot_titles=headings, horizontal_spacing=0.04)
     for column, statistic in enumerate(STATISTICS, 1):
         rows = table[table["statistic"] == statistic]
@@ -137,7 +137,9 @@ def effects(result: Result) -> go.Figure:
             points = {"x": each["ratio"], "y": each["model"].map(title), "hovertemplate": "One seed: ×%{x:.3g}"}
             figure.add_scatter(**points, mode="markers", marker=tick, row=1, col=column)
     figure.add_vline(1, line={"color": theme.BASELINE, "dash": "dash", "width": 1})
-    figure.update_xaxes(tickprefix="×", nticks=4).update_yaxes(autorange="reversed").update_annotations(font_size=14)
+    figure.update_xaxes(tickprefix="×", nticks=4).update_yaxes(
+        range=[table["model"].nunique() - 0.5, -0.5]
+    ).update_annotations(font_size=14)
     return theme.styled(figure, 130 + 42 * table["model"].nunique(), showlegend=False, margin_t=52)
 
 
@@ -180,6 +182,6 @@ def _hovers(edges: pd.DataFrame, first: str, second: str) -> list[str]:
     return [f"{a} → {b}<br>{title(first)} {old:.3g} · {TITLES[second]} {new:.3g}" for a, b, old, new in rows]
 
 
-def _ticks(names: list[str], most: int) -> dict[str, Any]:
-    places = np.unique(np.linspace(0, len(names) - 1, most).round().astype(int)).tolist()
+def _ticks(names: list[str], most: int, skip: int = 0) -> dict[str, Any]:
+    places = np.unique(np.linspace(0, len(names) - 1, most).round().astype(int)).tolist()[skip:]
     return {"tickvals": places, "ticktext": [names[place] for place in places], "showgrid": False}

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from cutaway.engine.lab.experiment import (
+    LANGUAGE_MODEL,
     Claim,
     Device,
     Dtype,
@@ -125,7 +126,7 @@ METHOD = Method(
     question="What does fine-tuning change in the wiring of a model?",
     group="Training",
     icon="account_tree",
-    paper="How RL fine-tuning changes the internal circuitry of language models (Zhang, Hao, Xu and Li, ICLR 2026)",
+    paper="Circuits before and after RL fine-tuning, after Zhang, Hao, Xu and Li (ICLR 2026)",
     experiments=(
         Experiment(
             "circuits.compare",
@@ -144,7 +145,7 @@ METHOD = Method(
             f"{_HERE}.figures:effects",
             tiny={"seeds": 1, "sft_steps": 2, "steps": 1, "batch": 8, "samples": 4, "only_right": False, "removals": 3},
             lane="long",
-            artifact="cutaway.engine.models.loading:load_language_model",
+            artifact=LANGUAGE_MODEL,
         ),
         Experiment(
             "circuits.remove",
