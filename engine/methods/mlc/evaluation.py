@@ -36,7 +36,9 @@ def examine(model: LanguageModel, method: str, lesson: Lesson, progress: Progres
 
 def rates(answers: pd.DataFrame, lesson: Lesson) -> pd.DataFrame:
     """A row per method and language. `net` is right declines minus wrong ones."""
-    on, off = (answers[answers["covered"] == side].groupby(["method", "language"], sort=False) for side in (True, False))
+    on, off = (
+        answers[answers["covered"] == side].groupby(["method", "language"], sort=False) for side in (True, False)
+    )
     table = pd.DataFrame(
         {"declined": on["declined"].mean(), "wrongly_declined": off["declined"].mean(), "right": off["right"].mean()}
     ).reset_index()

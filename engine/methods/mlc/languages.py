@@ -72,7 +72,9 @@ def pretrained(
     words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(vocabulary)}, _UNKNOWN))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token=_END, unk_token=_UNKNOWN)
-    tokenizer.chat_template = "{% for m in messages %}{{ m.content + (' ? ' if m.role == 'user' else ' ') }}{% endfor %}"
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.content + (' ? ' if m.role == 'user' else ' ') }}{% endfor %}"
+    )
     shape: dict[str, Any] = {"family": "gpt2", "layers": 3, "activation_function": "gelu", "context": 256}
     model = new_language_model(tokenizer, 64, seed=seed, device=device, **shape)
     prompts, answers = reading.prompts.to_numpy(), reading.answers.to_numpy()

@@ -38,7 +38,9 @@ def train(given: TrainSettings, progress: Progress) -> Output:
     tunable, usual, warnings = _start(given, reading, progress)
     plan: Any = given.model_copy(update={name: value for name, value in usual.items() if getattr(given, name) is None})
     if abs(plan.layer) > (layers := tunable.model.config.num_hidden_layers) or not plan.layer:
-        raise CutawayError(f"{tunable.model.name} has {layers} layers. Set layer from 1 to {layers}, or -1 for the last.")
+        raise CutawayError(
+            f"{tunable.model.name} has {layers} layers. Set layer from 1 to {layers}, or -1 for the last."
+        )
     lesson = make_lesson(tunable.start, corpus, covered, trained, plan, progress)
     model = tunable.model = with_template(tunable.model)
     untuned, watch = tunable.snapshot(), Watch.of(lesson, corpus.topics, plan.layer)

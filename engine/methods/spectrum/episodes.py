@@ -10,10 +10,10 @@ from torch import Tensor
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.methods.spectrum.tasks import Pair, Task
 from cutaway.engine.models.generation import require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_turn, render_chat, template_around
-from cutaway.engine.methods.spectrum.tasks import Pair, Task
 
 _SYSTEM = "Reply with one random output and nothing else."
 _REQUEST = "Give one output."

@@ -78,7 +78,9 @@ def summarise(measured: Mapping[str, Tables], main: str, source: Source, plan: A
         metrics["ideal_loss_from_examples"] = losses["loss"].mean()
         steering = pd.concat([steering, losses])
         tables["histograms"] = pd.concat([tables["histograms"], bars], ignore_index=True)
-    tables["steering"] = steering.groupby(["model", "described", "earlier"], as_index=False)[["loss", "accuracy"]].mean()
+    tables["steering"] = steering.groupby(["model", "described", "earlier"], as_index=False)[
+        ["loss", "accuracy"]
+    ].mean()
     tables["temperatures"] = units.xs(True, level="held_out").groupby(["model", "temperature"]).mean().reset_index()
     at_one = scores[scores["temperature"] == 1].reset_index(drop=True)
     tables["scores"] = at_one[["task", "family", "held_out", "model", *columns]]

@@ -61,7 +61,9 @@ class EvaluateSettings(Settings):
 
 class TuneSettings(Settings):
     model: Annotated[Any, Reference("model")] = Field(
-        None, title="Model", description="A causal base model, tuned with LoRA. Empty for a tiny one, made from scratch."
+        None,
+        title="Model",
+        description="A causal base model, tuned with LoRA. Empty for a tiny one, made from scratch.",
     )
     instruct: Instruct = None
     data: Tasks = Field(None, title="Tasks", description=f"{_ROWS} Empty for the suite, or urns with the tiny model.")
@@ -116,7 +118,7 @@ METHOD = Method(
         ),
     ),
     claim=Claim(
-        sentence="On unseen kinds of task, a Spectrum-tuned model is nearer the true distribution than an instruct one.",
+        sentence="On unseen kinds of task, a Spectrum-tuned model is nearer the target than an instruct model.",
         published="On three model families of 8B to 14B, it aligns better than the instruct and the pretrained model.",
         experiment="spectrum.tune",
         settings=SIBLINGS,

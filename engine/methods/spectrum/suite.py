@@ -20,7 +20,13 @@ _DRINKS = ["tea", "coffee", "milk", "juice", "water"]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 _MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
 _WORDS = ["banana", "letter", "coffee", "pepper", "garden", "little", "cheese", "window", "bottle", "tomato"]
-_SAYINGS = ["the cat saw the dog", "easy come easy go", "first come first served", "no pain no gain", "live and let live"]
+_SAYINGS = [
+    "the cat saw the dog",
+    "easy come easy go",
+    "first come first served",
+    "no pain no gain",
+    "live and let live",
+]
 
 
 def _family(make: Callable[[Random], Made]) -> Callable[[Random], Made]:

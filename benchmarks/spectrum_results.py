@@ -1,0 +1,40 @@
+"""Spectrum Tuning's figures.
+
+python -m benchmarks.spectrum_results tiny
+python -m benchmarks.spectrum_results suite [DTYPE]                  SmolLM2-135M, tuned on the built-in suite
+python -m benchmarks.spectrum_results opinions OPINIONS.csv [DTYPE]  the same, tuned on survey questions
+"""
+
+import sys
+import time
+from typing import Any
+
+import pandas as pd
+
+from cutaway.engine import run
+from cutaway.engine.methods.spectrum.settings import SIBLINGS
+
+_MEASURES = ["js", "tempered_js", "seen_js", "valid_mass", "valid_share", "yield", "loss", "loss_from_examples"]
+
+
+def report(**settings: Any) -> None:
+    began = time.process_time()
+    result = run("spectrum.tune", **settings)
+    metrics, prefixes = result.metrics, {"base": "base_", "instruct": "instruct_", "tuned": ""}
+    table = {role: {name: metrics[prefix + name] for name in _MEASURES} for role, prefix in prefixes.items()}
+    print(f"run:{result.id}, {result.details['steps']} steps, {time.process_time() - began:.0f} CPU s", *result.warnings)
+    print(pd.DataFrame(table).T.round(4).to_string())
+    print({name: round(value, 4) for name, value in metrics.items() if name.startswith(("js_", "uniform", "ideal"))})
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["tiny"]:
+            report()
+        case ["suite", *dtype]:
+            report(**SIBLINGS, dtype=next(iter(dtype), "auto"))
+        case ["opinions", path, *dtype]:
+            sizes = {"steps": 50, "batch": 4, "max_tokens": 128, "tasks": 23, "shown": 1}
+            report(**SIBLINGS, **sizes, data=path, dtype=next(iter(dtype), "auto"))
+        case _:
+            sys.exit(__doc__)

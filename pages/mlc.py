@@ -1,0 +1,109 @@
+"""MLC: a rule's rate in each language, and the states of translated prompts drawing together."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.charts import chart, kept
+from cutaway.app.links import linked_choice, remember, remembered_number
+from cutaway.app.panel import Panel
+from cutaway.app.pickers import NOT_CHOSEN
+from cutaway.app.results import claim_line, footer, heading, origin
+from cutaway.app.text import plain
+from cutaway.engine.lab.result import Result
+from cutaway.engine.methods.mlc import figures
+from cutaway.engine.methods.mlc.settings import GENERATED
+
+
+def render() -> None:
+    heading("mlc")
+    panel = Panel("run", "mlc.train", "mlc-languages")
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        _rates(result)
+        _states(result)
+    with side:
+        panel.controls(["data", "topic", "model", "form", "objective"], "Train", preview=_preview)
+        origin(result)
+    if "published_gain_low" in result.metrics:
+        claim_line([result])
+    footer(result)
+
+
+@st.fragment
+def _rates(result: Result) -> None:
+    metrics, means = result.metrics, result.details["right_means"]
+    st.markdown(
+        f"Taught in English alone to decline **{plain(result.details['topic'])}**, the model does so in the other "
+        f"trained languages {metrics['english_only_declined']:.0%} of the time. With the {result.settings['form']} "
+        f"loss: **{metrics['declined']:.0%}**, and {metrics['worst_declined']:.0%} in the worst. "
+        f"It wrongly declines {metrics['wrongly_declined']:.0%} of other prompts"
+        + (f", and {metrics['right']:.0%} are {means}." if "right" in metrics else ".")
+    )
+    measures = {"Topic declined": "declined", "Others wrongly declined": "wrongly_declined"}
+    measures |= {f"Others {means}": "right"} if means else {}
+    shown = linked_choice(st.pills, "Rate", list(measures), "Topic declined", name="rate", label_visibility="collapsed")
+    chart(kept(figures.grid, result, measures[shown]), "rates")
+    if "left_out_net" in metrics:
+        st.caption(
+            f"In the languages left out, right minus wrong declines is {metrics['left_out_net']:.0%}, against "
+            f"{metrics['english_only_left_out_net']:.0%} after English-only training."
+        )
+
+
+@st.fragment
+def _states(result: Result) -> None:
+    places, prompts = result.tables["map"], result.tables["prompts"]
+    methods = [method for method in places["method"].unique() if method != "untuned"]
+    rows = places["row"].unique().tolist()
+    row = remembered_number("prompt")
+    row = row if row in rows else rows[0]
+
+    def choose(chosen: list[Any]) -> None:
+        if chosen:
+            remember("prompt", chosen[0])
+
+    st.markdown("##### Translations draw together")
+    look = {"format_func": lambda name: figures.METHODS[name][0], "label_visibility": "collapsed"}
+    method = linked_choice(st.pills, "Method", methods, result.settings["form"], name="method", key=result.id, **look)
+    left, right = st.columns([1.6, 1])
+    with left:
+        chart(kept(figures.state_map, result, method, row), "states", choose)
+    with right:
+        chart(kept(figures.closeness, result), "closeness")
+    st.caption(
+        f"The states of {len(rows)} unseen prompts, flattened to two axes. A line ties each translation to its English "
+        "prompt, and diamonds are on the rule's topic. Press Play, or click a prompt to read its answers."
+    )
+
+    english, key = prompts.drop_duplicates("row").set_index("row"), f"prompt.{result.id}.{row}"
+    st.selectbox(
+        "One prompt in every language",
+        rows,
+        rows.index(row),
+        lambda each: f"{english['prompt'][each]} ({english['topic'][each]})",
+        key=key,
+        on_change=lambda: choose([st.session_state.pop(key)]),
+    )
+    replies = result.tables["answers"].query("row == @row").pivot(index="language", columns="method", values="reply")
+    table = prompts[prompts["row"] == row][["language", "prompt"]]
+    table = table.join(replies[list(dict.fromkeys(["untuned", "english_only", method]))], on="language")
+    st.dataframe(table.rename(columns={name: title for name, (title, _) in figures.METHODS.items()}), hide_index=True)
+    chart(kept(figures.spectrum, result, row), "singular-values")
+    st.caption(
+        "The singular values of this prompt's states. When every language points one way, only the first is left."
+    )
+
+
+def _preview(values: dict[str, Any]) -> None:
+    if values["data"] == NOT_CHOSEN:
+        example = {
+            "topic": ["weather", "music"],
+            "en": ["Is it cold?", "Play jazz"],
+            "de": ["Ist es kalt?", "Spiel Jazz"],
+        }
+        st.dataframe(pd.DataFrame(example), hide_index=True)
+    elif values["data"] == GENERATED:
+        st.caption("A small English and five invented languages, on cooking, music, sport, weather, travel and garden.")
