@@ -18,7 +18,9 @@ def report(usual: dict[str, Any], changes: list[str]) -> None:
     began = time.process_time()
     settings = usual | {name: _value(text) for name, _, text in (change.partition("=") for change in changes)}
     result = run("mlc.train", **settings)
-    print(f"run:{result.id}, {result.details['steps']} steps, {time.process_time() - began:.0f} CPU s", *result.warnings)
+    print(
+        f"run:{result.id}, {result.details['steps']} steps, {time.process_time() - began:.0f} CPU s", *result.warnings
+    )
     rates = result.tables["rates"]
     for measure in ("declined", "wrongly_declined", "right"):
         table = rates.pivot_table(measure, "method", "language", sort=False)

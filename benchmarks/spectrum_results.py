@@ -1,8 +1,8 @@
 """Spectrum Tuning's figures.
 
 python -m benchmarks.spectrum_results tiny
-python -m benchmarks.spectrum_results suite [DTYPE]                  SmolLM2-135M, tuned on the built-in suite
-python -m benchmarks.spectrum_results opinions OPINIONS.csv [DTYPE]  the same, tuned on survey questions
+python -m benchmarks.spectrum_results suite [DTYPE]    SmolLM2-135M, tuned on the built-in suite
+python -m benchmarks.spectrum_results opinions OPINIONS.csv MODEL [DTYPE]    any model, on survey questions
 """
 
 import sys
@@ -22,9 +22,16 @@ def report(**settings: Any) -> None:
     result = run("spectrum.tune", **settings)
     metrics, prefixes = result.metrics, {"base": "base_", "instruct": "instruct_", "tuned": ""}
     table = {role: {name: metrics[prefix + name] for name in _MEASURES} for role, prefix in prefixes.items()}
-    print(f"run:{result.id}, {result.details['steps']} steps, {time.process_time() - began:.0f} CPU s", *result.warnings)
+    print(
+        f"run:{result.id}, {result.details['steps']} steps, {time.process_time() - began:.0f} CPU s", *result.warnings
+    )
     print(pd.DataFrame(table).T.round(4).to_string())
     print({name: round(value, 4) for name, value in metrics.items() if name.startswith(("js_", "uniform", "ideal"))})
+
+
+def opinions(path: str, model: str, dtype: str) -> None:
+    metrics = run("spectrum.evaluate", model=model, data=path, dtype=dtype, tasks=12, shown=1, samples=10).metrics
+    print(model, {name: round(metrics[name], 4) for name in ("js", "uniform_js", "valid_mass")})
 
 
 if __name__ == "__main__":
@@ -33,8 +40,7 @@ if __name__ == "__main__":
             report()
         case ["suite", *dtype]:
             report(**SIBLINGS, dtype=next(iter(dtype), "auto"))
-        case ["opinions", path, *dtype]:
-            sizes = {"steps": 50, "batch": 4, "max_tokens": 128, "tasks": 23, "shown": 1}
-            report(**SIBLINGS, **sizes, data=path, dtype=next(iter(dtype), "auto"))
+        case ["opinions", path, model, *dtype]:
+            opinions(path, model, next(iter(dtype), "auto"))
         case _:
             sys.exit(__doc__)

@@ -136,3 +136,5 @@ def _preview(values: dict[str, Any]) -> None:
         st.caption("Or observed outputs, in the columns task, description, input and output.")
     elif values["model"] is not None and "steps" in values:
         st.caption("On a CPU, a pretrained model takes several minutes. The tiny model takes about one.")
+        if values["dtype"] == "bfloat16":
+            st.caption("bfloat16 is slow on older CPUs. There, set the number format under More to auto.")

@@ -23,8 +23,8 @@ from cutaway.engine.training.loop import seeded
 from cutaway.engine.training.tunable import Tunable, make_tunable
 from cutaway.engine.training.tuning import tune
 
-_TINY = {"steps": 200, "batch": 16, "learning_rate": 1e-3, "max_tokens": 5}
-_PRETRAINED = {"steps": 150, "batch": 8, "learning_rate": 1e-3, "max_tokens": 16}
+_TINY = {"steps": 300, "batch": 16, "learning_rate": 2e-3, "max_tokens": 5}
+_PRETRAINED = {"steps": 100, "batch": 8, "learning_rate": 1e-3, "max_tokens": 16}
 _WHOLE_MODEL_RATE = 2e-5
 _WEIGHTS = {"published": 0.8, "direct": 20.0, "anchored": 1.0}
 _FRAMES = 10

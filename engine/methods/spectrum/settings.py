@@ -128,7 +128,7 @@ METHOD = Method(
         difference="js_minus_instruct",
     ),
     recordings=(
-        Recording("spectrum-smollm", "spectrum.tune", SIBLINGS, with_files=False),
+        Recording("spectrum-smollm", "spectrum.tune", SIBLINGS | {"dtype": "bfloat16"}, with_files=False),
         Recording("spectrum-urns", "spectrum.tune"),
         Recording(
             "spectrum-own",
