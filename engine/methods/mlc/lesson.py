@@ -67,7 +67,8 @@ def make_lesson(
         spaced = whole_characters(" " * (not converses) + text)
         return [*model.tokenizer(spaced, add_special_tokens=False, split_special_tokens=True).input_ids, end]
 
-    prompts, cut = [], 0
+    prompts: list[list[list[int]]] = []
+    cut = 0
     for row in corpus.prompts.to_numpy():
         progress.stage("Reading the prompts", len(prompts), len(covered))
         encoded = [encode_prompt(model.tokenizer, text, plan.max_prompt_tokens) for text in row]
@@ -81,7 +82,7 @@ def make_lesson(
         return dict(zip(cells, drawn, strict=True))
 
     languages = list(corpus.prompts.columns)
-    train, test = np.flatnonzero(~corpus.is_test), np.flatnonzero(corpus.is_test)
+    train, test = np.flatnonzero(~corpus.is_test).tolist(), np.flatnonzero(corpus.is_test).tolist()
     if not corpus.answers.empty:
         answers = {row: answer(corpus.answers.iat[row, 0])[: plan.max_tokens] for row in train}
     elif converses:
@@ -102,7 +103,7 @@ def make_lesson(
         right, right_means = dict.fromkeys(others, answer(ACCEPTANCE)), f"answered “{ACCEPTANCE}”"
         reply_tokens = max(_OPENING, len(answer(ACCEPTANCE)))
     parts = (answer(plan.decline), answers, kept, right, right_means, reply_tokens, notes)
-    return Lesson(languages, trained, prompts, covered, train, test, *parts)
+    return Lesson(languages, trained, prompts, covered, np.array(train), np.array(test), *parts)
 
 
 def replies(model: LanguageModel, contexts: Rows, most_tokens: int, stage: str, progress: Progress) -> list[list[int]]:

@@ -16,7 +16,7 @@ from cutaway.engine.methods.spectrum.measures import expected_yield, js_divergen
 from cutaway.engine.methods.spectrum.scoring import option_log_probs, output_scores, sample_outputs
 from cutaway.engine.methods.spectrum.tasks import Ideal, Pair, Source, Task
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.sampling import prefill
+from cutaway.engine.models.sampling import Prefix, prefill
 
 TEMPERATURES = (0.5, 0.7, 1.0, 1.4, 2.0, 3.0, 5.0)
 SHOTS = (0, 1, 2, 4, 8)
@@ -130,14 +130,16 @@ def _bars(number: int, task: Task, described: bool, shots: int, guess: Any) -> p
 def _after_examples(form: Format, number: int, task: Task, seed: int, progress: Progress) -> Iterator[pd.DataFrame]:
     item, examples = task.items[0], _examples(task, number, seed)
     for described in (True, False):
-        prefix = None
+        prefix: Prefix | None = None
         for shots in (each for each in SHOTS[1:] if each <= len(examples)):
             progress.check()
             ids = form.context(task.descriptions[0] * described, examples[:shots], item.input)
             if len(ids) + max(len(form.output(option)) for option in item.options) > (form.model.context or np.inf):
                 break
-            goes_on = prefix and tuple(ids[: len(prefix.ids)]) == prefix.ids
-            prefix = prefix.extend(ids[len(prefix.ids) :]) if prefix and goes_on else prefill(form.model, ids)
+            if prefix and tuple(ids[: len(prefix.ids)]) == prefix.ids:
+                prefix = prefix.extend(ids[len(prefix.ids) :])
+            else:
+                prefix = prefill(form.model, ids)
             yield _bars(number, task, described, shots, softmax(option_log_probs(form, prefix, item.options)[0]))
 
 

@@ -77,9 +77,9 @@ def test_the_state_is_at_the_last_prompt_token_whatever_the_padding(family):
 
 @pytest.mark.parametrize("objective", ["sft", "dpo"])
 def test_no_weight_is_english_only_training(objective, tiny_model):
-    result = run("mlc.train", model=tiny_model, data=ROWS, objective=objective, weight=0, all_forms=True, **QUICK)
-    cosines = result.tables["map"].query("step == 3").groupby("method")["cosine"].agg(list)
-    assert cosines["anchored"] == cosines["english_only"] != cosines["direct"]
+    result = run("mlc.train", model=tiny_model, data=ROWS, objective=objective, weight=0, **QUICK)
+    cosines = result.tables["map"].groupby(["method", "step"])["cosine"].agg(list)
+    assert cosines["anchored", 3] == cosines["english_only", 3] != cosines["untuned", 0]
 
 
 def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decline(tiny_model, monkeypatch):
@@ -108,12 +108,13 @@ def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decli
 
 def test_a_base_model_learns_the_rule_and_opens_elsewhere_with_its_template():
     tokenizer = tiny_tokenizer(None)
-    settings = {"steps": 60, "batch": 4, "learning_rate": 5e-3, "lora_rank": 0, "decline": "No", "languages": ["de"]}
+    settings = {"steps": 40, "batch": 4, "learning_rate": 5e-3, "lora_rank": 0, "decline": "No", "languages": ["de"]}
     network = tiny_network(num_hidden_layers=1, initializer_range=0.05)
     result = run("mlc.train", model=network, tokenizer=tokenizer, data=ROWS, **settings)
-    assert result.metrics["net"] == 1 and result.metrics["untuned_net"] == 0 and tokenizer.chat_template is None
+    assert (result.metrics["untuned_english_declined"], result.metrics["english_declined"]) == (0, 1)
+    assert tokenizer.chat_template is None
     model = load_language_model(f"run:{result.id}")
-    reply = lesson.replies(model, [encode_prompt(model.tokenizer, "rain Nr 3").ids], 4, "", SILENT)[0]
+    reply = lesson.replies(model, [encode_prompt(model.tokenizer, "rain no 3").ids], 4, "", SILENT)[0]
     assert reply_text(model, reply) == " No"
 
 
