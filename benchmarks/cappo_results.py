@@ -23,10 +23,7 @@ def policies(**settings: object) -> pd.DataFrame:
 
 
 def tiny() -> None:
-    table = pd.concat(
-        {0: policies()} | {seed: policies(seed=seed, ablations=False, support_weights=[]) for seed in (1, 2)},
-        names=["seed"],
-    )
+    table = pd.concat({seed: policies(seed=seed) for seed in range(3)}, names=["seed"])
     print(table.groupby(["temperature", "title"], sort=False).mean().round(3).to_string())
     print(table.xs(1.0, level="temperature").round(3).to_string())
 
@@ -38,8 +35,8 @@ def scales() -> None:
 
 
 def real(pairs: str, model: str = "EleutherAI/pythia-70m") -> None:
-    sizes = {"steps": 50, "max_tokens": 12, "samples": 107, "learning_rate": 5e-4, "warm_up": 25, "kl_weights": [0.02]}
-    print(policies(model=model, data=pairs, **sizes).round(3).to_string())
+    sizes = {"steps": 50, "batch": 4, "max_tokens": 10, "samples": 100, "learning_rate": 5e-4, "warm_up": 25}
+    print(policies(model=model, data=pairs, kl_weights=[0.02], **sizes).round(3).to_string())
 
 
 if __name__ == "__main__":

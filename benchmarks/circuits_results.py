@@ -3,6 +3,7 @@
 import sys
 import time
 
+import pandas as pd
 import torch
 
 from cutaway.engine import run
@@ -13,7 +14,7 @@ from cutaway.engine.training.tiny_models import new_language_model, train_tokeni
 
 def show(experiment: str, **settings: object) -> None:
     began = time.process_time()
-    result = run(experiment, fresh=True, **settings)
+    result = run(experiment, **settings)
     for name in ("statistics", "effects"):
         print(result.tables[name].to_string(float_format="%.3g"))
     print({name: round(value, 4) for name, value in result.metrics.items() if name.startswith(("rem", "sam", "int"))})
@@ -21,8 +22,8 @@ def show(experiment: str, **settings: object) -> None:
 
 
 def real(pairs: str, model: str = "EleutherAI/pythia-70m") -> None:
-    sizes = {"sft_steps": 50, "steps": 50, "max_tokens": 12, "samples": 64}
-    show("circuits.train", model=model, data=pairs, **sizes)
+    sizes = {"sft_steps": 50, "steps": 50, "batch": 4, "max_tokens": 12, "samples": 32, "removals": 12}
+    show("circuits.train", model=model, data=pd.read_csv(pairs).sample(500, random_state=0), **sizes)
 
 
 def cost() -> None:
@@ -46,5 +47,5 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    commands = {"tiny": lambda: show("circuits.train"), "pair": lambda: show("circuits.compare")}
+    commands = {"tiny": lambda: show("circuits.train", seeds=3), "pair": lambda: show("circuits.compare")}
     (commands | {"cost": cost, "real": real})[sys.argv[1]](*sys.argv[2:])

@@ -84,23 +84,24 @@ def train_ppo(
         rollout, states = batch["rollout"], []
         with hooked([head], lambda _, inputs, __: states.append(inputs[0].detach())):
             output, tokens, mask = answer_logits(model, rollout.contexts, rollout.answers)
-        values = critic(nn.functional.layer_norm(states[0][:, -mask.shape[1] :].float(), [width]))[..., 0].float()
-        policy, drawn = output.logits[mask].log_softmax(-1), tokens[mask][:, None]
+        with torch.autocast(model.device.type, enabled=False):  # advantages are small differences of values
+            values = critic(nn.functional.layer_norm(states[0][:, -mask.shape[1] :].float(), [width]))[..., 0]
+        places = mask.nonzero(as_tuple=True)  # found once, since each use of a mask as an index makes a GPU wait
+        policy, drawn = output.logits[places].log_softmax(-1), tokens[places][:, None]
         log_probs = policy.gather(1, drawn)[:, 0]
         if is_first:
             with reference.in_use():
-                before = answer_logits(reference, rollout.contexts, rollout.answers)[0].logits[mask].log_softmax(-1)
-                rewards = rollout.rewards.to(values)
-                # The critic works in the first batch's units, so it learns as fast at any scale of reward.
-                centre, unit = kept.setdefault("reward_units", [float(rewards.mean()), float(rewards.std()) or 1.0])
-                paid = torch.zeros_like(values)
-                paid[mask] = -kl_weight * (log_probs - before.gather(1, drawn)[:, 0])
-                paid[torch.arange(len(paid)), mask.sum(1) - 1] += rewards - centre
-                gains = generalised_advantages(paid / unit, values, mask)[mask]
-                batch.update(before=before, old=log_probs.detach(), returns=gains + values[mask])
+                before = answer_logits(reference, rollout.contexts, rollout.answers)[0].logits[places].log_softmax(-1)
+                if "reward_units" not in kept:
+                    kept["reward_units"] = _units(rollout.rewards)
+                (centre, unit), paid = kept["reward_units"], torch.zeros_like(values)
+                paid[places] = -kl_weight * (log_probs - before.gather(1, drawn)[:, 0])
+                paid.scatter_add_(1, mask.sum(1, keepdim=True) - 1, rollout.rewards.to(values)[:, None] - centre)
+                gains = generalised_advantages(paid / unit, values, mask)[places]
+                batch.update(before=before, old=log_probs.detach(), returns=gains + values[places])
                 batch["advantages"] = (gains - gains.mean()) / (gains.std() + 1e-6)
         surrogate = clipped_surrogate(log_probs, batch["old"], batch["advantages"]).mean()
-        misfit = (values[mask] - batch["returns"]).square().mean()
+        misfit = (values[places] - batch["returns"]).square().mean()
         return _CRITIC_SHARE * misfit - objective(Update(surrogate, policy, batch["before"], rollout.rewards, is_first))
 
     return tune(
@@ -114,3 +115,9 @@ def train_ppo(
         curve=None,
         **options,
     )
+
+
+def _units(rewards: Tensor) -> list[float]:
+    """The critic works in the first batch's centre and spread, so it learns as fast at any scale of reward."""
+    is_constant = bool((rewards == rewards[0]).all())  # their deviation would be rounding error, not 0
+    return [float(rewards.mean()), 1.0 if is_constant else float(rewards.std())]

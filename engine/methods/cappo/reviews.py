@@ -2,6 +2,8 @@
 
 import random
 from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
 
 import numpy as np
 
@@ -19,6 +21,7 @@ _ADJECTIVES = (  # noqa: SIM905
     "simple awful fine modest grim neat common sad sweet average dire grand"
 ).split()
 _UNGRAMMATICAL = -3.0
+_CUMULATIVE = list(accumulate(1 / (rank + 1) for rank in range(len(_ADJECTIVES))))
 
 
 def _scores() -> dict[str, float]:
@@ -34,7 +37,7 @@ _SCORES = _scores()
 def example(draw: random.Random) -> tuple[str, str]:
     """A prompt and a review. Each word is drawn with weight 1 / rank."""
     prompt = draw.choice(PROMPTS)
-    words = [draw.choices(slot, [1 / (rank + 1) for rank in range(len(slot))])[0] for slot in _slots(prompt)]
+    words = [draw.choices(slot, cum_weights=_CUMULATIVE[: len(slot)])[0] for slot in _slots(prompt)]
     return prompt, " ".join(words)
 
 
@@ -52,5 +55,6 @@ def reward(prompts: Sequence[str], answers: Sequence[str]) -> np.ndarray:
     )
 
 
+@cache
 def _slots(prompt: str) -> list[list[str]]:
     return [_NOUNS[prompt].split(), _ADVERBS, _ADJECTIVES] * 2

@@ -52,7 +52,7 @@ class TrainSettings(Settings):
         ge=0,
         le=1,
         title="Reward's least weight",
-        description="Higher wins more often, and keeps less. Empty for 0.55, or 0.6 in the paper's form.",
+        description="Higher wins more often, and keeps less. Empty for 0.58, or 0.6 in the paper's form.",
     )
     form: Literal["support", "paper"] = Field(
         "support",
@@ -167,7 +167,7 @@ METHOD = Method(
         settings={"form": "paper", "kl_weights": [0.02], "ablations": False, "support_weights": []},
         metric="cappo_paper_srr",
         baseline="ppo_srr",
-        difference="paper_srr_gain",
+        seeds=3,
     ),
     recordings=(Recording("cappo-train", "cappo.train"), Recording("cappo-compare", "cappo.compare")),
     cover="cappo-train",

@@ -29,15 +29,14 @@ from cutaway.engine.training.tunable import Tunable, make_tunable
 from cutaway.engine.training.tuning import tune
 
 _TINY = {
-    **{"steps": 140, "batch": 80, "passes": 1, "learning_rate": 1e-3, "warm_up": 300, "max_tokens": reviews.TOKENS},
+    **{"steps": 60, "batch": 64, "passes": 1, "learning_rate": 2e-3, "warm_up": 300, "max_tokens": reviews.TOKENS},
     **{"kl_weights": (0.02, 0.2, 0.3, 0.45), "support_weights": (0.7,), "ablations": True},
-    **{"samples": 1000, "temperatures": (1.0, 0.7, 1.3)},
+    **{"samples": 600, "temperatures": (1.0, 0.7, 1.3)},
 }
 _FEWER = {"kl_weights": (0.02, 0.2), "support_weights": (), "ablations": False, "temperatures": (1.0,)}
-_TINY_ON_PAIRS = _TINY | _FEWER | {"batch": 24, "max_tokens": 20, "samples": 400, "steps": 60, "learning_rate": 1e-3}
+_TINY_ON_PAIRS = _TINY | _FEWER | {"batch": 24, "max_tokens": 20, "samples": 400, "learning_rate": 1e-3}
 _PRETRAINED = _FEWER | {"steps": 100, "batch": 8, "passes": 1, "learning_rate": 3e-4, "max_tokens": 24, "samples": 200}
-_FLOORS = {"support": 0.55, "paper": 0.6}
-_SUPPORT_RATE = 4e-3  # on the reviews, the support term needs it. PPO and the paper's form are unstable at it
+_FLOORS = {"support": 0.58, "paper": 0.6}
 _MARGIN = 0.1  # nats a token above the threshold, so that an answer is held up before it is lost
 _TINY_TEMPLATE = (
     "{% for m in messages %}{{ m.content + ':' if m.role == 'user' else ' ' + m.content + '\\n' }}{% endfor %}"
@@ -73,10 +72,7 @@ def train(given: TrainSettings, progress: Progress) -> Output:
     models, histories, frames = {}, [], {}
     for arm in _arms(plan):
         tunable.rewind(gauge.reference)
-        own = plan
-        if (arm.form == "support" or arm.support_weight) and task.has_grammar and given.learning_rate is None:
-            own = plan.model_copy(update={"learning_rate": _SUPPORT_RATE})
-        history, frames[arm.name], notes = _train_arm(arm, tunable, gauge, task, wall, entropy, own)
+        history, frames[arm.name], notes = _train_arm(arm, tunable, gauge, task, wall, entropy, plan)
         models[arm], warnings = tunable.snapshot(), warnings + notes
         histories.append(history)
     with seeded(plan.seed + 2):

@@ -82,7 +82,9 @@ class Objective:
         arm, state = self._arm, self.state
         entropy, kl = entropy_of(update.policy).mean(), divergence(update.policy, update.reference).mean()
         if update.is_first:
-            row = {"reward": update.rewards.mean().item(), "entropy": entropy.item(), "kl": kl.item()}
+            # The controller runs on the host. This is its one read a batch; the rewards never left it.
+            row = dict(zip(("entropy", "kl"), torch.stack([entropy, kl]).tolist(), strict=True))
+            row = {"reward": float(update.rewards.mean()), **row}
             if arm.has_controller:
                 state["beta"], state["smoothed"] = control(
                     state["beta"], state["smoothed"], row["entropy"], self._target

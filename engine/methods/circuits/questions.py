@@ -35,6 +35,6 @@ def read_questions(source: str) -> tuple[pd.DataFrame, list[str]]:
 
 
 def are_right(said: Sequence[str], expected: Sequence[str]) -> np.ndarray:
-    """Whether each text holds its answer as a whole word or number, in any letter case."""
-    patterns = (rf"(?<!\w)(?<!\d[.,]){re.escape(answer)}(?!\w|[.,]\d)" for answer in expected)
+    """Whether each text holds its answer as a whole word or number, in any letter case. -5 does not hold 5."""
+    patterns = (rf"(?<!\w)(?<!\d[.,])(?!(?<=[-−])\d){re.escape(answer)}(?!\w|[.,]\d)" for answer in expected)
     return np.array([bool(re.search(each, text, re.IGNORECASE)) for each, text in zip(patterns, said, strict=True)])

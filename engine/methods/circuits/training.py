@@ -26,7 +26,7 @@ from cutaway.engine.training.tiny_models import new_language_model, save_languag
 from cutaway.engine.training.tunable import Tunable, make_tunable
 
 _TINY = {
-    **{"seeds": 3, "sft_steps": 1500, "steps": 100, "batch": 128, "group": 8, "passes": 2, "max_tokens": 4},
+    **{"seeds": 1, "sft_steps": 1500, "steps": 100, "batch": 128, "group": 8, "passes": 2, "max_tokens": 4},
     **{"sft_learning_rate": 2e-3, "learning_rate": 2e-4, "dpo_beta": 0.5, "samples": 200},
 }
 _PRETRAINED = {

@@ -101,6 +101,7 @@ def test_the_filter_keeps_right_answers_of_like_length():
 def test_answers_match_as_whole_words_and_numbers(tmp_path):
     said = ["It is 5.", "15", "0.5", "5.5", "PARIS!", "Parisian"]
     assert are_right(said, ["5"] * 4 + ["Paris"] * 2).tolist() == [True, False, False, False, True, False]
+    assert are_right(["It is -5", "It is -5", "- 5", "north-Paris"], ["5", "-5", "5", "Paris"]).tolist() == [0, 1, 1, 1]
     (tmp_path / "sums.csv").write_text("Question;Answer\nTwo and three?;2+3 #### 5\nNone?;\n")
     questions, notes = read_questions(str(tmp_path / "sums.csv"))
     assert questions.to_numpy().tolist() == [["Two and three?", "5"]] and "1 row" in notes[-1]
@@ -167,6 +168,6 @@ def test_cuda_agrees_with_the_cpu(tiny_model):
 
 @pytest.mark.slow
 def test_every_arm_learns_and_scores_track_removal():
-    metrics = run("circuits.train").metrics
+    metrics = run("circuits.train", seeds=3).metrics
     assert min(metrics["grpo_accuracy"], metrics["ppo_accuracy"]) >= metrics["sft_accuracy"] + 0.08
     assert metrics["dpo_accuracy"] >= metrics["sft_accuracy"] and metrics["removal_rank_correlation"] >= 0.5
