@@ -1,5 +1,6 @@
 """CaPPO: train it beside PPO, or measure what any checkpoint keeps of another."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,10 +10,13 @@ from cutaway.app.charts import chart, kept
 from cutaway.app.links import linked_choice
 from cutaway.app.panel import Panel
 from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import claim_line, footer, heading, origin, sections
+from cutaway.app.results import footer, heading, origin, sections
+from cutaway.engine.lab.claims import judge_runs
 from cutaway.engine.lab.result import Result
 from cutaway.engine.methods.cappo import figures
+from cutaway.engine.methods.cappo.settings import METHOD
 
+_BADGES = {"holds": "green", "does not hold": "red", "unclear": "gray"}
 _COLUMNS = {
     **{"srr": "SRR", "win_rate": "wins", "examiner_win_rate": "wins, judged apart", "reward": "reward"},
     **{"valid": "valid", "entropy": "entropy", "kl": "KL", "distinct_answers": "distinct answers"},
@@ -87,12 +91,22 @@ def _train_section(panel: Panel, compare: Panel) -> None:
 
 
 def _claims(result: Result) -> None:
-    if "paper_srr_gain" in result.metrics:
-        claim_line([result])
-        value, low, high = (result.metrics[f"paper_win_gain{end}"] for end in ("", "_low", "_high"))
-        verdict = ":green-badge[holds" if low > 0 else ":red-badge[does not hold" if high < 0 else ":gray-badge[unclear"
-        st.markdown(f"**Its second claim** {verdict} here] CaPPO also wins more often than PPO.")
-        st.caption(f"A difference of {value:+.3f} ({low:+.3f} to {high:+.3f}). Both are judged on the paper's form.")
+    """One run has one seed, so its intervals are over answers. The scorecard's are over seeds."""
+    if "paper_srr_gain" not in result.metrics:
+        return
+    keeps = replace(METHOD.claim, difference="paper_srr_gain")
+    wins = replace(keeps, metric="cappo_paper_win_rate", baseline="ppo_win_rate", difference="paper_win_gain")
+    for title, claim, sentence in (
+        ("The paper's claim", keeps, keeps.sentence),
+        ("Its second claim", wins, "CaPPO also wins more often than PPO."),
+    ):
+        judged = judge_runs(claim, [result])
+        value, low, high = judged.difference
+        st.markdown(f"**{title}** :{_BADGES[judged.verdict]}-badge[{judged.verdict} here] {sentence}")
+        st.caption(
+            f"The paper's form against plain PPO: {judged.measured:.3f} against {judged.baseline:.3f}, a difference "
+            f"of {value:+.3f} (95% interval over answers, {low:+.3f} to {high:+.3f})."
+        )
 
 
 def _compare_section(panel: Panel) -> None:

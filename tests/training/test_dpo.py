@@ -32,3 +32,14 @@ def test_the_loss_is_the_bradley_terry_one_of_the_log_ratios():
     assert model.network.lm_head.weight.grad.any()
     assert reference.network.lm_head.weight.grad is None
     assert dpo_loss(model, model, CONTEXTS, CHOSEN, REJECTED).item() == pytest.approx(math.log(2))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bfloat16_gives_the_cpus_float32_loss(device):
+    def loss(device):
+        models = (new_language_model(train_tokenizer(["a"], 257), 16, seed=s, device=device) for s in (0, 1))
+        return dpo_loss(*models, CONTEXTS, CHOSEN, REJECTED, beta=0.5)
+
+    with torch.autocast(device, torch.bfloat16):
+        mixed = loss(device)
+    assert mixed.dtype == torch.float32 and mixed.item() == pytest.approx(loss("cpu").item(), abs=0.05)

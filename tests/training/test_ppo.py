@@ -5,16 +5,35 @@ import pytest
 import torch
 
 from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.training import tuning
 from cutaway.engine.training.ppo import Rollout, clipped_surrogate, generalised_advantages, train_ppo
 from cutaway.engine.training.reward import fit_reward, share_won
-from cutaway.engine.training.rollouts import sample_answers
+from cutaway.engine.training.rollouts import answer_log_probs, sample_answers
 from cutaway.engine.training.texts import Texts, split_prompts
 from cutaway.engine.training.tiny_models import new_language_model, train_tokenizer
 from cutaway.engine.training.tunable import make_tunable
 
 
-def tiny(**changes):
-    return new_language_model(train_tokenizer(["a"], 257), 16, layers=1, device="cpu", **changes)
+def tiny(device="cpu", **changes):
+    return new_language_model(train_tokenizer(["a"], 257), 16, layers=1, device=device, **changes)
+
+
+def moves(device="cpu", rewards=(1.0, 0.0, 0.5)):
+    """How far a few LoRA steps on fixed answers move the log-probability of each, and PPO's state."""
+    tunable, state = make_tunable(tiny(), lora_rank=4, device="cpu"), {}
+    for model in (tunable.model, tunable.start):
+        model.network.to(device)
+    rollout = Rollout([[7], [8, 9], [7]], [[3, 4], [5], [6, 2, 1]], torch.tensor(rewards))
+
+    def roll_out(_):
+        sample_answers(tunable.model, rollout.contexts, 1)  # a pass without gradients comes first, as in a real run
+        return rollout
+
+    options = {"batches": 4, "passes": 2, "kl_weight": 0.1, "learning_rate": 3e-3, "stage": "PPO", "state": state}
+    train_ppo(tunable.model, tunable.start, roll_out, **options)
+    with torch.no_grad():
+        after, before = (answer_log_probs(m, rollout.contexts, rollout.answers) for m in (tunable.model, tunable.start))
+    return (after - before).sum(1).tolist(), state
 
 
 @pytest.mark.parametrize("decay", [0, 0.6, 1])
@@ -51,6 +70,28 @@ def test_ppo_ends_at_the_reference_tilted_by_the_reward():
     train_ppo(tunable.model, tunable.start, roll_out, **options)
     before = rewarded(tunable.start)
     assert rewarded(tunable.model) == pytest.approx(before * np.e**2 / (before * np.e**2 + 1 - before), abs=0.07)
+
+
+def test_ppo_learns_the_same_in_bfloat16(monkeypatch):
+    exact, _ = moves()
+    monkeypatch.setattr(tuning, "training_precision", lambda _: torch.bfloat16)
+    assert exact[0] > 0.5 > -0.5 > exact[1]
+    assert moves()[0] == pytest.approx(exact, rel=0.1, abs=0.1)
+
+
+def test_equal_rewards_do_not_shrink_the_critics_unit():
+    assert moves(rewards=[0.9] * 3)[1]["reward_units"] == pytest.approx([0.9, 1])
+
+
+@pytest.mark.gpu
+def test_cuda_learns_as_the_cpu_does():
+    assert moves("cuda")[0] == pytest.approx(moves()[0], rel=0.1, abs=0.1)
+
+
+@pytest.mark.gpu
+def test_cuda_draws_the_cpus_greedy_answers():
+    cpu, cuda = (Texts(model, 4).draw(model, ["a", "bc d"], 0) for model in (tiny(), tiny("cuda")))
+    assert cuda == cpu
 
 
 def test_a_fitted_reward_orders_new_pairs():

@@ -16,9 +16,10 @@ from cutaway.engine.methods.cappo.evaluation import line_of_ppo
 from cutaway.engine.methods.cappo.measures import Gauge, variety
 from cutaway.engine.methods.cappo.update import Arm, Objective, control
 from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.training import tuning
 from cutaway.engine.training.ppo import Update
 from cutaway.engine.training.texts import Texts
-from tests.tiny import save_tiny
+from tests.tiny import save_tiny, tiny_network
 
 TINY = dict(experiments()["cappo.train"].tiny)
 PAIRS = pd.DataFrame([(f"Order {n}?", f"Yes please, {n}", f"No, {n}") for n in range(20)])
@@ -160,6 +161,21 @@ def test_bad_input_says_what_to_do(tiny_model, tmp_path):
         run("cappo.train", **TINY, data=PAIRS[["prompt"]], model=tiny_model, reward=lambda prompt, answer: None)
 
 
+def test_a_model_too_large_is_refused_before_loading(tmp_path):
+    config = tiny_network("llama").config
+    config.num_hidden_layers, config.hidden_size, config.intermediate_size = 40, 2**15, 2**20
+    config.save_pretrained(tmp_path)
+    with pytest.raises(CutawayError, match="of memory"):
+        run("cappo.train", **TINY, model=tmp_path, data=PAIRS)
+
+
+def test_both_forms_train_a_bfloat16_model_in_mixed_precision(tiny_model, monkeypatch):
+    monkeypatch.setattr(tuning, "training_precision", lambda _: torch.bfloat16)
+    more = {"model": tiny_model, "data": PAIRS, "ablations": True, "learning_rate": 0.05, "dtype": "bfloat16"}
+    result = run("cappo.train", **TINY | more, reward=lambda prompt, answer: len(answer))
+    assert not result.warnings and (result.tables["policies"]["kl"][1:] > 0.01).all()
+
+
 def test_a_classifier_can_be_the_reward(tiny_model):
     from transformers import AutoModelForSequenceClassification
 
@@ -192,3 +208,4 @@ def test_cappo_keeps_more_than_ppo_and_still_wins():
     means = pd.DataFrame([run("cappo.train", seed=seed).metrics for seed in range(3)]).mean()
     assert means["srr_gain"] >= 0.3 and means["cappo_win_rate"] >= 0.9 and means["cappo_valid"] >= 0.95
     assert means["controller_srr"] >= means["ppo_srr"] + 0.1
+    assert means["ppo_win_rate"] >= 0.95  # a baseline that collapsed would flatter CaPPO

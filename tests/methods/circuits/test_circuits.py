@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 from cutaway.engine import CutawayError, experiments, load, run
-from cutaway.engine.methods.circuits import Circuit, edge_statistics
+from cutaway.engine.methods.circuits import Circuit, arms, edge_statistics
 from cutaway.engine.methods.circuits.arms import grpo_loss
 from cutaway.engine.methods.circuits.questions import are_right, read_questions
 from cutaway.engine.methods.circuits.statistics import ratio_intervals
@@ -59,6 +59,12 @@ def test_scores_into_a_norm_cancel_and_ignore_the_batch():
     assert losses[1] == pytest.approx(
         model.network(ids := torch.tensor([[7, 4, 5, 6]]), labels=ids).loss.item(), abs=1e-4
     )
+
+
+def test_a_bfloat16_model_gives_nearly_the_same_scores():
+    exact = Circuit(model := tiny(), CONTEXTS, ANSWERS).scores()[0]
+    model.network.bfloat16()
+    assert np.corrcoef(Circuit(model, CONTEXTS, ANSWERS).scores()[0].ravel(), exact.ravel())[0, 1] > 0.98
 
 
 @pytest.mark.parametrize("layers", [1, 12])
@@ -141,6 +147,14 @@ def test_bad_input_says_what_to_do(tiny_model, tmp_path):
         run("circuits.remove", edge=28)
 
 
+def test_a_nan_loss_keeps_the_last_good_weights(monkeypatch):
+    factors = iter([1, 1, np.nan])
+    monkeypatch.setattr(arms, "grpo_loss", lambda *given: grpo_loss(*given) * next(factors))
+    result = run("circuits.train", **TINY | {"steps": 3})
+    assert "GRPO, seed 0 diverged at step 3" in result.warnings[0] and "last good weights" in result.warnings[0]
+    assert all(weight.isfinite().all() for weight in result.artifact().network.parameters())
+
+
 def test_a_model_too_large_is_refused_before_loading(tiny_model, tmp_path):
     config = tiny().config
     config.num_hidden_layers, config.hidden_size, config.intermediate_size = 40, 2**15, 2**20
@@ -164,6 +178,8 @@ def test_cuda_agrees_with_the_cpu(tiny_model):
     both = {"base": tiny_model, "model": tiny_model, "dtype": "float32"}
     cpu, cuda = (run("circuits.compare", **both, **QUICK, device=device) for device in ("cpu", "cuda"))
     np.testing.assert_allclose(cuda.arrays["after"], cpu.arrays["after"], atol=1e-3)
+    cpu, cuda = (run("circuits.train", **TINY, model=tiny_model, device=device).metrics for device in ("cpu", "cuda"))
+    assert cuda["dpo_loss"] == pytest.approx(cpu["dpo_loss"], rel=0.2)
 
 
 @pytest.mark.slow
