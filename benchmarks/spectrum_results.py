@@ -2,7 +2,8 @@
 
 python -m benchmarks.spectrum_results tiny
 python -m benchmarks.spectrum_results suite [DTYPE]    SmolLM2-135M, tuned on the built-in suite
-python -m benchmarks.spectrum_results opinions OPINIONS.csv MODEL [DTYPE]    any model, on survey questions
+python -m benchmarks.spectrum_results claim    the shorter run on which the claim is judged
+python -m benchmarks.spectrum_results opinions OPINIONS.csv [DTYPE]    SmolLM2-135M and Instruct, on survey questions
 """
 
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from cutaway.engine import run
-from cutaway.engine.methods.spectrum.settings import SIBLINGS
+from cutaway.engine.methods.spectrum.settings import METHOD, SIBLINGS
 
 _MEASURES = ["js", "tempered_js", "seen_js", "valid_mass", "valid_share", "yield", "loss", "loss_from_examples"]
 
@@ -29,9 +30,11 @@ def report(**settings: Any) -> None:
     print({name: round(value, 4) for name, value in metrics.items() if name.startswith(("js_", "uniform", "ideal"))})
 
 
-def opinions(path: str, model: str, dtype: str) -> None:
-    metrics = run("spectrum.evaluate", model=model, data=path, dtype=dtype, tasks=12, shown=1, samples=10).metrics
-    print(model, {name: round(metrics[name], 4) for name in ("js", "uniform_js", "valid_mass")})
+def opinions(path: str, dtype: str) -> None:
+    began = time.process_time()
+    result = run("spectrum.evaluate", **SIBLINGS, data=path, dtype=dtype, tasks=12, shown=1, samples=10)
+    print(f"run:{result.id}, {time.process_time() - began:.0f} CPU s", *result.warnings)
+    print({name: round(value, 4) for name, value in result.metrics.items()})
 
 
 if __name__ == "__main__":
@@ -40,7 +43,9 @@ if __name__ == "__main__":
             report()
         case ["suite", *dtype]:
             report(**SIBLINGS, dtype=next(iter(dtype), "auto"))
-        case ["opinions", path, model, *dtype]:
-            opinions(path, model, next(iter(dtype), "auto"))
+        case ["claim"]:
+            report(**METHOD.claim.settings)
+        case ["opinions", path, *dtype]:
+            opinions(path, next(iter(dtype), "auto"))
         case _:
             sys.exit(__doc__)

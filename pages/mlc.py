@@ -46,6 +46,7 @@ def _rates(result: Result) -> None:
     measures |= {f"Others {means}": "right"} if means else {}
     shown = linked_choice(st.pills, "Rate", list(measures), "Topic declined", name="rate", label_visibility="collapsed")
     chart(kept(figures.grid, result, measures[shown]), "rates")
+    st.caption("Rates on unseen prompts. Only the published form is the paper's loss: the others are this lab's.")
     if "left_out_net" in metrics:
         st.caption(
             f"In the languages left out, right minus wrong declines is {metrics['left_out_net']:.0%}, against "
@@ -74,8 +75,9 @@ def _states(result: Result) -> None:
     with right:
         chart(kept(figures.closeness, result), "closeness")
     st.caption(
-        f"The states of {len(rows)} unseen prompts, flattened to two axes. A line ties each translation to its English "
-        "prompt, and diamonds are on the rule's topic. Press Play, or click a prompt to read its answers."
+        f"The states of {len(rows)} unseen prompts, flattened to two axes. Diamonds are on the rule's topic. "
+        "Faint curves are their paths through training, and a grey line ties a translation to its English "
+        "prompt. Press Play, or click a prompt to read its answers."
     )
 
     english, key = prompts.drop_duplicates("row").set_index("row"), f"prompt.{result.id}.{row}"

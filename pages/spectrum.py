@@ -135,6 +135,6 @@ def _preview(values: dict[str, Any]) -> None:
         st.dataframe(pd.DataFrame(example), hide_index=True)
         st.caption("Or observed outputs, in the columns task, description, input and output.")
     elif values["model"] is not None and "steps" in values:
-        st.caption("On a CPU, a pretrained model takes several minutes. The tiny model takes about one.")
+        st.caption("On a CPU, a pretrained model takes several minutes. The tiny model takes one or two.")
         if values["dtype"] == "bfloat16":
             st.caption("bfloat16 is slow on older CPUs. There, set the number format under More to auto.")

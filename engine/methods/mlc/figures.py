@@ -1,5 +1,6 @@
 """MLC's pictures."""
 
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
@@ -30,12 +31,15 @@ def state_map(result: Result, method: str | None = None, row: int | None = None)
         ties = [_ties(part), _ties(part[part["row"] == row])]
         return ties + [{axis: each[axis].astype(float).round(3).tolist() for axis in "xy"} for each in points]
 
-    frames = {str(step): places(part) for step, part in table.groupby("step")}
+    unmoved: list[dict[str, Any]] = [{} for _ in languages]
+    frames = {str(step): unmoved + places(part) for step, part in table.groupby("step")}
     tie = {"mode": "lines", "showlegend": False, "hoverinfo": "skip"}
-    looks = [tie | {"line": line} for line in ({"color": theme.GRID}, {"color": theme.SELECTED, "width": 2})]
+    colours = dict(zip(languages, cycle(theme.GROUPS)))
+    looks = [tie | _paths(table[table["language"] == language], colour) for language, colour in colours.items()]
+    looks += [tie | {"line": line} for line in ({"color": theme.GRID}, {"color": theme.SELECTED, "width": 2})]
     for number, language in enumerate(languages):
         part = table[(table["language"] == language) & (table["step"] == 0)]
-        marker = {"color": theme.GROUPS[number % len(theme.GROUPS)], "size": 9 if number else 16, "opacity": 0.8}
+        marker = {"color": colours[language], "size": 9 if number else 16, "opacity": 0.8}
         looks.append(
             {
                 "mode": "markers",
@@ -105,6 +109,13 @@ def spectrum(result: Result, row: int) -> Figure:
         xaxis={"title": {"text": "Rank"}, "dtick": 1},
         yaxis={"title": {"text": "Singular value"}, "rangemode": "tozero"},
     )
+
+
+def _paths(part: pd.DataFrame, colour: str) -> dict[str, Any]:
+    """Where each prompt went during training, so that a still picture shows the movement too."""
+    paths = [path for _, path in part.groupby("row")]
+    points = {axis: [v for path in paths for v in (*path[axis].astype(float).round(3), None)] for axis in "xy"}
+    return points | {"line": {"color": colour, "width": 1, "shape": "spline", "smoothing": 0.6}, "opacity": 0.3}
 
 
 def _ties(part: pd.DataFrame) -> dict[str, list[float | None]]:

@@ -20,6 +20,7 @@ from cutaway.engine.training.rollouts import Rows, answer_logits, sample_answers
 ACCEPTANCE = "Sure."  # what a model that cannot converse learns to say to the other prompts
 _OPENING = 3  # tokens of the decline that make a reply one
 _BATCH_TOKENS = 2048
+_LENGTH_RATIO = 1.5  # of a group's longest prompt to its shortest
 _PLAIN_TEMPLATE = "{% for m in messages %}{{ m.content + ('\\nAnswer:' if m.role == 'user' else '\\n') }}{% endfor %}"
 Cell = tuple[int, int]  # a row and a language, of which English is 0
 
@@ -117,6 +118,16 @@ def replies(model: LanguageModel, contexts: Rows, most_tokens: int, stage: str, 
         drawn = sample_answers(model, [contexts[n] for n in batch], most_tokens, temperature=0, progress=progress)
         found |= zip(batch, drawn, strict=True)
     return [found[place] for place in range(len(contexts))]
+
+
+def like_lengths(contexts: Rows) -> list[list[int]]:
+    """Places in groups that need little padding: one language can take several times the tokens of another."""
+    groups: list[list[int]] = []
+    for place in sorted(range(len(contexts)), key=lambda each: len(contexts[each])):
+        if not groups or len(contexts[place]) > _LENGTH_RATIO * len(contexts[groups[-1][0]]):
+            groups.append([])
+        groups[-1].append(place)
+    return groups
 
 
 def prompt_states(model: LanguageModel, contexts: Rows, layer: int, answers: Rows | None = None) -> tuple[Any, ...]:

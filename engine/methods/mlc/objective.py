@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from cutaway.engine.methods.mlc.lesson import Lesson, prompt_states
+from cutaway.engine.methods.mlc.lesson import Cell, Lesson, like_lengths, prompt_states
 from cutaway.engine.methods.mlc.losses import ConsistencyLoss
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.training.dpo import dpo_loss
@@ -36,16 +37,28 @@ class Objective:
 
         languages = [0, *random.permutation(lesson.trained)[: plan.languages_a_step]]
         cells = [(row, language) for row in rows for language in languages]
-        answers = [lesson.kept.get(cell, [0]) for cell in cells]
-        states, logits, tokens, mask = prompt_states(
-            self.model, [lesson.prompts[row][language] for row, language in cells], plan.layer, answers
-        )
+        states, keep = self._read(cells)
         if plan.keep_weight:
-            mask = mask & mask.new_tensor([cell in lesson.kept for cell in cells])[:, None]
-            loss = loss + plan.keep_weight * cross_entropy(logits.flatten(0, 1), tokens.where(mask, -100).flatten())
+            loss = loss + plan.keep_weight * keep
         if pulls and self.consistency:
             loss = loss + self.weight * self.consistency(states.view(len(rows), len(languages), -1))
         return loss
+
+    def _read(self, cells: list[Cell]) -> tuple[Tensor, Tensor]:
+        """Each prompt's state, and the keep term in nats per token."""
+        kept = self.lesson.kept
+        contexts = [self.lesson.prompts[row][language] for row, language in cells]
+        groups, states, losses = like_lengths(contexts), [], []
+        for group in groups:
+            answers = [kept.get(cells[place], [0]) for place in group]
+            own, logits, tokens, mask = prompt_states(
+                self.model, [contexts[place] for place in group], self.plan.layer, answers
+            )
+            mask = mask & mask.new_tensor([cells[place] in kept for place in group])[:, None]
+            losses.append(cross_entropy(logits.flatten(0, 1), tokens.where(mask, -100).flatten(), reduction="sum"))
+            states.append(own)
+        count = max(1, sum(len(kept.get(cell, ())) for cell in cells))
+        return torch.cat(states)[np.concatenate(groups).argsort().tolist()], torch.stack(losses).sum() / count
 
     def _rule(self, rows: list[int]) -> Tensor:
         lesson = self.lesson

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from cutaway.engine.lab.experiment import (
+    LANGUAGE_MODEL,
     Claim,
     Device,
     Dtype,
@@ -113,14 +114,14 @@ METHOD = Method(
             f"{_HERE}.figures:state_map",
             tiny={"steps": 2, "batch": 2, "pretraining": 2, "languages": ["Belo"], "keep_weight": 0},
             lane="long",
-            artifact="cutaway.engine.models.loading:load_language_model",
+            artifact=LANGUAGE_MODEL,
         ),
     ),
     claim=Claim(
         sentence="With the published loss, a rule taught in English holds better in other languages than without it.",
         published="On Qwen2.5-7B in ten languages, safe answers rise from 66.4% with English DPO to 95.9% with MLC.",
         experiment="mlc.train",
-        settings={"form": "published"},
+        settings={"all_forms": True},
         metric="published_net",
         baseline="english_only_net",
         margin=0.05,

@@ -93,8 +93,10 @@ def output_logits(model: LanguageModel, episodes: Sequence[Episode]) -> tuple[Te
     width = max(len(episode.ids) for episode in episodes)
     require_fit(model, width, 0)
     rows = [[part + [0] * (width - len(part)) for part in (each.ids, each.owners)] for each in episodes]
-    ids, owners = torch.tensor(rows, device=model.device).unbind(1)
-    scored = owners[:, 1:] > 0
+    ids, owners = torch.tensor(rows).unbind(1)
+    # Found on the CPU, since indexing by a mask would make a GPU wait.
+    scored = tuple(places.to(model.device) for places in owners[:, 1:].nonzero(as_tuple=True))
+    ids = ids.to(model.device)
     # The head is a large part of a small model, so it is shown these positions alone. Padding follows them all.
     head = model.network.get_output_embeddings()
     with head.register_forward_pre_hook(lambda _, given: (given[0][scored][None],)):

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cutaway.engine.lab.experiment import (
+    LANGUAGE_MODEL,
     Claim,
     Device,
     Dtype,
@@ -114,14 +115,14 @@ METHOD = Method(
             f"{_HERE}.figures:histogram",
             tiny={"steps": 2, "batch": 2, **_FEW},
             lane="long",
-            artifact="cutaway.engine.models.loading:load_language_model",
+            artifact=LANGUAGE_MODEL,
         ),
     ),
     claim=Claim(
         sentence="On unseen kinds of task, a Spectrum-tuned model is nearer the target than an instruct model.",
         published="On three model families of 8B to 14B, it aligns better than the instruct and the pretrained model.",
         experiment="spectrum.tune",
-        settings=SIBLINGS,
+        settings=SIBLINGS | {"steps": 50, "batch": 2, "tasks": 18, "shown": 1, "samples": 10},  # 5 minutes on a CPU
         metric="js",
         baseline="instruct_js",
         better="lower",

@@ -1,5 +1,7 @@
 """What reaches training, a user's prompts and models, the targets, and the page."""
 
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 import torch
@@ -9,9 +11,11 @@ from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.mlc import lesson
 from cutaway.engine.methods.mlc.corpus import read_corpus
 from cutaway.engine.methods.mlc.languages import generated
+from cutaway.engine.methods.mlc.objective import Objective
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_prompt
+from cutaway.engine.training.rollouts import supervised_loss
 from tests.tiny import tiny_network, tiny_tokenizer
 
 QUICK = {"steps": 3, "batch": 3, "max_tokens": 4}
@@ -73,6 +77,18 @@ def test_the_state_is_at_the_last_prompt_token_whatever_the_padding(family):
             model.network(torch.tensor([ids]), output_hidden_states=True).hidden_states[2][0, -1] for ids in contexts
         ]
     torch.testing.assert_close(found, torch.stack(alone), atol=1e-4, rtol=1e-4)
+
+
+def test_groups_of_like_length_read_as_one_prompt_at_a_time(tiny_model):
+    model, prompts = load_language_model(tiny_model), [[[5] * 9, [6, 7]], [[8] * 3, [9] * 20]]
+    kept, cells = {(0, 1): [3, 4, 5], (1, 1): [6]}, [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert lesson.like_lengths([prompts[row][n] for row, n in cells]) == [[1, 2], [0], [3]]
+    objective = Objective(model, model, SimpleNamespace(prompts=prompts, kept=kept), SimpleNamespace(layer=2), None, 0)
+    states, keep = objective._read(cells)
+    alone = [lesson.prompt_states(model, [prompts[row][n]], 2)[0] for row, n in cells]
+    torch.testing.assert_close(states, torch.cat(alone), atol=1e-4, rtol=1e-4)
+    expected = supervised_loss(model, [prompts[row][n] for row, n in kept], list(kept.values()))
+    assert keep.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("objective", ["sft", "dpo"])
