@@ -1,0 +1,109 @@
+"""Measures every speed and memory target, and writes the table in docs/speed.md.
+
+    python -m benchmarks.speed [NAME …] [--cpu-time] [--print-only]
+
+NAME is any benchmarks/NAME_speed.py; with none, all run. Such a module needs one function, and no list names it:
+
+    from benchmarks.measuring import Row, in_turns
+
+    def rows():
+        ours, theirs = in_turns(our_work, their_work)
+        yield Row("The work takes ≤ 2 × the peer's time", "the peer", f"{ours / theirs:.2f} ×", ours <= 2 * theirs)
+
+Each module runs in a process of its own, with an empty CUTAWAY_HOME. Its rows replace those of its NAME in the table,
+and the others stay. If it fails, its old rows stay too, and the command exits 1. A missed target is only reported.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.measuring import CPU_TIME, Row
+
+FOLDER = Path(__file__).parent
+PAGE = FOLDER.parent / "docs" / "speed.md"
+HEADER = "| Name | Target | Peer | Measured | Met | On |\n|---|---|---|---|---|---|\n"
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def names() -> list[str]:
+    return sorted(path.stem.removesuffix("_speed") for path in FOLDER.glob("*_speed.py"))
+
+
+def line(name: str, row: Row, machine: str) -> str:
+    met = "" if row.met is None else "yes" if row.met else "**no**"
+    cells = (name, row.target, row.peer, row.measured, met, machine)
+    return "| " + " | ".join(" ".join(cell.replace("|", r"\|").split()) for cell in cells) + " |\n"
+
+
+def merged(page: str, name: str, lines: list[str]) -> str:
+    """The page with these lines in place of the table's rows of that name."""
+    before, header, rest = page.partition(HEADER)
+    if not header:
+        raise SystemExit(f"{PAGE} has lost its table. Put these lines back:\n{HEADER}")
+    table = re.match(r"(\|.*\n)*", rest)[0]
+    kept = [each for each in table.splitlines(keepends=True) if _name_in(each) != name]
+    return before + header + "".join(sorted(kept + lines, key=_name_in)) + rest[len(table) :]
+
+
+def measure(name: str, *, cpu_time: bool) -> list[str] | None:
+    """A module's lines of the table, or None if it failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        answer, changes = Path(folder, "lines.json"), {"CUTAWAY_HOME": str(Path(folder, "home"))}
+        if cpu_time:
+            changes |= _ONE_THREAD | {CPU_TIME: "1"}
+        code = "import sys; from benchmarks.speed import collect; collect(*sys.argv[1:])"
+        child = subprocess.run([sys.executable, "-c", code, name, answer], env=os.environ | changes, cwd=FOLDER.parent)
+        return None if child.returncode else json.loads(answer.read_bytes())
+
+
+def collect(name: str, answer: str) -> None:
+    rows = list(import_module(f"benchmarks.{name}_speed").rows())
+    Path(answer).write_text(json.dumps([line(name, row, _machine()) for row in rows]))
+
+
+def main(words: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__.partition("\n")[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of {', '.join(names())}. With none, all.")
+    parser.add_argument("--cpu-time", action="store_true", help="Count CPU seconds on one thread, for a busy machine.")
+    parser.add_argument("--print-only", action="store_true", help="Leave docs/speed.md as it is.")
+    options, failed = parser.parse_args(words), []
+    for unknown in set(options.names) - set(names()):
+        parser.error(f"There is no benchmark {unknown!r}. Choose from {', '.join(names())}.")
+    for name in options.names or names():
+        began = time.perf_counter()
+        if (lines := measure(name, cpu_time=options.cpu_time)) is None:
+            failed.append(name)
+            continue
+        print(f"{''.join(lines)}({name} took {time.perf_counter() - began:.0f} s)", flush=True)
+        if not options.print_only:
+            PAGE.write_text(merged(PAGE.read_text(encoding="utf-8"), name, lines), encoding="utf-8")
+    if failed:
+        print(f"Failed, and left as they were in the table: {', '.join(failed)}", file=sys.stderr)
+    return int(bool(failed))
+
+
+def _name_in(table_line: str) -> str:
+    return table_line.split("|")[1].strip()
+
+
+def _machine() -> str:
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return torch.cuda.get_device_name()
+    listed = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    found = re.search(r"model name\s*: (\S+ \S+)", listed)
+    threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
+    cores = "CPU time" if os.environ.get(CPU_TIME) else f"{threads} thread{'s' * (threads > 1)}"
+    return f"{found[1] if found else platform.machine()}, {cores}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
