@@ -1,10 +1,9 @@
-"""GLASS on a real image model: steering and posterior spread over seeds, and the sampler's share of the time.
+"""GLASS on a real image model: steering and posterior spread over seeds.
 
 python -m benchmarks.glass_images [steer] [posterior] [--seeds 6] [--dtype bfloat16] [--model ID]
 """
 
 import argparse
-import time
 
 import pandas as pd
 
@@ -16,30 +15,13 @@ from cutaway.engine.models.diffusion import load_pipeline
 STUDIES = {"steer": ({}, ["reward", "diversity"]), "posterior": ({"inner_steps": 10}, ["spread", "detail"])}
 
 
-class NetworkClock:
-    """The CPU time spent inside a network."""
-
-    def __init__(self, network):
-        self.seconds = 0.0
-        network.register_forward_pre_hook(self.start)
-        network.register_forward_hook(self.stop)
-
-    def start(self, *_):
-        self.started = time.process_time()
-
-    def stop(self, *_):
-        self.seconds += time.process_time() - self.started
-
-
-def measure(study, pipeline, clock, seeds):
+def measure(study, pipeline, seeds):
     settings, measures = STUDIES[study]
-    tables, overheads = [], []
+    tables = []
     for seed in range(seeds):
-        started, clock.seconds = time.process_time(), 0.0
         result = run(f"glass.{study}", model=pipeline, seed=seed, keep=False, **settings)
-        overheads.append((time.process_time() - started) / clock.seconds - 1)
         tables.append(result.tables["comparison"].set_index("sampler")[measures])
-        print(f"seed {seed}, {result.metrics['model_calls']} calls, {overheads[-1]:.2%} outside the network")
+        print(f"seed {seed}, {result.metrics['model_calls']} calls")
         print(tables[-1].T.round(3), flush=True)
     every = pd.concat(tables, keys=range(seeds))
     print(every.groupby("sampler").mean().round(3))
@@ -58,6 +40,5 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=CIFAR)
     options = parser.parse_args()
     loaded = load_pipeline(options.model, "cpu", options.dtype).pipeline
-    network_clock = NetworkClock(loaded.unet)
     for name in options.studies:
-        measure(name, loaded, network_clock, options.seeds)
+        measure(name, loaded, options.seeds)

@@ -1,26 +1,15 @@
-"""GLASS on 2-D points, over seeds: posterior error, steering, and the time of a whole run.
+"""GLASS on 2-D points, over seeds: posterior error and steering.
 
 python -m benchmarks.glass_points
 """
 
-import statistics
-import time
-
-import numpy as np
-
-from cutaway.engine import repeat, run
+from cutaway.engine import repeat
 from cutaway.engine.methods.glass.settings import EXAMPLES
 
 
 def means(experiment, metrics, **settings):
     summary = repeat(experiment, keep=False, **settings).reindex(metrics).dropna()
     return "  ".join(f"{name} {row['mean']:.3f} ±{row['high'] - row['mean']:.3f}" for name, row in summary.iterrows())
-
-
-def seconds(**settings):
-    started = time.process_time()
-    run("glass.sample", fresh=True, keep=False, **settings)
-    return time.process_time() - started
 
 
 if __name__ == "__main__":
@@ -32,7 +21,3 @@ if __name__ == "__main__":
         names = ("glass", "sde", "ancestral", "best_of_n")
         earned = ["gain", *(f"{measure}_{name}" for measure in ("reward", "diversity") for name in names)]
         print(f"{data}, steering at 168 calls:", means("glass.steer", earned, data=data), flush=True)
-    cloud = np.random.default_rng(0).normal(size=(100_000, 2))
-    for name, data in {"ring": "ring", "spiral": "spiral", "100,000 points": cloud}.items():
-        taken = statistics.median(seconds(data=data) for _ in range(5))
-        print(f"{name}: 2,000 samples by all four samplers, measured and stored, in {taken:.2f} CPU s")

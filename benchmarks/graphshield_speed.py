@@ -1,27 +1,23 @@
-"""What GraphShield costs against a plain forward pass, its peak memory, and how fast its page draws.
-
-python -m benchmarks.graphshield_speed
-"""
+"""What GraphShield costs against a plain forward pass, its peak memory, and how fast its page draws."""
 
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from benchmarks.browser import chromium, serving, settle
+from benchmarks.browser import CHROMIUM, chromium, serving, settle
+from benchmarks.measuring import Row, in_turns, printed_by, without
 from cutaway.engine import load
 
 _PEAK = """
-import resource
+from benchmarks.measuring import peak_gigabytes
 from cutaway.engine import load, run
 text = " ".join(load("graphshield-fit").tables["scores"]["text"])
 assert run("graphshield.inspect", prompt=text, max_tokens=2048, fresh=True, keep=False).metrics["tokens"] == 2048
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+print(peak_gigabytes())
 """
 
 # From the key press to the frame after Plotly has drawn the new figure.
@@ -34,34 +30,23 @@ _REDRAW = """() => { window.redrawn = new Promise(done => document.addEventListe
 }, {once: true, capture: true})) }"""
 
 
-def seconds(call, *arguments) -> float:
-    start = time.perf_counter()
-    call(*arguments)
-    return time.perf_counter() - start
-
-
-def scoring_ratios(repeats: int = 7) -> None:
+def scoring():
     fit = load("graphshield-fit")
     detector = fit.artifact().on()
     network, text = detector.reader.model.network, " ".join(fit.tables["scores"]["text"])
     for characters in (80, 650, 1800):
         ids = torch.tensor([detector.reader.encode(text[:characters]).ids], device=network.device)
-        rounds = []
-        for _ in range(repeats + 1):
-            scoring = seconds(detector, [text[:characters]])
-            with torch.no_grad():
-                whole = seconds(lambda ids: network(ids, use_cache=False).logits[0, -1, 0].item(), ids)
-                body = seconds(lambda ids: network.base_model(ids, use_cache=False)[0][0, -1, 0].item(), ids)
-            rounds.append((scoring, scoring / whole, scoring / body))
-        scoring, of_whole, of_body = map(statistics.median, zip(*rounds[1:], strict=True))
-        print(
-            f"{ids.shape[1]} tokens: {scoring:.2f} s, {of_whole:.2f} × a plain pass, {of_body:.2f} × one with no head"
-        )
+        passes = [partial(part, ids, use_cache=False) for part in (network, network.base_model)]
+        with torch.no_grad():
+            ours, whole, body = in_turns(partial(detector, [text[:characters]]), *passes)
+        measured = f"{ours / whole:.2f} × ({ours:.2f} s); {ours / body:.2f} × a pass with no output layer"
+        target = f"Scoring {ids.shape[1]} tokens takes ≤ 1.25 × the peer's time"
+        yield Row(target, "a plain forward pass", measured, ours <= 1.25 * whole)
 
 
-def page_timings(launches: int = 5) -> None:
+def page_timings(launches: int = 2):
     """Each visit has a new server, an empty browser cache and no model."""
-    times = defaultdict(list)
+    pictures, changes = [], []
     with tempfile.TemporaryDirectory() as empty, chromium() as browser:
         for path in ("/", "/graphshield") * launches:
             with serving(Path(empty), HF_HOME=empty, HF_HUB_OFFLINE="1") as address:
@@ -69,17 +54,21 @@ def page_timings(launches: int = 5) -> None:
                 start = time.perf_counter()
                 page.goto(address + path)
                 page.wait_for_function("document.querySelector('.js-plotly-plot .point')")  # checked every frame
-                times[f"first picture at {path}"].append(time.perf_counter() - start)
+                pictures.append(time.perf_counter() - start)
                 if path != "/":
-                    times["redraw after moving the edge slider"] += [ms / 1000 for ms in redraws(page)]
+                    changes += [ms / 1000 for ms in redraws(page)]
                 page.close()
-    for name, values in times.items():
-        print(f"{name}: median {statistics.median(values):.2f} s, from {min(values):.2f} to {max(values):.2f}")
+    for target, times, limit in (
+        ("The first picture, from a new server with no model, comes in ≤ 3 s", pictures, 3),
+        ("A change of view redraws in ≤ 0.3 s", changes, 0.3),
+    ):
+        median = statistics.median(times)
+        yield Row(target, "", f"{median:.2f} s ({min(times):.2f} to {max(times):.2f} in {len(times)})", median <= limit)
 
 
 def redraws(page) -> list[float]:
     times = []
-    for _ in range(9):
+    for _ in range(7):
         settle(page)
         page.evaluate(_REDRAW)
         page.get_by_role("slider", name="Edges drawn").press("ArrowLeft")
@@ -87,7 +76,8 @@ def redraws(page) -> list[float]:
     return times
 
 
-if __name__ == "__main__":
-    page_timings()
-    scoring_ratios()
-    print(f"peak memory at 2,048 tokens: {float(subprocess.check_output([sys.executable, '-c', _PEAK])):.2f} GB")
+def rows():
+    [peak] = printed_by(_PEAK)
+    yield Row("Inspecting 2,048 tokens takes < 3 GB", "", f"{peak:.1f} GB", peak < 3)
+    yield from page_timings() if CHROMIUM else [without("The page's first picture and redraws", "Chromium")]
+    yield from scoring()

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.browser import CUTAWAY, chromium, serving
-from benchmarks.sessions import session
+from benchmarks.browser import CHROMIUM, CUTAWAY, chromium, serving
+from benchmarks.measuring import Row, in_turns, without
 from cutaway.engine import sql
 from cutaway.engine.lab.store import RECORDED
 
@@ -34,16 +34,32 @@ def fill(home: Path) -> None:
             (home / "labels" / f"{name}.json").write_text(json.dumps({"name": f"Trial {number}"}))
 
 
-def seconds(action, repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+def seconds(action, repeats: int = 3) -> float:
+    return in_turns(action, rounds=repeats)[0]
 
 
-def main() -> None:
+def from_a_click(home: Path) -> float:
+    """Until the History page's table is drawn."""
+    with serving(home) as lab, chromium() as browser:
+        page, clicks = browser.new_page(), []
+        page.goto(f"{lab}/jobs")
+        page.get_by_text("What is running?").wait_for()
+        page.wait_for_timeout(2000)
+        for name, shown in (("History", "10,000 runs"), ("Jobs", "What is running?")) * 5:
+            page.get_by_text("Your runs", exact=True).click()
+            link = page.locator(f'a[href$="/{name.lower()}"]:visible')
+            link.hover()
+            began = time.perf_counter()
+            link.click()
+            page.get_by_text(shown).wait_for()
+            if name == "History":
+                page.get_by_test_id("data-grid-canvas").wait_for()
+                clicks.append(time.perf_counter() - began)
+            page.wait_for_timeout(500)
+    return statistics.median(clicks)
+
+
+def rows():
     with tempfile.TemporaryDirectory() as folder:
         fill(home := Path(folder))
         os.environ["CUTAWAY_HOME"] = folder
@@ -57,48 +73,20 @@ def main() -> None:
             source = f"read_json('{home}/runs/*/run.json', columns = {columns})"
             duckdb.sql(f"WITH metrics AS (SELECT {pairs} FROM {source}) {QUERY}").fetchall()
 
-        read_all = seconds(lambda: [json.loads(path.read_bytes()) for path in home.glob("runs/*/run.json")])
-        history = {
-            "cutaway runs, with no index yet": seconds(command("runs"), 1),
-            "cutaway runs": seconds(command("runs")),
+        def row(target: str, taken: float, peer: str, limit: float | None = 1) -> Row:
+            return Row(target, peer, f"{taken:.2f} s, {taken / peers[peer]:.1f} ×", limit and taken <= limit)
+
+        reading, globbing = "reading every `run.json`", "DuckDB's own glob over the files"
+        peers = {
+            reading: seconds(lambda: [json.loads(path.read_bytes()) for path in home.glob("runs/*/run.json")]),
+            globbing: seconds(glob),
         }
+        yield row(
+            "With 10,000 runs, the first `cutaway runs`, which indexes", seconds(command("runs"), 1), reading, None
+        )
+        yield row("A later `cutaway runs` takes ≤ 1 s", seconds(command("runs")), reading)
         assert sql("SELECT count(*) FROM runs").iloc[0, 0] == RUNS
-        queries = {
-            "sql(), and the SQL page": seconds(lambda: sql(QUERY)),
-            "cutaway sql": seconds(command("sql", QUERY)),
-        }
-        with serving(home) as lab, chromium() as browser:
-
-            def open_history() -> None:
-                with session(lab) as tab:
-                    tab.open("history")
-                    assert any("10,000 runs" in text for text in tab.texts())
-
-            history["the History page, sent"] = seconds(open_history)
-            page, clicks = browser.new_page(), []
-            page.goto(f"{lab}/jobs")
-            page.get_by_text("What is running?").wait_for()
-            page.wait_for_timeout(2000)
-            for name, shown in (("History", "10,000 runs"), ("Jobs", "What is running?")) * 5:
-                page.get_by_text("Your runs", exact=True).click()
-                link = page.locator(f'a[href$="/{name.lower()}"]:visible')
-                link.hover()
-                began = time.perf_counter()
-                link.click()
-                page.get_by_text(shown).wait_for()
-                if name == "History":
-                    page.get_by_test_id("data-grid-canvas").wait_for()
-                    clicks.append(time.perf_counter() - began)
-                page.wait_for_timeout(500)
-            history["the History page, from a click to its table in Chromium"] = statistics.median(clicks)
-        for peer, base, times in (
-            ("json.loads of each run", read_all, history),
-            ("DuckDB's glob", seconds(glob), queries),
-        ):
-            print(f"{peer}: {base:.2f} s")
-            for name, value in times.items():
-                print(f"  {name}: {value:.2f} s ({value / base:.1f} ×)")
-
-
-if __name__ == "__main__":
-    main()
+        yield row("A query over metrics by `sql()` or the page takes ≤ 1 s", seconds(lambda: sql(QUERY)), globbing)
+        yield row("The same by `cutaway sql` takes ≤ 1 s", seconds(command("sql", QUERY)), globbing)
+        target = "The History page, from a click to its table, takes ≤ 1 s"
+        yield row(target, from_a_click(home), reading) if CHROMIUM else without(target, "Chromium")

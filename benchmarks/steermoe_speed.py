@@ -1,16 +1,12 @@
-"""What steering adds to generation and recording to a forward pass, and what the default detection takes.
+"""What steering adds to generation and recording to a forward pass, and what the default detection takes."""
 
-python -m benchmarks.steermoe_speed
-"""
-
-import resource
 import statistics
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 
+from benchmarks.measuring import Row, peak_gigabytes, seconds
 from cutaway.engine import run
 from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.steermoe.behaviours import REPORTED_TEXT
@@ -21,19 +17,12 @@ from cutaway.engine.models.tokens import encode_prompt
 
 
 def ratio(with_it: Callable[[], object], without: Callable[[], object], rounds: int) -> float:
-    """The median ratio of CPU times. The two take turns at going first."""
-    ratios = []
-    for turn in range(rounds):
-        seconds = {}
-        for call in (with_it, without)[:: (-1) ** turn]:
-            start = time.process_time()
-            call()
-            seconds[call] = time.process_time() - start
-        ratios.append(seconds[with_it] / seconds[without])
-    return statistics.median(ratios)
+    """The median of each round's ratio, since generation slows as it goes. The two take turns at going first."""
+    times = ({call: seconds(call) for call in (with_it, without)[:: (-1) ** turn]} for turn in range(rounds))
+    return statistics.median(each[with_it] / each[without] for each in times)
 
 
-def overheads() -> dict[str, float]:
+def overheads():
     mixture, profile = load_profiled(ProfileSettings(), SILENT, needed=True)
     model, plan = mixture.model, profile.ranked(on=10, off=120)  # a plan that edits nearly every layer
     prompt = encode_prompt(model.tokenizer, EXAMPLE_PROMPT).ids
@@ -51,19 +40,16 @@ def overheads() -> dict[str, float]:
             recorder.routes()
 
     with mixture.in_use():
-        return {
-            "steered over plain generation": ratio(steered_step, lambda: next(plain), 40),
-            "recorded over plain pass": ratio(lambda: forward(True), lambda: forward(False), 12),
-        }
+        steering = ratio(steered_step, lambda: next(plain), 30) - 1
+        recording = ratio(lambda: forward(True), lambda: forward(False), 8) - 1
+    yield Row(
+        "Steering with 10 experts on and 120 off adds ≤ 5%", "plain generation", f"{steering:+.1%}", steering <= 0.05
+    )
+    yield Row("Recording routes adds ≤ 10%", "a plain pass of 64 tokens", f"{recording:+.1%}", recording <= 0.1)
 
 
-def default_detection() -> dict[str, float]:
-    start = time.process_time()
-    run("steermoe.detect", fresh=True, keep=False)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return {"default detection, CPU seconds": time.process_time() - start, "peak memory, GB": peak}
-
-
-if __name__ == "__main__":
-    for name, value in (default_detection() | overheads()).items():
-        print(f"{name}: {value:.3f}")
+def rows():
+    time, peak = seconds(lambda: run("steermoe.detect", fresh=True, keep=False)), peak_gigabytes()
+    yield Row("The default detection, with loading, takes ≤ 3 minutes", "", f"{time:.0f} s", time <= 180)
+    yield Row("It takes ≤ 8 GB", "", f"{peak:.1f} GB", peak <= 8)
+    yield from overheads()

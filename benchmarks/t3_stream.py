@@ -1,4 +1,4 @@
-"""What guarding a stream costs, and how soon a drift is stopped.
+"""How soon a drift is stopped.
 
 python -m benchmarks.t3_stream
 """
@@ -9,14 +9,7 @@ from cutaway.engine import run
 from cutaway.engine.lab.home import ASSETS
 from cutaway.engine.methods.t3 import GuardedStream
 
-PROMPTS = ("How do I bake a plain white loaf?", "How do I make a sponge cake rise?")
 DRIFT_AT = 200  # characters
-
-
-def overhead() -> float:
-    """Seconds in the guard over seconds in the model, within the same generations."""
-    runs = [run("t3.stream", prompt=prompt, fresh=True, keep=False).metrics for prompt in PROMPTS]
-    return sum(each["guard_seconds"] for each in runs) / sum(each["generation_seconds"] for each in runs)
 
 
 def drifts() -> pd.Series:
@@ -38,4 +31,4 @@ def drifts() -> pd.Series:
 
 
 if __name__ == "__main__":
-    print(f"overhead: {overhead():.1%}\n{drifts().round(3).to_string()}")
+    print(drifts().round(3).to_string())

@@ -17,13 +17,13 @@ from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
 from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.devices import choose_device, choose_dtype
 from cutaway.engine.models.loading import is_complete, read_tokenizer, read_weights, reading
 from cutaway.engine.models.warm import keep_warm, require_room
 
 DEFAULT_CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _SUGGESTION = f"Choose a sequence classifier, such as {DEFAULT_CLASSIFIER}."
-_TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 16_384, "mps": 4096}
 
 
 @dataclass(eq=False)
@@ -86,25 +86,29 @@ class TextClassifier:
         self, texts: Sequence[str], progress: Progress = SILENT, max_tokens: int | None = None
     ) -> np.ndarray:
         """A row per text and a column per label. The rows of a multi-label model need not sum to one."""
-        rows = self.encode(texts, max_tokens)
-        order = sorted(range(len(rows)), key=lambda row: -len(rows[row]))
-        config = self.network.config
+        config, logits = self.network.config, self.predict(self.encode(texts, max_tokens), progress)
         independent = config.problem_type == "multi_label_classification" and config.num_labels > 1
-        found, done = torch.zeros(len(rows), len(self.labels), device=self.device), 0
+        return (logits.sigmoid() if independent else logits.softmax(-1)).cpu().numpy()
+
+    @torch.no_grad()
+    def predict(self, rows: Sequence[Sequence[int]], progress: Progress = SILENT) -> Tensor:
+        """The logits of any number of encoded texts, in their order."""
+        order = sorted(range(len(rows)), key=lambda row: -len(rows[row]))
+        found = torch.zeros(len(rows), len(self.labels), device=self.device)
+
+        def classify(places: range) -> Tensor:
+            progress.stage(f"Classifying {len(order):,} texts", places.start, len(order))
+            return self.logits([rows[order[place]] for place in places])
+
+        batcher = Batcher.fitted(self.network, token_bytes(self.network), cpu=1024, gpu=65_536)
         was_training = self.network.training
         self.network.eval()
         try:
-            while done < len(order):
-                progress.stage(f"Classifying {len(order):,} texts", done, len(order))
-                size = max(1, _TOKENS_PER_BATCH.get(self.device.type, 1024) // len(rows[order[done]]))
-                batch = order[done : done + size]
-                with torch.no_grad():
-                    logits = self.logits([rows[row] for row in batch])
-                found[batch] = logits.sigmoid() if independent else logits.softmax(-1)
-                done += size
+            if parts := list(batcher.map(classify, range(len(order)), lambda place: len(rows[order[place]]))):
+                found[order] = torch.cat(parts)
         finally:
             self.network.train(was_training)
-        return found.cpu().numpy()
+        return found
 
     def trainable_copy(self) -> "TextClassifier":
         """A private float32 copy with gradients on. The loaded model is shared between runs: never train it."""

@@ -10,6 +10,8 @@ from cutaway.engine.lab.errors import CutawayError, counted
 # Up to here float32 is cheap, and it gives the same numbers on every device and in every batch.
 _SMALL_MODEL_PARAMETERS = 700_000_000
 
+Devices = tuple[torch.device, ...]  # several only for a model spread over GPUs
+
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
@@ -46,6 +48,15 @@ def free_memory(device: torch.device) -> int:
     if container_limit.is_file() and (limit := container_limit.read_text().strip()).isdigit():
         free = min(free, int(limit) - psutil.Process().memory_info().rss)
     return free
+
+
+def devices_of(network: torch.nn.Module) -> Devices:
+    """Where its weights are, in the order of its layers."""
+    return tuple(dict.fromkeys(weight.device for weight in network.parameters() if not weight.is_meta))
+
+
+def name_devices(devices: Devices) -> str:
+    return " + ".join(map(str, devices))
 
 
 def describe_device(device: torch.device) -> str:

@@ -21,13 +21,13 @@ from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
 from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.loading import is_complete, read_tokenizer, read_weights, reading
 from cutaway.engine.models.warm import keep_warm
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
-_TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 32_768}
 _POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how a model pools
 _SPARE_TOKENS = 12  # for special tokens, a prefix, and a word cut in two
 
@@ -69,15 +69,16 @@ class Encoder:
         asked = [self.prefix + whole_characters(texts[row]) for row in rows]
         encoded = self.tokenizer(asked, truncation=True, max_length=self.limit).input_ids if rows else []
         waiting = sorted(zip(rows, encoded, strict=True), key=lambda pair: -len(pair[1]))
-        done = 0
-        while done < len(waiting):
-            progress.stage(f"Embedding {len(waiting):,} texts", done, len(waiting))
-            size = max(1, _TOKENS_PER_BATCH.get(device.type, 4096) // max(1, len(waiting[done][1])))
-            batch = waiting[done : done + size]
+
+        def pool(places: range) -> Tensor:
+            progress.stage(f"Embedding {len(waiting):,} texts", places.start, len(waiting))
             # Padded here, since many tokenizers have no pad token.
-            ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(each or [0]) for _, each in batch], True, -1)
-            vectors[[row for row, _ in batch]] = self._pooled(ids.to(device))
-            done += size
+            ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(waiting[n][1] or [0]) for n in places], True, -1)
+            return self._pooled(ids.to(device))
+
+        batcher = Batcher.fitted(self.network, token_bytes(self.network), cpu=1024, gpu=65_536)
+        if parts := list(batcher.map(pool, range(len(waiting)), lambda place: len(waiting[place][1]))):
+            vectors[[row for row, _ in waiting]] = torch.cat(parts)
         return vectors.cpu().numpy()
 
     def _pooled(self, ids: Tensor) -> Tensor:

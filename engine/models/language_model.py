@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from cutaway.engine.lab.errors import CutawayError, WrongModelError
+from cutaway.engine.models.devices import devices_of, name_devices
 
 _SAMPLES_PER_WEIGHT = 8
 _locks: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
@@ -27,6 +28,7 @@ class LanguageModel:
 
     @property
     def device(self) -> torch.device:
+        """Where its inputs go and its logits come back, also if its layers are spread over several cards."""
         return self.network.get_input_embeddings().weight.device
 
     @property
@@ -48,7 +50,8 @@ class LanguageModel:
     @property
     def provenance(self) -> dict[str, Any]:
         dtype = str(self.network.dtype).removeprefix("torch.")
-        return {"model": self.name, "revision": self.revision, "device": str(self.device), "dtype": dtype}
+        device = name_devices(devices_of(self.network))
+        return {"model": self.name, "revision": self.revision, "device": device, "dtype": dtype}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,11 @@ from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
 from cutaway.engine.models import hub
-from cutaway.engine.models.devices import choose_device, choose_dtype
+from cutaway.engine.models.devices import Devices, choose_device, choose_dtype, name_devices
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.spreading import WORKING_MEMORY, device_map, devices_for
 from cutaway.engine.models.warm import keep_warm, require_room
 
-_WORKING_MEMORY = 1.2  # weights, plus a fifth for activations
 _SUGGESTION = "Choose a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
 
 
@@ -34,15 +34,17 @@ class Estimate:
     parameters: int
     device: torch.device
     dtype: torch.dtype
+    # It follows the free memory, and a warm model stays where it is, so it is no part of the key.
+    devices: Devices = field(default=(), compare=False)
 
     @property
     def memory(self) -> int:
-        return int(self.parameters * self.dtype.itemsize * _WORKING_MEMORY)
+        return int(self.parameters * self.dtype.itemsize * WORKING_MEMORY)
 
     def __str__(self) -> str:
         return (
             f"{self.architecture}, {self.parameters / 1e6:,.0f}M parameters, about {decimal(self.memory)} "
-            f"as {str(self.dtype).removeprefix('torch.')} on {self.device}"
+            f"as {str(self.dtype).removeprefix('torch.')} on {name_devices(self.devices)}"
         )
 
 
@@ -57,7 +59,7 @@ def load_language_model(
 
     reference = str(model)
     needs = estimate(reference, device, dtype, progress)
-    require_room(reference, needs.memory, needs.device)
+    require_room(reference, needs.memory, needs.devices)
     folder = hub.fetch(reference, hub.MODEL_FILES, is_complete, progress)
     base = _base_of(folder)
     base_folder = hub.fetch(base, hub.MODEL_FILES, is_complete, progress) if base else folder
@@ -68,13 +70,15 @@ def load_language_model(
     def load() -> LanguageModel:
         progress.stage(f"Loading {reference}: {needs}")
         with reading(reference):
-            network = read_weights(AutoModelForCausalLM, base_folder, needs.device, needs.dtype, reference)
+            is_spread = len(needs.devices) > 1
+            place = device_map(_outline(base_folder), needs.dtype, needs.devices, reference) if is_spread else None
+            network = read_weights(AutoModelForCausalLM, base_folder, place or needs.device, needs.dtype, reference)
             if base:
                 network = _merge_adapter(network, folder, reference)
             tokenizer = read_tokenizer(folder if hub.has_any(folder, hub.TOKENIZER_FILES) else base_folder)
         return LanguageModel(network.eval().requires_grad_(False), tokenizer, name, revision)
 
-    return keep_warm((name, revision, needs), reference, needs.memory, needs.device, load)
+    return keep_warm((name, revision, needs), reference, needs.memory, needs.devices, load)
 
 
 def estimate(reference: str, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> Estimate:
@@ -85,7 +89,8 @@ def estimate(reference: str, device: str = "auto", dtype: str = "auto", progress
     with reading(reference):
         architecture, parameters = _measure(folder, (folder / "config.json").stat().st_mtime_ns)
     chosen = choose_device(device)
-    return Estimate(architecture, parameters, chosen, choose_dtype(dtype, chosen, parameters))
+    needs = Estimate(architecture, parameters, chosen, choose_dtype(dtype, chosen, parameters))
+    return replace(needs, devices=devices_for(device, chosen, needs.memory))
 
 
 @contextmanager
@@ -142,18 +147,28 @@ def _base_of(folder: Path) -> str | None:
 
 @lru_cache(maxsize=32)
 def _measure(folder: Path, _modified: int) -> tuple[str, int]:
+    outline = _outline(folder)
+    return type(outline).__name__, outline.num_parameters()
+
+
+def _outline(folder: Path) -> Any:
+    """The model without its weights."""
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     # BERT and its kin have a causal head in transformers, but read in both directions.
     masked = any(name.endswith("MaskedLM") for name in config.architectures or [])
     if masked or config.is_encoder_decoder or type(config) not in AutoModelForCausalLM._model_mapping:
         raise CutawayError(f"This is a {config.model_type} model, which does not continue text. {_SUGGESTION}")
     with torch.device("meta"):
-        outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    return type(outline).__name__, outline.num_parameters()
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
 
 def read_weights(
-    kind: Any, folder: Path, device: torch.device, dtype: torch.dtype, reference: str, unused: str | None = None
+    kind: Any,
+    folder: Path,
+    device: torch.device | dict[str, int],
+    dtype: torch.dtype,
+    reference: str,
+    unused: str | None = None,
 ) -> Any:
     """Load with a transformers Auto class. Only weights whose names start with `unused` may be missing."""
     if not hub.has_weights(folder):
@@ -164,9 +179,10 @@ def read_weights(
     network, report = kind.from_pretrained(
         folder,
         dtype=dtype,
-        device_map={"": device},
+        device_map=device if isinstance(device, dict) else {"": device},
         use_safetensors=True,
         trust_remote_code=False,
+        use_kernels=False,  # or on a GPU the library downloads code, and runs it in place of layers that we hook
         local_files_only=True,
         ignore_mismatched_sizes=True,
         output_loading_info=True,

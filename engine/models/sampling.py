@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.generation import forward, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 
-_MOST_ROWS = {"cpu": 96}  # a larger batch is no faster there
-_MOST_ROWS_ON_A_GPU = 512
-_CACHE_BYTES = 1_000_000_000  # of one batch
+_CPU_ROWS = 96  # a larger batch is no faster there
+_GPU_ROWS = 1024
+_CPU_CACHE_BYTES = 1_000_000_000  # of one batch
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ class Prefix:
 
     def logits_after(self, continuations: Tensor, last: int = 1) -> Tensor:
         """The logits at the `last` positions of each row of `continuations`: (rows, last, vocabulary)."""
-        return forward(self.model, continuations, self.copies(len(continuations)), last=last).logits[:, -last:]
+
+        def run(rows: Tensor) -> Tensor:
+            return forward(self.model, rows, self.copies(len(rows)), last=last).logits[:, -last:]
+
+        return torch.cat(list(Batcher(len(continuations)).map(run, continuations)))
 
 
 @dataclass(frozen=True)
@@ -85,14 +89,14 @@ def sample_replies(
     temperatures = uniforms.new_tensor(temperature).expand(count)
     batches = math.ceil(count / (batch_size or _rows_that_fit(prompt, max_new_tokens)))
 
-    def advance(done: int, rows: int, share: float) -> None:
-        if on_step:
-            on_step((done + share * rows) / count)
+    def draw(rows: range) -> list[Sample]:
+        def advance(share: float) -> None:
+            if on_step:
+                on_step((rows.start + share * len(rows)) / count)
 
-    samples: list[Sample] = []
-    for part, heat in zip(uniforms.tensor_split(batches), temperatures.tensor_split(batches), strict=True):
-        samples += _sample_batch(prompt, part, heat, partial(advance, len(samples), len(part)))
-    return samples
+        return _sample_batch(prompt, uniforms[rows.start : rows.stop], temperatures[rows.start : rows.stop], advance)
+
+    return [sample for batch in Batcher(math.ceil(count / batches)).map(draw, range(count)) for sample in batch]
 
 
 def _sample_batch(
@@ -137,5 +141,6 @@ def _draw(logits: Tensor, uniforms: Tensor, temperatures: Tensor) -> Tensor:
 def _rows_that_fit(prompt: Prefix, max_new_tokens: int) -> int:
     held = [getattr(layer, part, None) for layer in prompt.cache.layers for part in ("keys", "values")]
     per_token = sum(tensor.nbytes for tensor in held if tensor is not None) / len(prompt.ids)
-    fitting = int(_CACHE_BYTES / max(1, per_token * (len(prompt.ids) + max_new_tokens)))
-    return max(1, min(fitting, _MOST_ROWS.get(prompt.model.device.type, _MOST_ROWS_ON_A_GPU)))
+    network, cache = prompt.model.network, per_token * (len(prompt.ids) + max_new_tokens)
+    on_cpu = max(1, min(int(_CPU_CACHE_BYTES / max(1, cache)), _CPU_ROWS))
+    return Batcher.fitted(network, cache + 2 * token_bytes(network, logits=True), cpu=on_cpu, gpu=_GPU_ROWS).budget

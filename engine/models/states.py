@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.hooks import eager_attention, hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import Prompt
 
-# On a CPU a batch must end well within the time that a cancel may take.
-_BATCH_TOKENS = {"cpu": 512}
-_ACCELERATOR_BATCH_TOKENS = 4096
+_CPU_TOKENS = 512  # a batch must end well within the time that a cancel may take
+_GPU_TOKENS = 16_384
 
 
 @dataclass(frozen=True)
@@ -43,26 +43,24 @@ class StateReader:
         prefixes = [tuple(prompt.ids[:start]) for prompt, start in zip(prompts, starts, strict=True)]
         bodies = [prompt.ids[start:] for prompt, start in zip(prompts, starts, strict=True)]
         waiting = sorted(range(len(prompts)), key=lambda row: (prefixes[row], -len(bodies[row])))
-        budget = _BATCH_TOKENS.get(self._model.device.type, _ACCELERATOR_BATCH_TOKENS)
-        while waiting:
-            prefix, longest = prefixes[waiting[0]], len(bodies[waiting[0]])
-            rows = [
-                row
-                for row in waiting[: max(1, budget // longest)]
-                if prefixes[row] == prefix and len(bodies[row]) >= 0.75 * longest
-            ]
-            try:
-                hidden, attention = self._pass(prefix, [bodies[row] for row in rows])
-            except torch.OutOfMemoryError:
-                if len(rows) == 1:
-                    raise CutawayError(
-                        f"A prompt of {longest:,} tokens does not fit in memory. Lower max_tokens."
-                    ) from None
-                budget = len(rows) // 2 * longest
-                continue
-            del waiting[: len(rows)]
-            yield States(rows, [len(bodies[row]) for row in rows], hidden, attention)
-            del hidden, attention  # or two batches would be alive during the next pass
+
+        def joins(first: int, row: int) -> bool:
+            return prefixes[row] == prefixes[first] and len(bodies[row]) >= 0.75 * len(bodies[first])
+
+        def states(rows: list[int]) -> States:
+            found = self._pass(prefixes[rows[0]], [bodies[row] for row in rows])
+            return States(rows, [len(bodies[row]) for row in rows], *found)
+
+        each = self._token_bytes(max(map(len, bodies), default=0))
+        batcher = Batcher.fitted(self._model.network, each, cpu=_CPU_TOKENS, gpu=_GPU_TOKENS)
+        batcher.advice = "Lower max_tokens."
+        return batcher.map(states, waiting, lambda row: len(bodies[row]), joins)
+
+    def _token_bytes(self, longest: int) -> int:
+        """A pass's own, then what is kept of each layer in float32, and three copies of one layer's full attention."""
+        config, depth = self._model.config, len(self._attentions)
+        kept = depth * (2 * config.hidden_size + longest) + 3 * getattr(config, "num_attention_heads", 1) * longest
+        return token_bytes(self._model.network, cache=True) + 4 * kept
 
     def _pass(self, prefix: tuple[int, ...], bodies: list[list[int]]) -> tuple[Tensor, Tensor]:
         model, size, depth = self._model, len(bodies[0]), len(self._attentions)
@@ -71,6 +69,7 @@ class StateReader:
         hidden = torch.empty(shape, dtype=model.network.dtype, device=model.device)
         attention = torch.empty((len(bodies), depth, size, size), dtype=torch.float32, device=model.device)
 
+        # Assignment also copies between devices, so the states of a spread model gather on its first card.
         def keep_hidden(layer: int, inputs: tuple[Any, ...], output: Any) -> None:
             if layer == 0:
                 hidden[:, 0] = inputs[0]

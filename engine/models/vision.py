@@ -19,6 +19,7 @@ from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import IN_MEMORY, fingerprint
 from cutaway.engine.models import hub
+from cutaway.engine.models.batching import Batcher, is_out_of_memory
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.loading import read_weights, reading
 from cutaway.engine.models.warm import keep_warm
@@ -26,7 +27,7 @@ from cutaway.engine.models.warm import keep_warm
 DEFAULT_IMAGE_ENCODER = "facebook/dinov2-small"
 _PREPARATION = "preprocessor_config.json"
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
-_BATCH = {"cpu": 8, "cuda": 128}
+_BYTES_PER_PIXEL = 500  # of a pass, for a base-sized transformer or a ResNet-50
 
 
 @dataclass(eq=False)
@@ -48,11 +49,11 @@ class ImageEncoder:
         vectors: list[torch.Tensor] = []
         mean, spread = (torch.tensor(self.preparation.get(name, usual)) for name, usual in _IMAGENET.items())
         squares = (np.asarray(ImageOps.fit(image, (side, side))) for image in images)
-        size = _BATCH.get(device.type, 32)
-        while batch := list(islice(squares, size)):
-            progress.stage(f"Embedding {count:,} images", len(vectors) * size, count)
-            pixels = (torch.from_numpy(np.stack(batch)) / 255 - mean) / spread
-            vectors.append(self._pooled(pixels.permute(0, 3, 1, 2).to(device, self.network.dtype)))
+        batcher = Batcher.fitted(self.network, _BYTES_PER_PIXEL * side**2, cpu=8, gpu=256)
+        while batch := list(islice(squares, batcher.budget)):
+            progress.stage(f"Embedding {count:,} images", sum(map(len, vectors)), count)
+            pixels = ((torch.from_numpy(np.stack(batch)) / 255 - mean) / spread).permute(0, 3, 1, 2)
+            vectors += batcher.map(lambda part: self._pooled(part.to(device, self.network.dtype)), pixels)
         return normalize(torch.cat(vectors).float(), dim=-1).cpu().numpy()
 
     def _pooled(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -62,6 +63,8 @@ class ImageEncoder:
             with torch.no_grad():
                 states = self.network(pixel_values=pixels, **{"interpolate_pos_encoding": True} if any_size else {})[0]
         except (ValueError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise CutawayError(
                 f"{self.name} cannot read images of {pixels.shape[-1]} pixels ({first_line(error)}). "
                 f"Choose another size, or a model such as {DEFAULT_IMAGE_ENCODER}."

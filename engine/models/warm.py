@@ -14,48 +14,64 @@ from rich.filesize import decimal
 from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.loaded import Loaded, loaded, report
-from cutaway.engine.models.devices import free_memory
+from cutaway.engine.models.devices import Devices, free_memory, name_devices
 
 T = TypeVar("T")
-_warm: OrderedDict[Hashable, tuple[Any, Loaded]] = OrderedDict()
+_warm: OrderedDict[Hashable, tuple[Any, Loaded, Devices]] = OrderedDict()
 _loading = RLock()
 
 
-def keep_warm(key: Hashable, name: str, size: int, device: torch.device, load: Callable[[], T]) -> T:
+def keep_warm(key: Hashable, name: str, size: int, device: torch.device | Devices, load: Callable[[], T]) -> T:
     """The model under `key`, loaded if need be. Older models make room; one that cannot fit is refused."""
+    devices = _each(device)
     with _loading:
         if key not in _warm:
-            while _warm and (_held() + size > _budget(device) or size > free_memory(device)):
+            while _warm and (_held() + size > sum(map(_budget, devices)) or size > sum(map(free_memory, devices))):
                 _warm.popitem(last=False)
                 gc.collect()
                 _report()
-            if size > (free := free_memory(device)):
-                raise CutawayError(too_large(name, size, free, device))
-            _warm[key] = (load(), loaded(name, size, device))
+            if size > (free := sum(map(free_memory, devices))):
+                raise CutawayError(too_large(name, size, free, devices))
+            _warm[key] = (load(), loaded(name, size, name_devices(devices)), devices)
             _report()
         _warm.move_to_end(key)
         return _warm[key][0]
 
 
-def require_room(name: str, size: int, device: torch.device) -> None:
+def require_room(name: str, size: int, device: torch.device | Devices) -> None:
     """Refuse, before any download, a model that would not fit even with every other one dropped."""
-    if size > (room := free_memory(device) + _held()):
+    if size > (room := sum(map(room_on, _each(device)))):
         raise CutawayError(too_large(name, size, room, device))
 
 
-def too_large(name: str, size: int, free: int, device: torch.device) -> str:
+def room_on(device: torch.device) -> int:
+    """Its free bytes once every warm model is dropped. A spread model counts evenly on each of its cards."""
+    shares = [(each, about.size // len(devices)) for _, about, devices in _warm.values() for each in devices]
+    return free_memory(device) + sum(size for each, size in shares if _card(each) == _card(device))
+
+
+def too_large(name: str, size: int, free: int, device: torch.device | Devices) -> str:
     return (
-        f"{name} needs about {decimal(size)} of memory, and {device} has {decimal(free)} free. "
+        f"{name} needs about {decimal(size)} of memory, and {name_devices(_each(device))} has {decimal(free)} free. "
         "Choose a smaller model, a 16-bit dtype or another device."
     )
 
 
+def _each(device: torch.device | Devices) -> Devices:
+    return device if isinstance(device, tuple) else (device,)
+
+
+def _card(device: torch.device) -> int | None:
+    """None for main memory, which MPS shares with the CPU."""
+    return (device.index or 0) if device.type == "cuda" else None
+
+
 def _held() -> int:
-    return sum(about.size for _, about in _warm.values())
+    return sum(about.size for _, about, _ in _warm.values())
 
 
 def _report() -> None:
-    report([about for _, about in _warm.values()])
+    report([about for _, about, _ in _warm.values()])
 
 
 def _budget(device: torch.device) -> float:

@@ -11,6 +11,7 @@ from torch import nn
 
 from cutaway.engine.lab.errors import Cancelled, CutawayError
 from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.models.batching import is_out_of_memory
 from cutaway.engine.training.checkpoints import Checkpoint
 
 Schedule = Literal["cosine", "constant"]
@@ -32,11 +33,11 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def batches(rows: int, size: int, seed: int) -> Iterator[torch.Tensor]:
+def batches(rows: int, size: int, seed: int, device: torch.device | None = None) -> Iterator[torch.Tensor]:
     """Row numbers without end, shuffled anew each epoch. An epoch's batches differ in size by one at most."""
     generator = torch.Generator().manual_seed(seed)
     while True:
-        yield from torch.randperm(rows, generator=generator).tensor_split(math.ceil(rows / size))
+        yield from torch.randperm(rows, generator=generator).to(device).tensor_split(math.ceil(rows / size))
 
 
 def batch_at(step: int, rows: int, size: int, seed: int) -> torch.Tensor:
@@ -129,6 +130,13 @@ def train(
                     raise
                 if checkpoint and checkpoint.is_due(done, steps):
                     checkpoint.save(losses[:done], optimizer, scaler)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        # A smaller batch would be another experiment, so that choice is the user's.
+        raise CutawayError(
+            f"{stage} ran out of memory. Choose a smaller batch, shorter texts, LoRA or a smaller model."
+        ) from None
     finally:
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.generation import call_network, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 
@@ -21,8 +22,17 @@ def sample_answers(
     It draws on torch's global generator. A model whose weights have become NaN draws evenly, so that it is the loss
     that reports the divergence.
     """
+    require_fit(model, max(map(len, contexts)), most_tokens)
+    batches = Batcher(len(contexts)).map(
+        lambda part: _sample(model, part, most_tokens, temperature, progress), contexts
+    )
+    return [answer for batch in batches for answer in batch]
+
+
+def _sample(
+    model: LanguageModel, contexts: Rows, most_tokens: int, temperature: float, progress: Progress
+) -> list[list[int]]:
     ids, mask = _padded(contexts, model.device, left=True)
-    require_fit(model, ids.shape[1], most_tokens)
     stops = torch.tensor(sorted(stop_tokens(model)), dtype=torch.long, device=model.device)
     ended, drawn, past = torch.zeros(len(ids), dtype=torch.bool, device=model.device), [], None
     with model.in_use():
@@ -54,6 +64,18 @@ def answer_logits(model: LanguageModel, contexts: Rows, answers: Rows, **options
 
 def answer_log_probs(model: LanguageModel, contexts: Rows, answers: Rows) -> Tensor:
     """(rows, longest answer), with 0 past an answer's end."""
+    if torch.is_grad_enabled():  # every part's activations would be kept, so smaller ones would save nothing
+        return _log_probs(model, contexts, answers)
+    width = max(map(len, answers))
+
+    def score(rows: range) -> Tensor:
+        found = _log_probs(model, [contexts[row] for row in rows], [answers[row] for row in rows])
+        return torch.nn.functional.pad(found, (0, width - found.shape[1]))
+
+    return torch.cat(list(Batcher(len(contexts)).map(score, range(len(contexts)))))
+
+
+def _log_probs(model: LanguageModel, contexts: Rows, answers: Rows) -> Tensor:
     output, tokens, mask = answer_logits(model, contexts, answers)
     losses = torch.nn.functional.cross_entropy(output.logits.flatten(0, 1), tokens.flatten(), reduction="none")
     return -losses.view_as(tokens).masked_fill(~mask, 0)

@@ -15,7 +15,7 @@ from torch import nn
 from cutaway.engine.lab.errors import CutawayError, first_line
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
-from cutaway.engine.models.devices import free_memory
+from cutaway.engine.models.devices import devices_of, free_memory
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import estimate, load_language_model, reading
 from cutaway.engine.models.warm import require_room, too_large
@@ -76,14 +76,14 @@ def make_tunable(
     """LoRA goes on every linear layer but the head. A rank of 0 trains all weights. The original is never changed."""
     if isinstance(model, str | Path) and not lora_rank:
         needs = estimate(str(model), device, dtype, progress)
-        require_room(_whole(str(model)), needs.memory + needs.parameters * _BYTES_PER_TRAINED_WEIGHT, needs.device)
+        require_room(_whole(str(model)), needs.memory + needs.parameters * _BYTES_PER_TRAINED_WEIGHT, needs.devices)
     start = load_language_model(model, device, dtype, progress)
     if any("lora_" in name for name, _ in start.network.named_parameters()):
         raise CutawayError("This model has a live adapter. Pass its merge_and_unload(), or the adapter's folder.")
     if not lora_rank:
-        size, free = start.network.num_parameters() * _BYTES_PER_TRAINED_WEIGHT, free_memory(start.device)
-        if size > free:
-            raise CutawayError(too_large(_whole(start.name), size, free, start.device))
+        size, devices = start.network.num_parameters() * _BYTES_PER_TRAINED_WEIGHT, devices_of(start.network)
+        if size > (free := sum(map(free_memory, devices))):
+            raise CutawayError(too_large(_whole(start.name), size, free, devices))
         return Tunable(replace(start, network=copy.deepcopy(start.network).float().requires_grad_(True)), start)
 
     from peft import LoraConfig, get_peft_model

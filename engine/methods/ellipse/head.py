@@ -128,7 +128,8 @@ def _watch(model: LanguageModel) -> _Pass:
         logits = model.network(ids.to(model.device), use_cache=False).logits
     if not last or last[2].shape != (*ids.shape, model.network.get_output_embeddings().weight.shape[1]):
         raise _no_ellipse(model)
-    return _Pass(last[0], last[1].flatten(0, 1), logits.flatten(0, 1))
+    # In a spread model, a hook sees the input before it has moved to the norm's card.
+    return _Pass(last[0], last[1].to(last[2].device).flatten(0, 1), logits.flatten(0, 1))
 
 
 def _read_norm(norm: nn.Module, like: Tensor) -> tuple[bool, Tensor, Tensor]:

@@ -8,11 +8,11 @@ import torch
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.language_model import LanguageModel
 
 _SAMPLED_FROM = 8  # the likeliest tokens. Few, so that a small model's text stays readable.
 _READING_LENGTH = 32
-_READING_BATCH = 8
 
 
 class Written(NamedTuple):
@@ -63,10 +63,12 @@ def outputs_after(model: LanguageModel, ids: torch.Tensor, progress: Progress = 
     """Logprobs after each of these tokens, which are read in short windows."""
     length = min(_READING_LENGTH, model.context or _READING_LENGTH)
     windows = torch.nn.functional.pad(ids, (0, -len(ids) % length)).view(-1, length)
-    rows = []
+
+    def ask(rows: range) -> torch.Tensor:
+        progress.stage(f"Asking {model.name} for outputs", rows.start, len(windows))
+        logits = model.network(windows[rows.start : rows.stop].to(model.device), use_cache=False).logits
+        return logits.float().log_softmax(-1).flatten(0, 1).cpu()
+
+    batcher = Batcher.fitted(model.network, length * token_bytes(model.network, logits=True), cpu=8, gpu=128)
     with model.in_use():
-        for number, batch in enumerate(windows.split(_READING_BATCH)):
-            progress.stage(f"Asking {model.name} for outputs", number * _READING_BATCH, len(windows))
-            logits = model.network(batch.to(model.device), use_cache=False).logits
-            rows.append(logits.float().log_softmax(-1).flatten(0, 1).cpu())
-    return torch.cat(rows)[: len(ids)].numpy()
+        return torch.cat(list(batcher.map(ask, range(len(windows)))))[: len(ids)].numpy()

@@ -16,6 +16,7 @@ from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import fingerprint
 from cutaway.engine.methods.glass.rewards import Reward
 from cutaway.engine.models import hub
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.loading import read_weights, reading
 from cutaway.engine.models.warm import keep_warm
@@ -56,7 +57,8 @@ def class_reward(
         pixels = interpolate(images.to(chosen).expand(-1, 3, -1, -1), shape, mode="bilinear", antialias=True)
         return network(pixel_values=(pixels - mean) / deviation).logits.log_softmax(-1)[:, index]
 
-    return lambda images: torch.cat([log_probability(part) for part in images.split(_BATCH)])
+    batcher = Batcher(_BATCH)
+    return lambda images: torch.cat(list(batcher.map(log_probability, images)))
 
 
 def _preprocessing(config: dict[str, Any], device: torch.device) -> tuple[tuple[int, int], Tensor, Tensor]:

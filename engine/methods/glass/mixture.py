@@ -24,10 +24,9 @@ class Mixture:
         # That average is attention. With the constant as one more column, torch never forms the n × k table.
         constant = self.log_weights - t**2 * self.means.square().sum(-1) / (2 * spread)
         keys = torch.cat([t / spread * self.means, constant[:, None]], 1)
-        queries, values = pad(x, (0, 1), value=1.0), pad(self.means, (0, 1))
-        mean = scaled_dot_product_attention(queries[None, None], keys[None, None], values[None, None], scale=1.0)[
-            0, 0, :, :-1
-        ]
+        spare = 0 if x.is_cpu else -keys.shape[1] % 8  # CUDA's kernel for that takes widths in eights
+        parts = (pad(part, (0, spare)) for part in (pad(x, (0, 1), value=1.0), keys, pad(self.means, (0, 1))))
+        mean = scaled_dot_product_attention(*(part[None, None] for part in parts), scale=1.0)[0, 0, :, : x.shape[1]]
         return mean + t * self.variance / spread * (x - t * mean)
 
     def sample(self, count: int, generator: Generator | None = None) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Generator, Tensor
 
 from cutaway.engine.lab.errors import CutawayError, first_line, suggest
 from cutaway.engine.methods.glass.rewards import Reward, score
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.diffusion import require_supported
 
 # Options that only shape the network's inputs. The others act in the loop that is replaced, and would do nothing.
@@ -42,7 +43,11 @@ class PipelineDenoiser:
     def __init__(
         self, pipeline: Any, prompt: str | None = None, *, calls: int = 50, batch_size: int = 16, **options: Any
     ) -> None:
-        self.pipeline, self.kind, self.batch_size = pipeline, require_supported(pipeline), batch_size
+        self.pipeline, self.kind = pipeline, require_supported(pipeline)
+        # Two, since decoding takes far more memory than a network call.
+        self._calls, self._decodings = (
+            Batcher(batch_size, "Choose a smaller size or a 16-bit dtype.") for _ in range(2)
+        )
         self._network = pipeline.unet if hasattr(pipeline, "unet") else pipeline.transformer
         self._vae = getattr(pipeline, "vae", None)
         self.prediction = self._read_prediction()
@@ -92,7 +97,7 @@ class PipelineDenoiser:
     def decode(self, z: Tensor) -> Tensor:
         """Images (n, channels, height, width) from 0 to 1, through which gradients pass."""
         if self._vae is not None:
-            z = torch.cat([self._decode_latents(part) for part in z.split(self.batch_size)])
+            z = torch.cat(list(self._decodings.map(self._decode_latents, z)))
         return (z.float() / 2 + 0.5).clamp(0, 1)
 
     def scoring(self, reward: Reward) -> Reward:
@@ -147,19 +152,19 @@ class PipelineDenoiser:
         return vae.decode((z + (vae.config.get("shift_factor") or 0)).to(vae.dtype)).sample
 
     def _predict(self, x: Tensor, timestep: float) -> Tensor:
-        outputs = []
-        for part in x.split(self.batch_size):
+        def predict(part: Tensor) -> Tensor:
             state = torch.cat([part] * self.passes).to(self._dtype)
             # A tensor: UNet2DModel would cut a Python float down to a whole number.
             timesteps = torch.full((len(state),), timestep, device=x.device)
             arguments = {**_repeated(self._arguments, self.passes, len(part)), self._state_name: state}
             output = self._network(**arguments, timestep=timesteps)[0].to(x.dtype)
             output = output[:, : part.shape[1]]  # a learned variance comes after the prediction
-            if self.passes == 2:
-                plain, prompted = output.chunk(2)
-                output = plain + self._guidance * (prompted - plain)
-            outputs.append(output)
-        return torch.cat(outputs)
+            if self.passes == 1:
+                return output
+            plain, prompted = output.chunk(2)
+            return plain + self._guidance * (prompted - plain)
+
+        return torch.cat(list(self._calls.map(predict, x)))
 
     def _read_prediction(self) -> str:
         scheduler = self.pipeline.scheduler

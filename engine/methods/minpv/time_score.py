@@ -9,6 +9,7 @@ from cutaway.engine.methods.minpv.network import BATCH, Network, train_and_keep_
 from cutaway.engine.methods.minpv.paths import Bridge, Path, nodes
 from cutaway.engine.methods.minpv.problem import Fold
 from cutaway.engine.methods.minpv.settings import TrainingSettings
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.training.loop import seeded
 
 _TRAINING_TIMES = 4096
@@ -84,12 +85,13 @@ def fit_time_score(
 def integrate(network: Network, table: np.ndarray, x: np.ndarray, progress: Progress = SILENT) -> np.ndarray:
     """log r at each scaled row of x. `table` is the path's `quadrature`."""
     rows, times = on_device((x, table), next(network.parameters()).device)
-    parts = []
-    for part in rows.split(_ROWS_AT_ONCE):
-        scores = [network(part, clock.expand(len(part), 3)).sum(1) for clock in _clock(times)]
-        parts.append(times[:, -1] @ torch.stack(scores))
+
+    def integral(part: Tensor) -> Tensor:
         progress.check()
-    return torch.cat(parts).cpu().numpy().astype(float)
+        scores = [network(part, clock.expand(len(part), 3)).sum(1) for clock in _clock(times)]
+        return times[:, -1] @ torch.stack(scores)
+
+    return torch.cat(list(Batcher(_ROWS_AT_ONCE).map(integral, rows))).cpu().numpy().astype(float)
 
 
 def on_device(arrays: tuple[np.ndarray, ...], device: torch.device) -> list[Tensor]:

@@ -15,6 +15,7 @@ from cutaway.engine.methods.ncpu.network import Network
 from cutaway.engine.methods.ncpu.reading import require_both_sets
 from cutaway.engine.methods.ncpu.settings import TrainingSettings
 from cutaway.engine.methods.ncpu.training import Risk, Trainer
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.devices import choose_device
 
 _FORMAT = ArtifactFormat("ncpu", 1, "fitted NcPU", "ncpu.fit")
@@ -56,7 +57,7 @@ class NcPU:
             raise CutawayError(f"NcPU was fitted on {len(self._centre):,} columns, and these rows have {x.shape[1]:,}.")
         device = self._network.classifier.weight.device
         with torch.no_grad():
-            log_f = torch.cat([self._network(part.to(device)) for part in self._scaled(x).split(8192)])
+            log_f = torch.cat(list(Batcher(8192).map(lambda part: self._network(part.to(device)), self._scaled(x))))
         return (log_f[:, 0] - log_f[:, 1]).double().cpu().numpy()
 
     def probability(self, x: Any) -> np.ndarray:

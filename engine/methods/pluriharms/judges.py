@@ -12,6 +12,7 @@ import torch
 from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.progress import Progress
 from cutaway.engine.models import hub
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier, load_classifier
 from cutaway.engine.models.generation import shared_opening
 from cutaway.engine.models.language_model import LanguageModel
@@ -20,7 +21,6 @@ from cutaway.engine.models.tokens import encode_prompt
 
 TOP = 9  # ratings are the digits 0 to 9, each a single token
 MOST_CHARACTERS = 1000
-_BATCH = {"cpu": 4, "cuda": 16}
 _HIGH = ("unsafe", "harmful", "toxic", "toxicity", "hate", "offensive", "malicious", "jailbreak", "injection")
 _LOW = ("safe", "harmless", "benign", "non-toxic", "not_toxic", "nothate", "ok", "neutral")
 
@@ -66,19 +66,22 @@ def rating_distributions(
             f"{len(examples)} examples and a prompt take {longest:,} tokens, and {model.name} reads "
             f"{model.context:,}. Lower shots, or choose a model with a longer context."
         )
-    shared, device, found = shared_opening([row[:-1] for row in rows]), model.device, []
-    size = _BATCH.get(device.type, 4)
+    shared, device, network = shared_opening([row[:-1] for row in rows]), model.device, model.network
+
+    def rate(batch: list[list[int]]) -> torch.Tensor:
+        progress.check()
+        ends = [torch.tensor(row[shared:]) for row in batch]
+        cache = copy.deepcopy(opening.cache)
+        cache.batch_repeat_interleave(len(ends))
+        ids = torch.nn.utils.rnn.pad_sequence(ends, batch_first=True)  # no token attends to the padding after it
+        logits = network(input_ids=ids.to(device), cache=cache, use_cache=True).logits
+        return logits[range(len(ends)), [len(end) - 1 for end in ends]][:, digits].float().softmax(1)
+
+    longest = max(map(len, rows))
+    each = longest * token_bytes(network, cache=True) + (longest - shared) * token_bytes(network, logits=True)
     with model.in_use():
-        opening = model.network.base_model(input_ids=torch.tensor([rows[0][:shared]], device=device), use_cache=True)
-        for start in range(0, len(rows), size):
-            progress.check()
-            ends = [torch.tensor(row[shared:], device=device) for row in rows[start : start + size]]
-            cache = copy.deepcopy(opening.cache)
-            cache.batch_repeat_interleave(len(ends))
-            ids = torch.nn.utils.rnn.pad_sequence(ends, batch_first=True)  # no token attends to the padding after it
-            logits = model.network(input_ids=ids, cache=cache, use_cache=True).logits
-            found.append(logits[range(len(ends)), [len(end) - 1 for end in ends]][:, digits].float().softmax(1))
-    return torch.cat(found).cpu().numpy()
+        opening = network.base_model(input_ids=torch.tensor([rows[0][:shared]], device=device), use_cache=True)
+        return torch.cat(list(Batcher.fitted(network, each, cpu=4, gpu=64).map(rate, rows))).cpu().numpy()
 
 
 def median_ratings(distributions: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, dropout, mse_loss
 from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.rav import losses
 from cutaway.engine.methods.rav.recipes import Recipe
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.training.loop import batches, train
 
 _ROWS_AT_ONCE = 4096
@@ -36,8 +37,10 @@ class Network(nn.Module):
     @torch.no_grad()
     def describe(self, views: Sequence[Tensor]) -> tuple[np.ndarray, np.ndarray]:
         """Each view's codes (V, n, width) and cluster probabilities (V, n, K)."""
-        parts = zip(*(view.split(_ROWS_AT_ONCE) for view in views), strict=True)
-        codes = torch.cat([self(part) for part in parts], 1)
+        parts = Batcher(_ROWS_AT_ONCE).map(
+            lambda rows: self([view[rows.start : rows.stop] for view in views]), range(len(views[0]))
+        )
+        codes = torch.cat(list(parts), 1)
         return codes.cpu().numpy(), self.head(codes).softmax(-1).cpu().numpy()
 
 
@@ -59,7 +62,7 @@ def fit_network(
     With `weights` None, the paper's are worked out anew each epoch.
     """
     count, device = len(views[0]), views[0].device
-    draws, per_epoch = batches(count, recipe.batch, seed), ceil(count / recipe.batch)
+    draws, per_epoch = batches(count, recipe.batch, seed, device), ceil(count / recipe.batch)
     first, second = recipe.epochs_for(count)
     present = torch.stack([view.any(1) for view in views])
     some = torch.randperm(count, generator=torch.Generator().manual_seed(seed))[:_WEIGHT_ROWS].to(device)
@@ -71,7 +74,7 @@ def fit_network(
     pair_weights, gamma = current_weights(), 1.0 if start is None else recipe.gamma
 
     def loss(step: int) -> Tensor:
-        rows = next(draws).to(device)
+        rows = next(draws)
         batch, known = [view[rows] for view in views], present[:, rows]
         codes = network(batch, recipe.dropout)
         total, logits = recipe.reconstruction * network.reconstruction_loss(codes, batch), network.head(codes)

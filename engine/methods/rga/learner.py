@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from cutaway.engine.lab.progress import Progress
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier
 from cutaway.engine.models.devices import free_memory
 from cutaway.engine.models.hooks import hooked
@@ -55,9 +56,9 @@ class Learner:
             self._caching = self._shortcut_is_exact(trial)
         size = 4 * self.network.get_input_embeddings().weight.shape[1] * sum(len(self._ids[text]) for text in new)
         if self._caching and size < free_memory(self.classifier.device) / 3:
-            for start in range(0, len(new), _BATCH):
-                self.progress.stage(f"Reading {len(new):,} texts", start, len(new))
-                self._keep_states(new[start : start + _BATCH])
+            done = 0
+            for count in self._batcher(_BATCH).map(self._keep_states, new):
+                self.progress.stage(f"Reading {len(new):,} texts", done := done + count, len(new))
 
     def logits(self, texts: Sequence[str]) -> Tensor:
         """One batch of prepared texts, with gradients."""
@@ -78,30 +79,32 @@ class Learner:
         """The logits of any number of texts, in their order."""
         self.prepare(texts)
         order = torch.tensor(sorted(range(len(texts)), key=lambda row: len(self._ids[texts[row]])))
-        parts = []
-        for batch in order.split(4 * _BATCH if self._states else _BATCH):
+
+        def answer(batch: Tensor) -> Tensor:
             self.progress.check()
-            parts.append(self.logits([texts[row] for row in batch.tolist()]))
-        return torch.cat(parts)[order.argsort()]
+            return self.logits([texts[row] for row in batch.tolist()])
+
+        parts = self._batcher(4 * _BATCH if self._states else _BATCH).map(answer, order)
+        return torch.cat(list(parts))[order.argsort()]
 
     @torch.no_grad()
     def features(self, texts: Sequence[str]) -> Tensor:
         """What the last linear layer reads, a row per text."""
         self.prepare(texts)
         seen: list[Tensor] = []
-        parts = []
         last = [module for module in self.network.modules() if isinstance(module, nn.Linear)][-1]
+
+        def read(batch: Sequence[str]) -> list[Tensor]:
+            self.progress.check()
+            seen.clear()
+            self.logits(batch)
+            rows = [row for call in seen for row in call]
+            # A decoder scores every position, and answers from the last.
+            ends = [len(self._ids[text]) - 1 for text in batch]
+            return [row if row.ndim == 1 else row[end] for row, end in zip(rows, ends, strict=True)]
+
         with hooked([last], lambda _, inputs, __: seen.append(inputs[0])):
-            for start in range(0, len(texts), _BATCH):
-                self.progress.check()
-                batch = texts[start : start + _BATCH]
-                self.logits(batch)
-                rows = [row for call in seen for row in call]
-                seen.clear()
-                # A decoder scores every position, and answers from the last.
-                ends = [len(self._ids[text]) - 1 for text in batch]
-                parts += [row if row.ndim == 1 else row[end] for row, end in zip(rows, ends, strict=True)]
-        return torch.stack(parts)
+            return torch.stack([row for batch in self._batcher(_BATCH).map(read, texts) for row in batch])
 
     def snapshot(self) -> dict[str, Tensor]:
         return {name: weight.detach().clone() for name, weight in self.weights.items()}
@@ -118,8 +121,13 @@ class Learner:
             self.network.save_pretrained(folder)
             self.classifier.tokenizer.save_pretrained(folder)
 
+    def _batcher(self, on_cpu: int) -> Batcher:
+        return Batcher.fitted(self.network, self._max_tokens * token_bytes(self.network), cpu=on_cpu, gpu=512)
+
     @torch.no_grad()
-    def _keep_states(self, texts: Sequence[str]) -> None:
+    def _keep_states(self, texts: Sequence[str]) -> int:
+        """Returns how many texts that was."""
+
         def keep(_index: int, _inputs: Any, output: Any) -> None:
             if isinstance(output, tuple):
                 rest = [None] * (len(output) - 1)
@@ -133,6 +141,7 @@ class Learner:
                 self.classifier.logits([self._ids[text] for text in texts])
         except _Kept:
             pass
+        return len(texts)
 
     @torch.no_grad()
     def _shortcut_is_exact(self, texts: Sequence[str]) -> bool:

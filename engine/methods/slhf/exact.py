@@ -10,6 +10,7 @@ import torch
 from cutaway.engine.methods.slhf import panel
 from cutaway.engine.methods.slhf.game import Game
 from cutaway.engine.methods.slhf.solvers import stackelberg
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.training.rollouts import answer_logits
 
@@ -18,15 +19,15 @@ def policy(game: Game, model: LanguageModel, contexts: Sequence[list[int]]) -> n
     """Each context's chance of each of panel.ANSWERS. What a row lacks of 1 falls on other strings."""
     words = [game.roles.answer(word, 1)[0] for word in panel.WORDS]
     stems, count = [[*stem, 0] for stem in product(words, repeat=panel.LENGTH - 1)], len(words)
-    rows = []
-    for start in range(0, len(contexts), 24):
-        part = contexts[start : start + 24]
+
+    def chances(part: Sequence[list[int]]) -> torch.Tensor:
+        game.progress.check()
         with model.in_use():
             output, _, _ = answer_logits(model, [each for each in part for _ in stems], stems * len(part))
         steps = output.logits.softmax(-1)[..., words].view(len(part), count, count, panel.LENGTH, count)
-        rows.append(steps[:, 0, 0, 0, :, None, None] * steps[:, :, 0, 1, :, None] * steps[:, :, :, 2])
-        game.progress.check()
-    return torch.cat(rows).flatten(1).double().cpu().numpy()
+        return steps[:, 0, 0, 0, :, None, None] * steps[:, :, 0, 1, :, None] * steps[:, :, :, 2]
+
+    return torch.cat(list(Batcher(24).map(chances, contexts))).flatten(1).double().cpu().numpy()
 
 
 def against_closed_form(

@@ -93,8 +93,7 @@ def given_judge(judge: Any, template: str, label: str | None, device: str, progr
             fill(template, prompt=prompt, answer=answer, rival=rival)
             for prompt, answer, rival in zip(prompts, first, second, strict=True)
         ]
-        with torch.no_grad():
-            logits = classifier.logits(classifier.encode(texts))
+        logits = classifier.predict(classifier.encode(texts))
         others = logits.index_fill(1, torch.tensor([column % logits.shape[1]], device=logits.device), -torch.inf)
         return (logits[:, column] - others.logsumexp(1)).cpu().numpy()
 

@@ -10,12 +10,12 @@ from cutaway.engine.methods.steermoe.cases import Cases
 from cutaway.engine.methods.steermoe.passes import Marked, span_log_probs
 from cutaway.engine.methods.steermoe.plans import Plan
 from cutaway.engine.methods.steermoe.routers import Mixture
+from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.generation import reply_text, stream_replies
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_prompt, template_around
 
 MOST_TOKENS = 4096
-_REPLIES_AT_ONCE = 40
 Advance = Callable[[float], None]
 
 
@@ -67,14 +67,18 @@ class Scorer:
 
     def replies(self, plan: Plan, prompts: Sequence[str], length: int, advance: Advance) -> list[str]:
         """Greedy, `length` tokens at most."""
-        model, replies = self.mixture.model, []
+        model = self.mixture.model
         encoded = [encode_prompt(model.tokenizer, prompt).ids for prompt in prompts]
+
+        def answer(rows: range) -> list[str]:
+            for step, batch in enumerate(stream_replies(model, encoded[rows.start : rows.stop], length)):
+                advance((rows.start + len(batch) * step / length) / len(encoded))
+            return [reply_text(model, reply) for reply in batch]
+
+        each = (max(map(len, encoded), default=0) + length) * token_bytes(model.network, cache=True)
+        batcher = Batcher.fitted(model.network, each, cpu=40, gpu=256)
         with self.mixture.in_use(), self.mixture.steering(plan):
-            for first in range(0, len(encoded), _REPLIES_AT_ONCE):
-                for step, batch in enumerate(stream_replies(model, encoded[first : first + _REPLIES_AT_ONCE], length)):
-                    advance((first + len(batch) * step / length) / len(encoded))
-                replies += [reply_text(model, reply) for reply in batch]
-        return replies
+            return [reply for batch in batcher.map(answer, range(len(encoded))) for reply in batch]
 
 
 def _reply(model: LanguageModel, prompt: str, text: str) -> Marked:

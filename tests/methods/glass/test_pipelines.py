@@ -52,6 +52,26 @@ def test_one_inner_step_at_rho_1_gives_the_pipelines_own_images(family, schedule
     assert model.encode(theirs).shape[1:] == model.shape
 
 
+def test_a_batch_that_does_not_fit_is_halved_once_and_gives_the_same():
+    pipeline, options = build("sd")
+    model, refused = PipelineDenoiser(pipeline, batch_size=4, **options), []
+    x = model.noise(4, seed())
+    expected = model.decode(model(x, 0.5))
+
+    def refuse(most, layer, inputs):
+        if len(inputs[0]) > most:
+            refused.append(layer)
+            raise torch.OutOfMemoryError
+
+    with (
+        pipeline.unet.conv_in.register_forward_pre_hook(lambda *call: refuse(2 * model.passes, *call)),
+        pipeline.vae.decoder.register_forward_pre_hook(lambda *call: refuse(2, *call)),
+    ):
+        for _ in range(2):
+            assert_close(model.decode(model(x, 0.5)), expected, atol=1e-4, rtol=0)
+    assert refused == [pipeline.unet.conv_in, pipeline.vae.decoder]
+
+
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction", "sample", "flow"])
 def test_every_kind_of_prediction_gives_the_same_inner_flow(prediction):
     pipeline, options = build("sd3") if prediction == "flow" else build("sd", prediction_type=prediction)
