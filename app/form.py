@@ -24,9 +24,14 @@ _SWITCH = {None: "Automatic", True: "Yes", False: "No"}
 
 
 def settings_form(
-    experiment: Experiment, key: str, values: Mapping[str, Any], first: Sequence[str], hidden: Collection[str] = ()
+    experiment: Experiment,
+    key: str,
+    values: Mapping[str, Any],
+    first: Sequence[str],
+    hidden: Collection[str] = (),
+    more: str = "More",
 ) -> dict[str, Any]:
-    """Draw the `first` settings, and the rest under "More". Returns what the user has entered."""
+    """Draw the `first` settings, and the rest under `more`. Returns what the user has entered."""
     fields = experiment.settings.model_fields
     if visitor_limits():
         fields = {name: info for name, info in fields.items() if not marker(info, HostOnly)}
@@ -34,9 +39,9 @@ def settings_form(
     entered = {name: _widget(fields[name], values[name], f"{key}.{name}") for name in first}
     if rest := [name for name in fields if name not in first and name not in hidden]:
         # Drawn only while open: hidden widgets would still delay the main picture.
-        more = st.expander("More", key=f"{key.rpartition('.')[0]}.more", on_change="rerun")
-        if more.open:
-            with more:
+        folded = st.expander(more, key=f"{key.rpartition('.')[0]}.more", on_change="rerun")
+        if folded.open:
+            with folded:
                 entered |= {name: _widget(fields[name], values[name], f"{key}.{name}") for name in rest}
     return entered
 

@@ -7,12 +7,15 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from cutaway.app.charts import chart
+from cutaway.app.charts import chart, kept
 from cutaway.engine.lab.catalog import methods
 from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.home import ASSETS
 from cutaway.engine.lab.owners import HOST, current_owner
+from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.store import load
+from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, STUDIES
+from cutaway.engine.lab.studies.wording import tally
 
 _FLAGSHIPS = ("graphshield", "steermoe", "ellipse", "glass", "rav")
 _FEATURED = _FLAGSHIPS[0]
@@ -35,6 +38,18 @@ def render(pages: Mapping[str, Any]) -> None:
     with picture:
         chart(cover(), key="cover")
         st.caption("A prompt on its way through a real language model: tokens across, layers upwards. Hover any node.")
+
+    scorecard = load(RECORDED_SCORECARD)
+    words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
+    with words:
+        st.subheader(STUDIES["scorecard"].summary, anchor=False)
+        st.markdown(
+            f"**{tally(scorecard.metrics)}** Each was tested again on a small model, against a plain baseline. "
+            "A claim holds if its whole 95% interval lies to the right of the line."
+        )
+        st.page_link(pages["scorecard"], label="Open the scorecard", icon=":material/fact_check:")
+    with picture:
+        chart(kept(Result.figure, scorecard), key="scorecard")
 
     st.subheader("Start from a question", anchor=False)
     others = sorted((each for each in methods().values() if each.name not in _FLAGSHIPS), key=lambda each: each.group)

@@ -4,14 +4,12 @@ import json
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import streamlit as st
-from pydantic import TypeAdapter
 
-from cutaway.engine.lab.experiment import Experiment, Reference, Settings, choices_of, marker
+from cutaway.engine.lab.experiment import Experiment, Reference, choices_of, marker
 from cutaway.engine.lab.references import describe, is_hub_id
 
 T = TypeVar("T")
@@ -78,7 +76,7 @@ def write_settings(key: str, experiment: Experiment, values: Mapping[str, Any], 
     """Put into the address each setting that differs from any of `bases`."""
     for name in experiment.settings.model_fields:
         is_changed = any(base.get(name, values[name]) != values[name] for base in bases)
-        value = _checked(experiment.settings, name, values[name]) if is_changed else _UNFIT
+        value = _checked(experiment, name, values[name]) if is_changed else _UNFIT
         text = (
             None if value is _UNFIT else value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
         )
@@ -90,7 +88,7 @@ def read_settings(key: str, experiment: Experiment) -> tuple[dict[str, Any], lis
     found, unfit = {}, []
     for parameter in [each for each in st.query_params if each.startswith(f"{key}.")]:
         name, text = parameter.removeprefix(f"{key}."), st.query_params[parameter]
-        fits = [_checked(experiment.settings, name, reading) for reading in _readings(text)]
+        fits = [_checked(experiment, name, reading) for reading in _readings(text)]
         if (value := next((each for each in fits if each is not _UNFIT), _UNFIT)) is _UNFIT:
             unfit.append(name)
             remember(parameter, None)
@@ -106,16 +104,16 @@ def _readings(text: str) -> list[Any]:
         return [text]
 
 
-def _checked(settings: type[Settings], name: str, value: Any) -> Any:
+def _checked(experiment: Experiment, name: str, value: Any) -> Any:
     """The value as the setting takes it, if it is valid and of a kind that a link may hold."""
-    if name not in settings.model_fields:
+    if name not in experiment.settings.model_fields:
         return _UNFIT
     try:
-        value = describe(_adapter(settings, name).validate_python(value))
+        value = describe(experiment.checked(name, value))
         json.dumps(value, allow_nan=False)
     except ValueError:
         return _UNFIT
-    info = settings.model_fields[name]
+    info = experiment.settings.model_fields[name]
     reference = marker(info, Reference)
 
     def is_public(item: Any) -> bool:
@@ -129,10 +127,3 @@ def _checked(settings: type[Settings], name: str, value: Any) -> Any:
         return is_hub or item in reference.examples or (item.startswith("run:") and reference.kind != "data")
 
     return value if is_public(value) else _UNFIT
-
-
-@cache
-def _adapter(settings: type[Settings], name: str) -> TypeAdapter[Any]:
-    info = settings.model_fields[name]
-    annotated: Any = Annotated
-    return TypeAdapter(annotated[info.annotation, info])

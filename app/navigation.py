@@ -12,7 +12,12 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import ASSETS
 
 _GROUPS = ("Guards", "Inside a model", "Generation", "Your data", "Training")
-_WORKBENCH = {"history": ("History", "history"), "sql": ("SQL", "database"), "jobs": ("Jobs", "pending_actions")}
+_WORKBENCH = {
+    "history": ("History", "history"),
+    "sweep": ("Sweep", "grid_on"),
+    "sql": ("SQL", "database"),
+    "jobs": ("Jobs", "pending_actions"),
+}
 
 
 def render() -> None:
@@ -24,6 +29,10 @@ def render() -> None:
         for name, method in methods().items()
     }
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
+    pages["scorecard"] = st.Page(
+        partial(_show, "scorecard"), title="Scorecard", icon=":material/fact_check:", url_path="scorecard"
+    )
+    groups[""].append(pages["scorecard"])
     groups |= {group: [] for group in _GROUPS}
     for name, method in methods().items():
         groups.setdefault(method.group, []).append(pages[name])

@@ -80,6 +80,11 @@ class Panel:
         return self._result is not None
 
     @property
+    def edition(self) -> int:
+        """Part of the key of any widget that a page adds to the form, so that it starts again when the form does."""
+        return self._state.edition
+
+    @property
     def values(self) -> dict[str, Any]:
         """The settings in the form."""
         return dict(self._state.draft)
@@ -93,16 +98,21 @@ class Panel:
         preview: Callable[[dict[str, Any]], None] | None = None,
         lane: Lane | None = None,
         texts: bool = True,
+        more: str = "More",
+        problem: str | None = None,
     ) -> None:
-        """The form, the button and the job's progress. `fixed` settings come from elsewhere on the page."""
+        """The form, the button and the job's progress. `fixed` settings, and any `problem`, come from elsewhere."""
         state, fixed = self._state, fixed or {}
         key = f"{self.experiment.name}.{self.key}.{state.edition}"
-        state.draft |= settings_form(self.experiment, key, state.draft, first, fixed) | dict(fixed)
+        state.draft |= settings_form(self.experiment, key, state.draft, first, fixed, more) | dict(fixed)
         self._write_address()
         if preview:
             preview(self.values)
         lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
-        if st.button(label, key=f"{key}:start", type="primary", width="stretch", disabled=bool(self.job) or lacks_file):
+        if problem:
+            st.warning(plain(problem))
+        must_wait = bool(self.job or lacks_file or problem)
+        if st.button(label, key=f"{key}:start", type="primary", width="stretch", disabled=must_wait):
             self._submit(lane=lane)
             st.rerun()
         self.status(texts=texts)

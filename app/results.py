@@ -15,6 +15,7 @@ from cutaway.engine.lab.owners import HOST, current_owner
 from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.sharing import is_private
 
+VERDICT_COLOURS = {"holds": "blue", "does not hold": "orange", "unclear": "gray"}
 _MOST_TABLE_ROWS = 5000
 
 
@@ -52,7 +53,7 @@ def origin(result: Result) -> None:
 def claim_line(results: Sequence[Result]) -> None:
     """The paper's claim, judged on these runs."""
     judged = judge_runs(method_of(find_experiment(results[0].experiment)).claim, results)
-    colour = {"holds": "green", "does not hold": "red", "unclear": "gray"}[judged.verdict]
+    colour = VERDICT_COLOURS[judged.verdict]
     value, low, high = judged.difference
     st.markdown(f"**The paper's claim** :{colour}-badge[{judged.verdict} here] {judged.claim.sentence}")
     st.caption(

@@ -15,6 +15,7 @@ from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.runner import repeat, run
 from cutaway.engine.lab.saving import export
 from cutaway.engine.lab.store import load
+from cutaway.engine.lab.studies.calls import scorecard, sweep
 from cutaway.engine.lab.versions import VERSION as __version__
 
 __all__ = [
@@ -32,5 +33,7 @@ __all__ = [
     "repeat",
     "run",
     "runs",
+    "scorecard",
     "sql",
+    "sweep",
 ]

@@ -1,6 +1,7 @@
 """An experiment's settings as command-line flags."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin
 
@@ -17,14 +18,14 @@ class Parser(argparse.ArgumentParser):
         raise CutawayError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def parse_run_flags(experiment: Experiment, words: list[str]) -> tuple[dict[str, Any], argparse.Namespace]:
-    """The settings that were given, still as text for pydantic to check, and the command's own options."""
-    parser = Parser(prog=f"cutaway run {experiment.name}", description=experiment.summary, allow_abbrev=False)
+def run_parser(experiment: Experiment, command: str = "run", without: Collection[str] = ()) -> Parser:
+    parser = Parser(prog=f"cutaway {command} {experiment.name}", description=experiment.summary, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="Print one JSON object on standard output.")
     parser.add_argument("--fresh", action="store_true", help="Run again even if the same run is stored.")
     group = parser.add_argument_group("settings")
-    fields = experiment.settings.model_fields
-    for name, info in fields.items():
+    for name, info in experiment.settings.model_fields.items():
+        if name in without:
+            continue
         default = " ".join(map(str, info.default)) if isinstance(info.default, tuple | list) else info.default
         shown = "" if default in (None, "") else f" Default: {str(default)[:50]}"
         options: dict[str, Any] = {
@@ -40,8 +41,15 @@ def parse_run_flags(experiment: Experiment, words: list[str]) -> tuple[dict[str,
         if _takes_list(info):
             options |= {"nargs": "+", "action": "extend"}
         group.add_argument(_flag(name), metavar="|".join(map(str, choices_of(info))) or None, **options)
+    return parser
 
-    given, unknown = parser.parse_known_args(words)
+
+def parse_run_flags(
+    experiment: Experiment, words: list[str], parser: Parser | None = None
+) -> tuple[dict[str, Any], argparse.Namespace]:
+    """The settings that were given, still as text for pydantic to check, and the command's own options."""
+    fields = experiment.settings.model_fields
+    given, unknown = (parser or run_parser(experiment)).parse_known_args(words)
     if unknown:
         flag = unknown[0].partition("=")[0]
         advice = suggest(flag, map(_flag, fields)) if flag.startswith("-") else "Put quotes around text with spaces."

@@ -3,25 +3,26 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 
+from cutaway.engine.cli.printing import print_notes, print_table, printable
 from cutaway.engine.lab import history, sql, upkeep
 from cutaway.engine.lab.bundles import MOST_GB, import_bundle
-from cutaway.engine.lab.catalog import experiments, methods
-from cutaway.engine.lab.comparison import as_text, compare_runs, texts_of
+from cutaway.engine.lab.catalog import experiments, is_known, methods
+from cutaway.engine.lab.comparison import compare_runs, texts_of
 from cutaway.engine.lab.errors import CutawayError, counted, listing, suggest
 from cutaway.engine.lab.export import as_command, csv_bytes
 from cutaway.engine.lab.labels import read_label
 from cutaway.engine.lab.saving import save_to
 from cutaway.engine.lab.sharing import share
 from cutaway.engine.lab.store import load
+from cutaway.engine.lab.studies.settings import STUDIES
 
-_WIDEST_CELL = 60
 _KINDS = ("setting", "source", "metric")
 
 
@@ -77,7 +78,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _runs(options: argparse.Namespace) -> None:
-    if options.experiment and options.experiment not in (known := [*experiments(), *methods()]):
+    if options.experiment and options.experiment not in (known := [*experiments(), *methods(), *STUDIES]):
         raise CutawayError(f"There is no experiment {options.experiment!r}. {suggest(options.experiment, known)}")
     if options.limit is not None and options.limit < 1:
         raise CutawayError("--limit must be 1 or more.")
@@ -91,9 +92,9 @@ def _runs(options: argparse.Namespace) -> None:
         for run, label in ((each.run, each.label) for each in shown if not each.run.problem)
     ]
     if rows:
-        _print_table(["id", "made", "experiment", "size", "name"], rows)
+        print_table(["id", "made", "experiment", "size", "name"], rows)
     print(f"{len(rows):,} of {counted(len(found), 'run')}, {decimal(sum(each.run.size for each in found))}.")
-    _print_notes([each.run.problem for each in found if each.run.problem][:20])
+    print_notes([each.run.problem for each in found if each.run.problem][:20])
 
 
 def _show(options: argparse.Namespace) -> None:
@@ -108,13 +109,13 @@ def _show(options: argparse.Namespace) -> None:
         parts = {name: getattr(result, name) for name in ("settings", "metrics", "warnings", "provenance")}
         print(json.dumps(about | parts | contents))
         return
-    _print_table(["run", ""], [[name, value] for name, value in (about | contents).items() if value], cut=False)
+    print_table(["run", ""], [[name, value] for name, value in (about | contents).items() if value], cut=False)
     for title, values in (("setting", result.settings), ("metric", result.metrics)):
         print()
-        _print_table([title, ""], values.items(), cut=False)
-    if result.experiment in experiments():
-        print(f"\n{_printable(as_command(result))}")
-    _print_notes(result.warnings)
+        print_table([title, ""], values.items(), cut=False)
+    if is_known(result.experiment):
+        print(f"\n{printable(as_command(result))}")
+    print_notes(result.warnings)
 
 
 def _compare(options: argparse.Namespace) -> None:
@@ -129,7 +130,7 @@ def _compare(options: argparse.Namespace) -> None:
             [line.kind, line.name, *texts_of(line), *["" if line.change is None else f"{line.change:+.4g}"] * is_pair]
             for line in lines
         ]
-        _print_table(["", "", *ids, *["change"] * is_pair], rows)
+        print_table(["", "", *ids, *["change"] * is_pair], rows)
     else:
         print("These runs have the same settings, sources and metrics.")
 
@@ -141,8 +142,8 @@ def _sql(options: argparse.Namespace) -> None:
     elif options.csv:
         sys.stdout.buffer.write(csv_bytes(answer.frame()))
     else:
-        _print_table(answer.columns, ([f"{c:.10g}" if isinstance(c, float) else c for c in r] for r in answer.rows))
-    _print_notes(answer.notes)
+        print_table(answer.columns, ([f"{c:.10g}" if isinstance(c, float) else c for c in r] for r in answer.rows))
+    print_notes(answer.notes)
 
 
 def _label(options: argparse.Namespace) -> None:
@@ -168,42 +169,23 @@ def _disk(options: argparse.Namespace) -> None:
         removed, kept = upkeep.empty_trash()
         upkeep.tidy()
         used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
-        _print_notes([f"Removed {counted(len(removed), 'run')}.{used}"])
+        print_notes([f"Removed {counted(len(removed), 'run')}.{used}"])
     use = upkeep.disk_use()
     if options.json:
         print(json.dumps(use))
     else:
-        _print_table(["", "size"], [[name, decimal(size)] for name, size in use.items()])
+        print_table(["", "size"], [[name, decimal(size)] for name, size in use.items()])
 
 
 def _export(options: argparse.Namespace) -> None:
     written, notes = save_to([load(each) for each in options.ids], options.to.expanduser(), overwrite=options.overwrite)
     print("\n".join(map(str, written)))
-    _print_notes(notes)
+    print_notes(notes)
 
 
 def _import(options: argparse.Namespace) -> None:
     for result in import_bundle(options.file.expanduser(), most_gb=options.most_gb):
-        print(f"{result.id}  {_printable(result.experiment)}")
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Iterable[Any]], *, cut: bool = True) -> None:
-    cells = [[_printable(as_text(cell)) for cell in row] for row in (header, *rows)]
-    if cut:
-        cells = [[c if len(c) <= _WIDEST_CELL else c[: _WIDEST_CELL - 1] + "…" for c in row] for row in cells]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def _print_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        print(f"Note: {_printable(note)}", file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    """A stored prompt must not be able to send the terminal an escape code."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+        print(f"{result.id}  {printable(result.experiment)}")
 
 
 def _when(created: str) -> str:

@@ -3,12 +3,12 @@
 import argparse
 import json
 import sys
-from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
-from cutaway.engine.cli import history, serving
+from cutaway.engine.cli import history, serving, studies
 from cutaway.engine.cli.flags import Parser, parse_run_flags
-from cutaway.engine.lab.catalog import experiments, find_experiment
+from cutaway.engine.lab.catalog import experiments, find_experiment, is_study
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import disk_errors
 from cutaway.engine.lab.references import describe
@@ -53,6 +53,7 @@ def _parser() -> Parser:
     again.add_argument("flags", nargs=argparse.REMAINDER, help="As for `run`.")
     again.set_defaults(command=_again)
 
+    studies.add_commands(commands)
     history.add_commands(commands)
 
     doctor = commands.add_parser("doctor", help="Show the device, versions, home folder and cached models.")
@@ -83,6 +84,10 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
+    if is_study(options.experiment):
+        raise CutawayError(
+            f"A {options.experiment} has a command of its own. See `cutaway {options.experiment} --help`."
+        )
     settings, given = parse_run_flags(find_experiment(options.experiment), options.flags)
     _run_and_print(options.experiment, settings, given)
 
@@ -97,20 +102,9 @@ def _again(options: argparse.Namespace) -> None:
 
 
 def _run_and_print(experiment: str, settings: dict[str, Any], given: argparse.Namespace) -> None:
-    from cutaway.engine.cli.terminal import TerminalProgress, print_summary
+    from cutaway.engine.cli.terminal import print_summary, run_and_report
 
-    with TerminalProgress() as progress, redirect_stdout(sys.stderr):  # a library's print must not break --json
-        result = run(experiment, fresh=given.fresh, progress=progress, **settings)
-    if given.json:
-        print(
-            json.dumps(
-                {name: getattr(result, name) for name in ("id", "experiment", "settings", "metrics", "warnings")}
-            )
-        )
-    else:
-        print_summary(result)
-    for warning in result.warnings:
-        print(f"Note: {warning}", file=sys.stderr)
+    run_and_report(partial(run, experiment, fresh=given.fresh, **settings), print_summary, as_json=given.json)
 
 
 def _doctor(options: argparse.Namespace) -> None:

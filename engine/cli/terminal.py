@@ -1,16 +1,21 @@
 """Progress and results in a terminal. Progress goes to standard error."""
 
+import json
 import sys
 import time
-from typing import Self
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any, Self
 
 from rich import progress as bars
 from rich.console import Console
 
+from cutaway.engine.cli.printing import print_notes
 from cutaway.engine.lab.progress import Progress
 from cutaway.engine.lab.result import Result
 
 _LOG_SECONDS = 30
+_IN_JSON = ("id", "experiment", "settings", "metrics", "warnings")
 
 
 class TerminalProgress(Progress):
@@ -49,6 +54,22 @@ class TerminalProgress(Progress):
         if not self._live and (is_new or time.monotonic() - self._logged > _LOG_SECONDS):
             print(name + (f": {done / total:.0%}" if done and total and not is_new else ""), file=sys.stderr)
             self._logged = time.monotonic()
+
+
+def run_and_report(
+    start: Callable[..., Result], show: Callable[[Result], None], *, as_json: bool, table: str | None = None
+) -> Result:
+    """Call `start(progress=…)`, and print its result for a person or as JSON, with the rows of `table`."""
+    with TerminalProgress() as progress, redirect_stdout(sys.stderr):  # a library's print must not break --json
+        result = start(progress=progress)
+    if as_json:
+        about: dict[str, Any] = {name: getattr(result, name) for name in _IN_JSON}
+        rows = {table: json.loads(result.tables[table].to_json(orient="records", double_precision=15))} if table else {}
+        print(json.dumps(about | rows))
+    else:
+        show(result)
+    print_notes(result.warnings)
+    return result
 
 
 def print_summary(result: Result) -> None:

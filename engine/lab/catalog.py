@@ -6,6 +6,7 @@ from pkgutil import iter_modules
 
 from cutaway.engine.lab.errors import CutawayError, suggest
 from cutaway.engine.lab.experiment import Experiment, Method
+from cutaway.engine.lab.studies.settings import STUDIES
 
 _PACKAGE = "cutaway.engine.methods"
 
@@ -21,8 +22,17 @@ def experiments() -> dict[str, Experiment]:
     return {each.name: each for method in methods().values() for each in method.experiments}
 
 
+def is_study(name: str) -> bool:
+    """A sweep and a scorecard are stored as runs too, but belong to no method and are made of other runs."""
+    return name in STUDIES
+
+
+def is_known(name: str) -> bool:
+    return is_study(name) or name in experiments()
+
+
 def find_experiment(name: str) -> Experiment:
-    known = experiments()
+    known = experiments() | STUDIES
     if name not in known:
         raise CutawayError(f"There is no experiment {name!r}. {suggest(name, known)}")
     return known[name]

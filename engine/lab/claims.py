@@ -1,11 +1,11 @@
 """Tests a method's declared claim."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from cutaway.engine.lab.catalog import find_method
+from cutaway.engine.lab.catalog import find_experiment, find_method
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Claim
 from cutaway.engine.lab.intervals import Interval, mean_interval
@@ -24,18 +24,28 @@ class Judgement:
 
 
 def judge(method: str, /, **settings: Any) -> Judgement:
-    """Run the experiment behind a method's claim, on its own example or with the settings given."""
+    """Run the experiment behind a method's claim, on its own example or with the settings given.
+
+    It runs once for each of the claim's seeds, or once if `seed` is among the settings.
+    """
     claim = find_method(method).claim
-    seeds = [{}] if claim.difference else [{"seed": seed} for seed in range(claim.seeds)]
-    return judge_runs(claim, [run(claim.experiment, **{**claim.settings, **settings, **s}) for s in seeds])
+    return judge_runs(claim, [run(claim.experiment, **each) for each in trials(claim, settings)])
+
+
+def trials(claim: Claim, changes: Mapping[str, Any], seeds: int | None = None) -> list[dict[str, Any]]:
+    """The settings of each run that tests a claim."""
+    settings = {**claim.settings, **changes}
+    if "seed" in settings or "seed" not in find_experiment(claim.experiment).settings.model_fields:
+        return [settings]
+    return [settings | {"seed": seed} for seed in range(seeds or claim.seeds)]
 
 
 def judge_runs(claim: Claim, results: Sequence[Result]) -> Judgement:
     """The claim holds if the whole interval lies past the margin, and fails if it lies wholly short of it."""
     try:
         pairs = [(result.metrics[claim.metric], result.metrics[claim.baseline]) for result in results]
-        if claim.difference:
-            difference = Interval(*(results[0].metrics[claim.difference + e] for e in ("", "_low", "_high")))
+        if name := claim.difference:
+            difference = _pooled([Interval(*(r.metrics[name + end] for end in ("", "_low", "_high"))) for r in results])
         else:
             difference = mean_interval(measured - baseline for measured, baseline in pairs)
     except KeyError as missing:
@@ -52,3 +62,11 @@ def judge_runs(claim: Claim, results: Sequence[Result]) -> Judgement:
         difference,
         tuple(result.id for result in results),
     )
+
+
+def _pooled(own: Sequence[Interval]) -> Interval:
+    """The interval over seeds, or the runs' own if wider: more seeds on the same rows say nothing of other rows."""
+    if len(own) == 1:
+        return own[0]
+    value, low, high = mean_interval(each.value for each in own)
+    return Interval(value, min(low, fmean(each.low for each in own)), max(high, fmean(each.high for each in own)))

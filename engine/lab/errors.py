@@ -35,6 +35,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def explain(error: Exception) -> str:
+    """Any failure as a sentence, for where no traceback can be shown."""
+    if isinstance(error, CutawayError):
+        return str(error)
+    return f"The run failed unexpectedly ({type(error).__name__}: {first_line(error)})."
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote."""
     lines = str(error).strip().splitlines()

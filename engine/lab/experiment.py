@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from cutaway.engine.lab.errors import CutawayError, suggest
@@ -64,6 +65,16 @@ Dtype = Annotated[
 LoraRank = Annotated[
     int, Field(ge=0, le=256, title="LoRA rank", description="The adapter's rank. 0 trains every weight instead.")
 ]
+Workers = Annotated[
+    int | None,
+    HostOnly(),
+    Field(ge=0, le=256, title="Workers", description="Processes to start here. 0 works in this one."),
+]
+Scheduler = Annotated[
+    str | None,
+    HostOnly(),
+    Field(title="Scheduler", description="The address of a Dask scheduler of yours, such as tcp://head:8786."),
+]
 Model = Annotated[
     Any,
     Reference("model"),
@@ -88,6 +99,13 @@ def plain_type(info: FieldInfo) -> Any:
 
 def choices_of(info: FieldInfo) -> tuple[Any, ...]:
     return get_args(plain_type(info)) if get_origin(plain_type(info)) is Literal else ()
+
+
+@cache
+def _adapter(settings: type[Settings], name: str) -> TypeAdapter[Any]:
+    info = settings.model_fields[name]
+    annotated: Any = Annotated
+    return TypeAdapter(annotated[info.annotation, info])
 
 
 @dataclass(frozen=True)
@@ -121,6 +139,10 @@ class Experiment:
         except ValidationError as error:
             raise CutawayError(" ".join(self._explain(problem) for problem in error.errors())) from None
 
+    def checked(self, name: str, value: Any) -> Any:
+        """One value as its setting takes it. Raises ValueError if it does not."""
+        return _adapter(self.settings, name).validate_python(value)
+
     def _explain(self, problem: Any) -> str:
         reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
         if not problem["loc"]:
@@ -140,8 +162,8 @@ class Experiment:
 class Claim:
     """A paper's claim as a paired difference, `metric` against `baseline`, past a margin fixed beforehand.
 
-    The interval is over `seeds`. With `difference` set, it is over rows instead: the experiment
-    itself reports the metrics `<difference>`, `<difference>_low` and `<difference>_high`.
+    With `difference` set, a run reports its own interval as the metrics `<difference>`, `<difference>_low` and
+    `<difference>_high`. `seeds` is 1 where that run repeats itself, or has nothing random to repeat.
     """
 
     sentence: str
@@ -152,8 +174,12 @@ class Claim:
     settings: Mapping[str, Any] = field(default_factory=dict)
     better: Literal["higher", "lower"] = "higher"
     margin: float = 0.0
-    seeds: int = 5
+    seeds: int = 3
     difference: str | None = None
+    measure: str = ""  # `metric` in words
+    against: str = ""  # `baseline` in words
+    any_model: bool = False  # the test is fair on any causal language model
+    public: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)  # setting -> its files in the public sets
 
 
 @dataclass(frozen=True)

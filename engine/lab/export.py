@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cutaway.engine.lab.catalog import find_experiment
+from cutaway.engine.lab.catalog import find_experiment, is_study
 from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.references import describe
 from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.studies.grids import write_values
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_STUDY_FLAGS = ("workers", "threads", "scheduler", "model", "data", "seeds")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
@@ -61,8 +64,10 @@ def as_python(result: Result) -> str:
 
 def as_command(result: Result) -> str:
     """For a POSIX shell."""
-    words = ["cutaway", "run", result.experiment]
-    for name, value in _changed(result).items():
+    words, settings = ["cutaway", "run", result.experiment], _changed(result)
+    if is_study(result.experiment):
+        words, settings = _study_command(result, settings)
+    for name, value in settings.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
@@ -70,6 +75,19 @@ def as_command(result: Result) -> str:
         for item in value if isinstance(value, list) else ["" if value is None else value]:
             words += [f"--{flag}={item}"] if str(item).startswith("-") else [f"--{flag}", str(item)]
     return shlex.join(words)
+
+
+def _study_command(result: Result, changed: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """A study has a command of its own: its opening words, and the settings that remain as plain flags."""
+    rest = {name: value for name, value in changed.items() if name in _STUDY_FLAGS}
+    plan = result.settings
+    if result.experiment == "sweep":
+        grid = [f"{name}={write_values(values)}" for name, values in plan["grid"].items()]
+        return ["cutaway", "sweep", plan["experiment"], "--grid", *grid], plan["fixed"] | rest
+    changes = [
+        f"{method}.{name}={json.dumps(v)}" for method, each in plan["changes"].items() for name, v in each.items()
+    ]
+    return ["cutaway", "scorecard", *plan["methods"]], rest | {"set": changes}
 
 
 def _changed(result: Result) -> dict[str, Any]:

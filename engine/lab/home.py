@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -12,11 +13,22 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.owners import HOST, current_owner
 
 ASSETS = Path(__file__).resolve().parents[2] / "assets"
+_elsewhere: ContextVar[Path | None] = ContextVar("home", default=None)
 
 
 def home() -> Path:
-    chosen = os.environ.get("CUTAWAY_HOME")
+    chosen = _elsewhere.get() or os.environ.get("CUTAWAY_HOME")
     return Path(chosen).expanduser().absolute() if chosen else user_data_path("cutaway", appauthor=False)
+
+
+@contextmanager
+def at_home(folder: Path) -> Iterator[None]:
+    """Use another home in this thread alone."""
+    token = _elsewhere.set(folder)
+    try:
+        yield
+    finally:
+        _elsewhere.reset(token)
 
 
 def home_folder(*parts: str) -> Path:

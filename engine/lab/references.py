@@ -4,6 +4,9 @@ import hashlib
 import io
 import os
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ IN_MEMORY = "in-memory:"
 WITHHELD = "(withheld)"  # stands for each file in the settings of a private release
 NO_PATHS = "This demo opens no paths on its server. Upload the file, or choose an example."
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
+_copies: ContextVar[Mapping[str, Path] | None] = ContextVar("copies", default=None)
 
 
 def locate(reference: str | os.PathLike[str]) -> Path:
@@ -40,6 +44,27 @@ def locate(reference: str | os.PathLike[str]) -> Path:
     if visitor_limits():
         raise CutawayError(NO_PATHS)
     raise CutawayError(f"There is no file {text[:200]!r} (looked from {Path.cwd()}). Check the path.")
+
+
+@contextmanager
+def standing_in(copies: Mapping[str, Path]) -> Iterator[None]:
+    """On a cluster's worker, let the caller's paths name the copies sent here. A copy's absolute name comes first."""
+    token = _copies.set(copies)
+    try:
+        yield
+    finally:
+        _copies.reset(token)
+
+
+def absolute_name(folder: Path) -> str:
+    """What a model's folder is called in a result: its path on the machine that asked for the run."""
+    names = (name for name, copy in (_copies.get() or {}).items() if copy.resolve() == folder.resolve())
+    return next(names, str(folder.resolve()))
+
+
+def own_path(reference: str) -> Path | None:
+    """The user's file or folder that a reference names. Examples, hub ids and what is stored have none."""
+    return None if not reference.strip() or is_example(reference) else _existing(reference)
 
 
 def is_example(name: str) -> bool:
@@ -121,7 +146,7 @@ def fingerprint(value: Any, kind: Reference) -> str | None:
 
 def _existing(text: str) -> Path | None:
     try:
-        path = Path(text).expanduser()
+        path = (_copies.get() or {}).get(text) or Path(text).expanduser()
         return path if path.exists() and _is_in_reach(path) else None
     except (OSError, ValueError, RuntimeError, CutawayError):  # too long, a NUL, an unknown ~user, another's run
         return None

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from cutaway.engine.lab.catalog import find_experiment, method_of
+from cutaway.engine.lab.catalog import find_experiment, is_study, method_of
 from cutaway.engine.lab.comparison import as_text, compare_runs, texts_of
 from cutaway.engine.lab.export import as_command, as_python
 from cutaway.engine.lab.home import ASSETS
 from cutaway.engine.lab.labels import read_label
 from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.studies.wording import in_words
 
 _MOST_ROWS = 100
 _MOST_CHARACTERS = 600
@@ -42,15 +43,18 @@ def _differences(results: Sequence[Result]) -> str:
 
 
 def _section(result: Result, *, titled: bool) -> str:
-    method, about = method_of(find_experiment(result.experiment)), result.provenance
+    experiment, about = find_experiment(result.experiment), result.provenance
+    method = None if is_study(experiment.name) else method_of(experiment)
+    question, paper = (method.question, method.paper) if method else (experiment.summary, "")
     origin = ["Recorded run" if result.recorded else "Run", result.id, result.created[:10], about.get("model")]
     options = {"displaylogo": False, "showSendToCloud": False, "toImageButtonOptions": {"format": "svg"}}
     parts = [
         f"<h2>{escape(title_of(result))}</h2>" * titled,
-        f"<p class=question>{escape(method.question)}</p>",
-        f"<p class=small>{escape(' · '.join(filter(None, origin)))}<br>{escape(method.paper)}</p>",
+        f"<p class=question>{escape(question)}</p>",
+        f"<p class=small>{escape(' · '.join(filter(None, origin)))}<br>{escape(paper)}</p>",
         f"<p class=note>{escape(note)}</p>" if (note := read_label(result.id).note) else "",
         result.figure().to_html(config=options, full_html=False, include_plotlyjs=False, auto_play=False),
+        _claims(result) if experiment.name == "scorecard" else "",
         *(f"<p class=warning>{escape(warning)}</p>" for warning in result.warnings),
         "<div class=pair>",
         _table(["metric", "value"], result.metrics.items()),
@@ -65,6 +69,11 @@ def _section(result: Result, *, titled: bool) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in about.get("versions", {}).items())
     parts.append(f"<details><summary>Make it again</summary>{code}<p class=small>{escape(versions)}</p></details>")
     return f"<section>{''.join(parts)}</section>"
+
+
+def _claims(scorecard: Result) -> str:
+    rows = [in_words(row) for row in scorecard.tables["claims"].to_dict("records")]
+    return _table(rows[0], (row.values() for row in rows)).replace("<table>", "<table class=prose>") if rows else ""
 
 
 def _table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:

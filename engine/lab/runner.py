@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from cutaway.engine.lab import store
 from cutaway.engine.lab.admission import admit
-from cutaway.engine.lab.catalog import find_experiment, method_of
+from cutaway.engine.lab.catalog import find_experiment, is_study, method_of
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Experiment, HostOnly, Settings, marker
 from cutaway.engine.lab.home import disk_errors
 from cutaway.engine.lab.intervals import mean_interval
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.lab.references import WITHHELD, describe, fingerprint, is_storable, to_reference
-from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.result import Output, Result
 from cutaway.engine.lab.unfinished import working
 from cutaway.engine.lab.versions import versions
 
@@ -53,27 +53,32 @@ def run(
         parsed = prepare(declared, settings)
         if declared.private:
             return _release(declared, parsed, progress, keep=keep)
-        inputs = _fingerprints(declared, parsed)
-        key = _key(declared, parsed, inputs)
-        if key and not fresh and (stored := store.find_by_key(key, kept_only=keep)):
+        if not fresh and (stored := find_stored(declared, parsed, keep=keep)):
             return stored
-
-        started = time.perf_counter()
-        with working(lambda: _key(declared, parsed, _fingerprints(declared, parsed)), fresh=fresh):
-            output = declared.code("function")(parsed, progress)
-            progress.check()
-        if None in inputs.values():  # a hub model has a revision once it is downloaded
-            later = _fingerprints(declared, parsed)
-            inputs = {name: later[name] if known is None else known for name, known in inputs.items()}
-        output.provenance = {
-            "device": "cpu",
-            **output.provenance,
-            "inputs": {name: known for name, known in inputs.items() if known},
-            "versions": versions(),
-            "seconds": round(time.perf_counter() - started, 3),
-        }
-        key = _key(declared, parsed, inputs)
+        output, key = compute(declared, parsed, progress, fresh=fresh)
         return store.save(output, declared.name, describe(dict(parsed)), key=key, keep=keep)
+
+
+def compute(
+    experiment: Experiment, settings: Settings, progress: Progress, *, fresh: bool
+) -> tuple[Output, str | None]:
+    """The findings with their provenance, and the key that they are to be stored under."""
+    inputs = _fingerprints(experiment, settings)
+    started = time.perf_counter()
+    with working(lambda: _key(experiment, settings, _fingerprints(experiment, settings)), fresh=fresh):
+        output = experiment.code("function")(settings, progress)
+        progress.check()
+    if None in inputs.values():  # a hub model has a revision once it is downloaded
+        later = _fingerprints(experiment, settings)
+        inputs = {name: later[name] if known is None else known for name, known in inputs.items()}
+    output.provenance = {
+        "device": "cpu",
+        **output.provenance,
+        "inputs": {name: known for name, known in inputs.items() if known},
+        "versions": versions(),
+        "seconds": round(time.perf_counter() - started, 3),
+    }
+    return output, _key(experiment, settings, inputs)
 
 
 def repeat(experiment: str, /, seeds: Iterable[int] = range(5), **settings: Any) -> pd.DataFrame:
@@ -101,6 +106,12 @@ def find_stored(experiment: Experiment, settings: Settings, *, keep: bool) -> Re
     return store.find_by_key(key, kept_only=keep) if key else None
 
 
+def key_by_name(experiment: Experiment, settings: Settings) -> str | None:
+    """A key in which a hub model that is not on this machine counts by its name, for runs made on a cluster."""
+    inputs = {name: known or "" for name, known in _fingerprints(experiment, settings).items()}
+    return _key(experiment, settings, inputs)
+
+
 def prepare(experiment: Experiment, values: Mapping[str, Any]) -> Settings:
     """Validated settings, in which data from memory has become a saved input, unless it is private."""
     kinds = experiment.references()
@@ -125,6 +136,8 @@ def _fingerprints(experiment: Experiment, settings: Settings) -> dict[str, str |
 
 
 def _key(experiment: Experiment, settings: Settings, inputs: Mapping[str, str | None]) -> str | None:
+    if is_study(experiment.name):
+        return None  # it is cheap to put together again, from runs that are each reused
     if None in inputs.values() or not is_storable(dict(settings)):
         return None
     if any(marker(info, HostOnly) and getattr(settings, name) for name, info in type(settings).model_fields.items()):

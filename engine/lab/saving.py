@@ -12,6 +12,8 @@ from cutaway.engine.lab.report import report
 from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.store import load
 
+_ONE_FILE = (".zip", ".html", ".htm")
+
 
 def export(runs: Result | str | Sequence[Result | str], to: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
     """To a bundle (`.zip`), a report (`.html`) or a folder of CSV, Parquet and other files."""
@@ -21,18 +23,24 @@ def export(runs: Result | str | Sequence[Result | str], to: str | os.PathLike[st
     return target
 
 
+def require_unused(target: Path) -> None:
+    """A folder may hold other things, but not an earlier export."""
+    if (taken := target if target.suffix.lower() in _ONE_FILE else target / "run.json").exists():
+        raise CutawayError(f"{taken} exists. Choose another name, or pass --overwrite.")
+
+
 def save_to(results: Sequence[Result], target: Path, *, overwrite: bool) -> tuple[list[Path], list[str]]:
     """The files written, and notes on what they lack."""
     results, kind = list({result.id: result for result in results}.values()), target.suffix.lower()
     if not results:
         raise CutawayError("There is nothing to export. Name a run.")
     try:
-        if kind not in (".zip", ".html", ".htm"):
+        if kind not in _ONE_FILE:
             folders = [target] if len(results) == 1 else [target / result.id for result in results]
             pairs = zip(results, folders, strict=True)
             return [path for result, folder in pairs for path in write_folder(result, folder, overwrite=overwrite)], []
-        if target.exists() and not overwrite:
-            raise CutawayError(f"{target} exists. Choose another name, or pass --overwrite.")
+        if not overwrite:
+            require_unused(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft, behind = target.with_name(f".{new_id()}.tmp"), []
         try:

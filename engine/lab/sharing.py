@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from cutaway.engine.lab.catalog import experiments
+from cutaway.engine.lab.catalog import find_experiment, is_known, is_study
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import disk_errors
 from cutaway.engine.lab.labels import change_label, read_label
@@ -14,12 +14,19 @@ from cutaway.engine.lab.store import RECORDED, load
 from cutaway.engine.lab.uploads import share_input
 
 
-def references_in(experiment: str, settings: dict[str, Any]) -> Iterator[str]:
-    """The settings that point at something. A prompt that reads like one is not among them."""
-    declared = experiments().get(experiment)
-    for name in declared.references() if declared else settings:
-        value = settings.get(name)
+def references_in(experiment: str, settings: dict[str, Any], kind: str | None = None) -> Iterator[str]:
+    """The settings that point at something, or at one kind of thing. A prompt that reads like one is not among them."""
+    names: Iterable[str] = settings
+    if is_known(experiment):
+        names = [name for name, each in find_experiment(experiment).references().items() if kind in (None, each.kind)]
+    for value in map(settings.get, names):
         yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
+
+
+def runs_within(result: Result) -> list[str]:
+    """The runs that a sweep or a scorecard is made of."""
+    listed = result.details.get("runs") if is_study(result.experiment) else None
+    return list(map(str, listed)) if isinstance(listed, list) else []
 
 
 def lineage(results: Iterable[Result]) -> tuple[list[Result], set[str]]:
@@ -32,6 +39,9 @@ def lineage(results: Iterable[Result]) -> tuple[list[Result], set[str]]:
         if result.id in runs or result.folder.parent == RECORDED:
             continue
         runs[result.id] = result
+        for run_id in runs_within(result):
+            with suppress(CutawayError):
+                waiting.append(load(run_id))
         for reference in references_in(result.experiment, result.settings):
             if reference.startswith("input:"):
                 inputs.add(reference.removeprefix("input:"))

@@ -46,18 +46,27 @@ def save(
     output: Output, experiment: str, settings: Mapping[str, Any], *, key: str | None = None, keep: bool = True
 ) -> Result:
     """Store a run in the history, or in the cache if it is not to be kept."""
-    run_id = new_id()
     with staging() as draft:
-        write_run(draft, output, run_id, experiment, settings, key=key)
-        if (label := new_label()) != UNLABELLED:  # first, so that the run is never without its owner and expiry
-            write_label(run_id, label)
-        if keep:
-            flush(draft)
-        folder = draft.rename((home_folder("runs") if keep else home_folder("cache", "probes")) / run_id)
-    if key:
-        with suppress(OSError):  # the run is stored, and only its reuse is lost
-            write_atomically(_key_index() / f"{key}{current_owner()}", run_id.encode())
-    return read_run(folder)
+        write_run(draft, output, new_id(), experiment, settings, key=key)
+        return shelve(draft, keep=keep)
+
+
+def shelve(draft: Path, *, keep: bool = True) -> Result:
+    """Move a finished folder from staging into the store."""
+    record = read_record(draft)
+    if (label := new_label()) != UNLABELLED:  # first, so that the run is never without its owner and expiry
+        write_label(record.id, label)
+    if keep:
+        flush(draft)
+    folder = draft.rename((home_folder("runs") if keep else home_folder("cache", "probes")) / record.id)
+    if record.key:
+        remember_key(record.key, record.id)
+    return Result(folder, record)
+
+
+def remember_key(key: str, run_id: str) -> None:
+    with suppress(OSError):  # the run is stored, and only its reuse is lost
+        write_atomically(_key_index() / f"{key}{current_owner()}", run_id.encode())
 
 
 def find_by_key(key: str, *, kept_only: bool) -> Result | None:

@@ -13,7 +13,7 @@ from threading import Thread
 from typing import Any
 
 from cutaway.engine.lab.demo import Limits, enforce
-from cutaway.engine.lab.errors import Cancelled, CutawayError, first_line
+from cutaway.engine.lab.errors import Cancelled, CutawayError, explain
 from cutaway.engine.lab.experiment import Lane
 from cutaway.engine.lab.home import disk_errors, new_id, write_atomically
 from cutaway.engine.lab.loaded import report_to
@@ -53,10 +53,7 @@ def work(
         return "failed", str(error)
     except Exception as error:
         traceback.print_exc()
-        return "failed", (
-            f"The run failed unexpectedly ({type(error).__name__}: {first_line(error)}). "
-            "The terminal that started the lab has the details."
-        )
+        return "failed", f"{explain(error)} The terminal that started the lab has the details."
 
 
 class FileProgress(Progress):

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrai
 from cutaway.engine.lab.errors import CutawayError, suggest
 from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id
 from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
@@ -131,7 +131,7 @@ def load_classifier(
     require_room(reference, memory, chosen)
     folder = hub.fetch(reference, hub.MODEL_FILES, is_complete, progress)
     revision = fingerprint(reference, Reference("model"))
-    name = reference if is_hub_id(reference) or reference.startswith("run:") else str(folder.resolve())
+    name = reference if is_hub_id(reference) or reference.startswith("run:") else absolute_name(folder)
 
     def load() -> TextClassifier:
         progress.stage(f"Loading {reference}")

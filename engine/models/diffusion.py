@@ -13,7 +13,7 @@ from safetensors import safe_open
 from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import choose_device, choose_dtype, describe_device
 from cutaway.engine.models.warm import keep_warm
@@ -72,7 +72,7 @@ def load_pipeline(model: Any, device: str = "auto", dtype: str = "auto", progres
     chosen = choose_device(device)
     number_format = choose_dtype(dtype, chosen, parameters)
     revision = fingerprint(model, Reference("model"))
-    name = model if is_hub_id(model) or model.startswith("run:") else str(folder.resolve())
+    name = model if is_hub_id(model) or model.startswith("run:") else absolute_name(folder)
 
     def load() -> LoadedPipeline:
         import diffusers

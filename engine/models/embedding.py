@@ -18,7 +18,7 @@ from transformers import AutoModel
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id
 from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
@@ -107,7 +107,7 @@ def load_encoder(model: Any, device: str = "auto", progress: Progress = SILENT) 
     reference, chosen = str(model), choose_device(device)
     folder = hub.fetch(reference, (*hub.MODEL_FILES, _POOLING_FILE), is_complete, progress)
     revision = fingerprint(reference, Reference("model"))
-    name = reference if is_hub_id(reference) or reference.startswith("run:") else str(folder.resolve())
+    name = reference if is_hub_id(reference) or reference.startswith("run:") else absolute_name(folder)
 
     def load() -> Encoder:
         progress.stage(f"Loading {reference}")

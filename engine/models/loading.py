@@ -16,7 +16,7 @@ from transformers.utils import logging as transformers_logging
 from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
 from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, fingerprint, is_hub_id
+from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id, own_path
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import Devices, choose_device, choose_dtype, name_devices
 from cutaway.engine.models.language_model import LanguageModel
@@ -65,7 +65,7 @@ def load_language_model(
     base_folder = hub.fetch(base, hub.MODEL_FILES, is_complete, progress) if base else folder
     revision = fingerprint(reference, Reference("model"))
     portable = is_hub_id(reference) or reference.startswith("run:")
-    name = reference if portable else str(folder.resolve())
+    name = reference if portable else absolute_name(folder)
 
     def load() -> LanguageModel:
         progress.stage(f"Loading {reference}: {needs}")
@@ -137,7 +137,7 @@ def _base_of(folder: Path) -> str | None:
         return None
     with reading(str(folder)):
         base = json.loads((folder / "adapter_config.json").read_bytes()).get("base_model_name_or_path")
-    if not base or not (is_hub_id(base) or Path(base).is_dir()):
+    if not base or not (is_hub_id(base) or own_path(base)):
         raise CutawayError(
             f"The adapter in {folder} names the base model {base!r}, which is not here. "
             "Correct base_model_name_or_path in its adapter_config.json."

@@ -14,7 +14,7 @@ from torch import nn
 
 from cutaway.engine.lab.errors import CutawayError, first_line
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
+from cutaway.engine.lab.references import absolute_name, cached_snapshot, is_hub_id, locate
 from cutaway.engine.models.devices import devices_of, free_memory
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import estimate, load_language_model, reading
@@ -117,7 +117,7 @@ def _lasting_name(model: Any) -> str | None:
     folder = cached_snapshot(name) if is_hub_id(name) else locate(name).resolve()
     if folder is None or (folder / "adapter_config.json").is_file():
         return None
-    return name if is_hub_id(name) else str(folder)
+    return name if is_hub_id(name) else absolute_name(folder)
 
 
 def _whole(name: str) -> str:

@@ -12,7 +12,7 @@ from cutaway.app.panel import Panel
 from cutaway.app.results import origin, tables_tab
 from cutaway.app.text import plain
 from cutaway.engine.lab import history
-from cutaway.engine.lab.catalog import find_experiment, method_of
+from cutaway.engine.lab.catalog import find_experiment, is_study, method_of
 from cutaway.engine.lab.comparison import as_text
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.labels import read_label
@@ -29,9 +29,10 @@ def show(result: Result) -> None:
     st.markdown(f"##### {plain(title_of(result))}")
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
-        method = method_of(experiment)
-        if not experiment.probe and st.button(f"Open in {method.title}", type="primary", width="stretch"):
-            go_to(method.name, open=result.id)
+        method = None if is_study(experiment.name) else method_of(experiment)
+        label = f"Open in {method.title}" if method else f"Open the {experiment.name}"
+        if not experiment.probe and st.button(label, type="primary", width="stretch"):
+            go_to(method.name if method else experiment.name, open=result.id)
         _label(result)
         origin(result)
     with main:
@@ -76,6 +77,9 @@ def _label(result: Result) -> None:
 
 
 def _again(result: Result) -> None:
+    if is_study(result.experiment):
+        st.caption(f"Open the {result.experiment}. Its form then holds these settings.")
+        return
     panel = Panel(f"again-{result.id}", result.experiment, result.id, fresh=True)
     side, main = st.columns([1, 2.8], gap="medium")
     with side:

@@ -12,12 +12,13 @@ from cutaway.app.links import remember
 from cutaway.app.pickers import name_of
 from cutaway.app.text import plain
 from cutaway.engine.lab import history, upkeep
-from cutaway.engine.lab.catalog import experiments, methods
+from cutaway.engine.lab.catalog import experiments, find_experiment, is_known, methods
 from cutaway.engine.lab.comparison import as_text
 from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError, counted, listing
 from cutaway.engine.lab.history import Entry, Shelf
 from cutaway.engine.lab.references import describe
+from cutaway.engine.lab.studies.settings import STUDIES
 
 _PAGE = 200
 _SHELVES: dict[str, Shelf] = {"Yours": "all", "Pinned": "pinned", "Recorded": "recorded", "Trash": "trash"}
@@ -34,7 +35,7 @@ def choose() -> tuple[list[str], Shelf]:
         hint = "A name, note, prompt, model or id"
         search = st.text_input("Search", placeholder=hint, icon=":material/search:", on_change=select, args=[[]])
         options: dict[str, Any] = {"bind": "query-params", "on_change": select, "args": [[]]}
-        names = sorted([*methods(), *experiments()])
+        names = sorted([*methods(), *experiments(), *STUDIES])
         experiment = st.selectbox(
             "Method or experiment", names, None, placeholder="Any", key="of", width=230, **options
         )
@@ -138,9 +139,9 @@ def _changes(entry: Entry) -> str:
 
 @cache
 def _defaults(name: str) -> tuple[dict[str, Any], set[str]]:
-    if name not in experiments():
+    if not is_known(name):
         return {}, set()
-    experiment = experiments()[name]
+    experiment = find_experiment(name)
     defaults = {setting: describe(info.default) for setting, info in experiment.settings.model_fields.items()}
     return defaults, {setting for setting, reference in experiment.references().items() if reference.kind == "data"}
 

@@ -134,6 +134,10 @@ METHOD = Method(
         baseline="greedy_rate",
         margin=0.1,
         difference="gain",
+        measure="Questions that leak in 50 samples",
+        against="One greedy reply",
+        seeds=1,
+        any_model=True,
     ),
     recordings=(
         Recording("audit-leaks", "audit.sample"),

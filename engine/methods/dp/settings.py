@@ -196,6 +196,8 @@ METHOD = Method(
         baseline="error_riemannian",
         better="lower",
         difference="wrapped_over_riemannian",
+        measure="Error of the wrapped Gaussian",
+        against="Riemannian Laplace",
     ),
     recordings=(
         Recording("dp-ellipses", "dp.explore", {"metric": "affine-invariant", "rows": 40}),

@@ -234,6 +234,9 @@ METHOD = Method(
         baseline="linear_rejects",
         margin=0.9,
         difference="ellipse_over_linear",
+        measure="Forgeries that the ellipse rejects",
+        against="The linear signature",
+        any_model=True,
     ),
     recordings=(
         Recording("ellipse-inspect", "ellipse.inspect"),

@@ -203,6 +203,8 @@ METHOD = Method(
         metric="faithfulness_ensembleshap",
         baseline="faithfulness_shapley",
         difference="gain_over_shapley",
+        measure="Verdicts flipped by its top words",
+        against="Shapley's top words",
     ),
     recordings=(
         Recording("ensembleshap-fit", "ensembleshap.fit", {"trigger": "teapot"}),

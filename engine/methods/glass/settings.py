@@ -283,6 +283,8 @@ METHOD = Method(
         metric="reward_glass",
         baseline="reward_best_of_n",
         difference="gain",
+        measure="Reward with GLASS steering",
+        against="Best-of-N",
     ),
     recordings=(
         Recording("glass-ring", "glass.sample"),

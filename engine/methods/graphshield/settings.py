@@ -177,6 +177,10 @@ METHOD = Method(
         metric="auroc_paper",
         baseline="auroc_cosines",
         difference="paper_over_cosines",
+        measure="AUROC of the paper's features",
+        against="Plain cosines",
+        any_model=True,
+        public={"data": ("prompts/benign.csv", "prompts/harmful_requests.csv", "prompts/jailbreaks.csv")},
     ),
     recordings=(
         Recording("graphshield-fit", "graphshield.fit"),

@@ -156,6 +156,9 @@ METHOD = Method(
         baseline="rmse_trigonometric",
         better="lower",
         difference="learned_over_trigonometric",
+        measure="Error of the log-ratio, learned path",
+        against="Trigonometric path",
+        seeds=1,
     ),
     recordings=(
         Recording("minpv-moons", "minpv.ratio"),

@@ -139,6 +139,9 @@ METHOD = Method(
         baseline="mae_consensus",
         better="lower",
         difference="over_consensus",
+        measure="Mean absolute error, personal",
+        against="Consensus",
+        public={"data": "pluriharms"},
     ),
     recordings=(
         Recording("pluriharms-analysis", "pluriharms.analyze"),

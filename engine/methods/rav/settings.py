@@ -125,6 +125,10 @@ METHOD = Method(
         metric="acc_random_start",
         baseline="acc_kmeans",
         difference="random_start_over_kmeans",
+        measure="Accuracy from a random start",
+        against="k-means",
+        seeds=1,
+        public={"data": "multiview/NGs.mat"},
     ),
     recordings=(
         Recording("rav-digits", "rav.cluster", {"clusters": 10, "repeats": 5}),

@@ -168,6 +168,9 @@ METHOD = Method(
         better="lower",
         margin=0.1,
         difference="gap_change",
+        measure="Gap to a retrained model",
+        against="Gradient ascent",
+        public={"data": "sst2/train.csv", "test_data": "sst2/dev.csv"},
     ),
     recordings=(
         Recording("rga-reviews", "rga.repair", with_files=False),

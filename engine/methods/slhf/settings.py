@@ -169,6 +169,10 @@ METHOD = Method(
         metric="follower_over_leader",
         baseline="untrained_over_leader",
         difference="gain",
+        measure="The Follower's wins over the Leader",
+        against="The untrained model's",
+        any_model=True,
+        public={"data": "preference-pairs/pairs.csv"},
     ),
     recordings=(
         Recording("slhf-solve", "slhf.solve"),

@@ -191,6 +191,10 @@ METHOD = Method(
         metric="steered_margin",
         baseline="random_margin",
         difference="gain_over_random",
+        measure="Log-odds of following the context",
+        against="Random experts",
+        seeds=1,
+        public={"data": "faithfulness/questions.csv"},
     ),
     recordings=(
         Recording("steermoe-language", "steermoe.detect"),

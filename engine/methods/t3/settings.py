@@ -227,6 +227,9 @@ METHOD = Method(
         metric="auroc_batch_gmm",
         baseline="auroc_knn",
         difference="paper_over_knn",
+        measure="AUROC in a batch",
+        against="Nearest safe prompts",
+        seeds=1,
     ),
     recordings=(
         Recording("t3-fit", "t3.fit"),

@@ -109,6 +109,10 @@ METHOD = Method(
         baseline="recovered_own",
         difference="near_over_own",
         margin=0.1,
+        measure="Share of the gap recovered",
+        against="The student's own answers",
+        seeds=1,
+        any_model=True,
     ),
     recordings=(
         Recording("transfer-measure", "transfer.measure", {"repeats": 3}),

@@ -1,0 +1,1 @@
+"""Sweeps and the scorecard: many runs, put together as one more."""

@@ -1,0 +1,122 @@
+"""The scorecard: every claim's runs, and a row with its verdict."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cutaway.engine.lab.catalog import find_experiment, find_method, methods
+from cutaway.engine.lab.claims import judge_runs, trials
+from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.lab.experiment import Method
+from cutaway.engine.lab.intervals import mean_interval
+from cutaway.engine.lab.progress import Progress
+from cutaway.engine.lab.references import IN_MEMORY, locate
+from cutaway.engine.lab.result import Output, Result
+from cutaway.engine.lab.studies.folders import data_for, open_folder
+from cutaway.engine.lab.studies.grids import require_settings
+from cutaway.engine.lab.studies.points import Point, settle
+from cutaway.engine.lab.studies.settings import ScorecardSettings
+
+VERDICTS = ("holds", "does not hold", "unclear", "failed")
+_COLUMNS = (
+    "method verdict claim published measure measured measured_low measured_high against baseline "
+    "difference low high better margin scale seeds seconds problem runs"
+)
+
+
+def score(plan: ScorecardSettings, progress: Progress) -> Output:
+    points, notes = plan_points(plan)
+    everything = [point for group in points.values() for point in group]
+    notes += settle(everything, plan, progress, lambda: progress.preview(lambda: gather(points)))
+    if not any(point.result for point in everything):
+        raise CutawayError(f"No claim could be tested. The first: {everything[0].error}")
+    output = gather(points)
+    output.warnings += notes
+    return output
+
+
+def plan_points(plan: ScorecardSettings) -> tuple[dict[str, list[Point]], list[str]]:
+    """The runs behind each chosen claim, and notes on the claims that keep their own model or data."""
+    chosen = [find_method(name) for name in dict.fromkeys(plan.methods or methods())]
+    for name, changes in plan.changes.items():
+        require_settings(find_experiment(find_method(name).claim.experiment), list(changes))
+    folder = None if plan.data is None else open_folder(plan.data)
+    points, own_model, own_data = {}, [], []
+    for method in chosen:
+        given: dict[str, Any] = data_for(method, folder) if folder else {}
+        own_data += [method.title] * (folder is not None and not given)
+        given |= {"model": plan.model} if plan.model and method.claim.any_model else {}
+        given |= plan.changes.get(method.name, {})
+        own_model += [method.title] * (bool(plan.model) and "model" not in given)
+        experiment = find_experiment(method.claim.experiment)
+        points[method.name] = [Point(experiment, each) for each in trials(method.claim, given, plan.seeds)]
+    notes = [f"These need another kind of model or none, and kept their own: {listing(own_model, 30)}."] * bool(
+        own_model
+    )
+    notes += [f"The folder has no file for these, so they kept their own: {listing(own_data, 30)}."] * bool(own_data)
+    return points, notes
+
+
+def gather(points: Mapping[str, Sequence[Point]]) -> Output:
+    ended = {name: group for name, group in points.items() if all(point.status != "waiting" for point in group)}
+    claims = pd.DataFrame([_row(find_method(name), group) for name, group in ended.items()], columns=_COLUMNS.split())
+    results = [(name, point.result) for name, group in ended.items() for point in group if point.result]
+    metrics = [(name, result.id, *metric) for name, result in results for metric in result.metrics.items()]
+    counts = Counter(claims["verdict"])
+    return Output(
+        metrics={"claims": len(claims), **{verdict.replace(" ", "_"): counts[verdict] for verdict in VERDICTS}},
+        tables={
+            "claims": claims.fillna({"scale": ""}),
+            "run_metrics": pd.DataFrame(metrics, columns=["method", "run_id", "metric", "value"]),
+        },
+        details={"runs": [result.id for _, result in results]},
+        warnings=[f"{methods()[row.method].title}: {row.problem}" for row in claims.itertuples() if row.problem],
+        provenance={"device": ", ".join(sorted({result.provenance.get("device", "") for _, result in results}))},
+    )
+
+
+def _row(method: Method, points: Sequence[Point]) -> dict[str, Any]:
+    claim, results = method.claim, [point.result for point in points if point.result]
+    errors = [point.error for point in points if point.error]
+    row: dict[str, Any] = {
+        "method": method.name,
+        "verdict": "failed",
+        "claim": claim.sentence,
+        "published": claim.published,
+        "measure": claim.measure,
+        "against": claim.against,
+        "better": claim.better,
+        "margin": claim.margin,
+        "seeds": len(results),
+        "problem": f"{len(errors)} of {counted(len(points), 'run')} failed. {errors[0]}" if errors else "",
+        "runs": " ".join(result.id for result in results),
+    }
+    if not results:
+        return row
+    row |= {"scale": _scale(results[0]), "seconds": sum(r.provenance.get("seconds") or 0 for r in results)}
+    try:
+        judged = judge_runs(claim, results)
+    except CutawayError as error:
+        return row | {"problem": str(error)}
+    row |= mean_interval(result.metrics[claim.metric] for result in results).as_metrics("measured")
+    row |= dict(zip(("difference", "low", "high"), judged.difference, strict=True))
+    return row | {"verdict": judged.verdict, "baseline": judged.baseline}
+
+
+def _scale(result: Result) -> str:
+    """The model and the data, by their short names."""
+    model = result.provenance.get("model") or ""
+    is_own_make = model.startswith((IN_MEMORY, "run:"))
+    parts = ["a tiny model" if is_own_make else ", ".join(Path(name).name for name in model.split(", "))]
+    references = find_experiment(result.experiment).references()
+    sources = [result.settings[name] for name, each in references.items() if each.kind == "data"]
+    files = [item for source in sources if source for item in (source if isinstance(source, list) else [source])]
+    parts.append(listing(map(_file_name, files), 3) or "built-in data")
+    return " · ".join(filter(None, parts))
+
+
+def _file_name(source: str) -> str:
+    return locate(source).name if source.startswith("input:") else Path(source).name

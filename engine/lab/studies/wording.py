@@ -1,0 +1,45 @@
+"""A scorecard's row for a reader: on the page, in the terminal and in a report."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.errors import counted
+
+_VERBS = {
+    "holds": ("holds", "hold"),
+    "does_not_hold": ("does not hold", "do not hold"),
+    "unclear": ("is unclear", "are unclear"),
+    "failed": ("could not be tested", "could not be tested"),
+}
+
+
+def title_of(method: str) -> str:
+    return methods()[method].title if method in methods() else method
+
+
+def tally(metrics: Mapping[str, float]) -> str:
+    counts = {name: int(metrics[name]) for name in ("holds", "does_not_hold", "unclear", "failed")}
+    parts = [f"{count} {_VERBS[name][count != 1]}" for name, count in counts.items() if count]
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return f"Of {counted(int(metrics['claims']), 'claim')}, {listed}."
+
+
+def in_words(row: Mapping[Hashable, Any]) -> dict[str, str]:
+    words = {"Method": title_of(row["method"]), "Verdict": row["verdict"], "Claim": row["claim"]}
+    words["Published"] = row["published"][:1].upper() + row["published"][1:]
+    if row["verdict"] == "failed":
+        return words | {"Measured here": row["problem"], "Baseline": "", "Difference": "", "Scale": row["scale"]}
+    limit = f"above {row['margin']:g}" if row["better"] == "higher" else f"below {-row['margin'] or 0:g}"
+    return words | {
+        "Measured here": f"{row['measure']}: {_figure(row['measured'], row['measured_low'], row['measured_high'], '')}",
+        "Baseline": f"{row['against']}: {row['baseline']:.3g}",
+        "Difference": f"{_figure(row['difference'], row['low'], row['high'], '+')}; claimed {limit}",
+        "Scale": f"{row['scale']} · {counted(row['seeds'], 'run')}",
+    }
+
+
+def _figure(value: float, low: float, high: float, sign: str) -> str:
+    bounds = "" if math.isnan(low) else f" ({low:{sign}.3g} to {high:{sign}.3g})"
+    return f"{value:{sign}.3g}{bounds}"

@@ -1,0 +1,79 @@
+"""The scorecard: every claim beside what was measured, and a way to test them on your own model or data."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app import links
+from cutaway.app.charts import chart, kept
+from cutaway.app.exports import export_tab
+from cutaway.app.opening import go_to
+from cutaway.app.panel import Panel
+from cutaway.app.results import VERDICT_COLOURS, origin, tables_tab
+from cutaway.app.text import plain
+from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.sharing import runs_within
+from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD
+from cutaway.engine.lab.studies.wording import in_words, tally, title_of
+
+
+def render() -> None:
+    panel = Panel("run", "scorecard", RECORDED_SCORECARD)
+    result = panel.result
+    st.subheader(panel.experiment.summary, anchor=False)
+    st.caption(
+        "A claim is a difference from a baseline, with a bar fixed beforehand. It holds if the whole 95% interval "
+        "lies past the bar. These models are small, so a claim that fails here may still hold at the paper's size."
+    )
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        _controls(panel)
+    with main:
+        st.markdown(f"**{tally(result.metrics)}**")
+        chart(kept(Result.figure, result), "scorecard", lambda names: links.remember("claim", next(iter(names), None)))
+        st.caption("Each line is a claim's interval, drawn to its own scale. Click one to bring its row to the top.")
+        origin(result)
+    claims, tables, export = st.tabs(["Claims", "Tables", "Export"], key="footer", on_change="rerun")
+    if claims.open:
+        chosen = st.query_params.get("claim")
+        with claims:
+            for row in sorted(result.tables["claims"].to_dict("records"), key=lambda row: row["method"] != chosen):
+                _claim(row, set(runs_within(result)))
+    if tables.open:
+        with tables:
+            tables_tab(result)
+    if export.open:
+        with export:
+            export_tab(result, {})
+
+
+def _controls(panel: Panel) -> None:
+    st.markdown("**Test them yourself**")
+    start = [name for name in panel.values["methods"] if name in methods()]
+    key = f"scorecard.methods.{panel.edition}"
+    st.session_state.setdefault(key, start)
+    chosen = st.multiselect("Methods", list(methods()), None, title_of, key=key, placeholder="All", wrap=True)
+    changes = {} if panel.result.recorded else panel.values["changes"]
+    panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed={"methods": chosen, "changes": changes})
+    st.caption("All of it takes about an hour on two cores. If you cancel, it goes on from there the next time.")
+
+
+def _claim(row: Mapping[Hashable, Any], held: set[str]) -> None:
+    words, name = in_words(row), row["method"]
+    with st.container(border=True):
+        claim, figures, links_out = st.columns([3, 3, 1.1], gap="medium")
+        badge = f":{VERDICT_COLOURS.get(row['verdict'], 'gray')}-badge[{plain(row['verdict'])}]"
+        claim.markdown(f"**{plain(words['Method'])}** {badge}  \n{plain(words['Claim'])}")
+        claim.caption(f"Published: {plain(words['Published'])}")
+        figures.markdown("  \n".join(plain(words[part]) for part in ("Measured here", "Baseline") if words[part]))
+        gap = [f"Difference: {words['Difference']}"] * bool(words["Difference"])
+        figures.caption("  \n".join(map(plain, filter(None, [*gap, words["Scale"]]))))
+        runs = [run for run in row["runs"].split() if run in held]
+        if runs and links_out.button("Open its runs", key=f"runs.{name}", width="stretch"):
+            go_to("history", runs=",".join(runs))
+        elif row["runs"] and not runs:
+            links_out.caption("Measured on public data, so only its metrics ship.")
+        if name in methods():
+            links_out.page_link(st.session_state["pages"][name], label="The method", icon=":material/arrow_forward:")

@@ -1,0 +1,104 @@
+"""Sweeps: a grid over any experiment's settings, and the spread of what comes out."""
+
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app import links
+from cutaway.app.charts import chart
+from cutaway.app.exports import export_tab
+from cutaway.app.form import settings_form
+from cutaway.app.opening import go_to
+from cutaway.app.panel import Panel
+from cutaway.app.results import origin, tables_tab
+from cutaway.app.text import plain
+from cutaway.engine.lab.errors import CutawayError, counted
+from cutaway.engine.lab.experiment import Experiment, HostOnly, choices_of, marker, plain_type
+from cutaway.engine.lab.references import describe
+from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.sharing import runs_within
+from cutaway.engine.lab.studies.grids import count_points, find_sweepable, read_values, sweepable, write_values
+from cutaway.engine.lab.studies.settings import RECORDED_SWEEP
+from cutaway.engine.plots.sweep import spread, usual_x
+
+
+def render() -> None:
+    panel = Panel("run", "sweep", RECORDED_SWEEP)
+    st.subheader(panel.experiment.summary, anchor=False)
+    st.caption("Run any experiment over a grid of settings and seeds. Points that you have run before are reused.")
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        _controls(panel)
+    with main:
+        _picture(panel.result)
+        origin(panel.result)
+    tables, export = st.tabs(["Tables", "Export"], key="footer", on_change="rerun")
+    if tables.open:
+        with tables:
+            tables_tab(panel.result)
+    if export.open:
+        with export:
+            export_tab(panel.result, {})
+
+
+def _controls(panel: Panel) -> None:
+    draft, names, key = panel.values, sweepable(), f"sweep.{panel.edition}"
+    st.session_state.setdefault(f"{key}.experiment", draft["experiment"] if draft["experiment"] in names else names[0])
+    experiment = find_sweepable(st.selectbox("Experiment", names, key=f"{key}.experiment"))
+    st.caption(plain(experiment.summary))
+    fields, key = experiment.settings.model_fields, f"{key}.{experiment.name}"
+    if draft["experiment"] != experiment.name:
+        draft |= {"grid": {"seed": [0, 1, 2]} if "seed" in fields else {}, "fixed": {}}
+    own = [name for name, info in fields.items() if not marker(info, HostOnly)]
+    st.session_state.setdefault(f"{key}.axes", [name for name in draft["grid"] if name in own])
+    axes = st.multiselect("Settings to vary", own, key=f"{key}.axes", wrap=True)
+    texts = {name: _values_box(experiment, name, draft["grid"].get(name), key) for name in axes}
+
+    defaults = {name: describe(info.default) for name, info in fields.items()}
+    hidden = [name for name in fields if name in axes or name not in own]
+    values = defaults | draft["fixed"]
+    values |= settings_form(experiment, f"{key}.fixed", values, [], hidden, more="Its other settings")
+    fixed = {name: values[name] for name in fields if name not in axes and values[name] != defaults[name]}
+    grid, label, problem = draft["grid"], "Run the sweep", None
+    try:
+        grid = {name: read_values(experiment, name, text) for name, text in texts.items()}
+        label = f"Run {counted(count_points(experiment, grid, fixed), 'point')}"
+    except CutawayError as error:
+        problem = str(error)
+    plan = {"experiment": experiment.name, "grid": grid, "fixed": fixed}
+    panel.controls([], label, fixed=plan, more="Workers", problem=problem)
+
+
+def _values_box(experiment: Experiment, name: str, values: list[Any] | None, key: str) -> str:
+    info = experiment.settings.model_fields[name]
+    usual = list(choices_of(info)) or ([False, True] if plain_type(info) is bool else [describe(info.default)])
+    st.session_state.setdefault(f"{key}.{name}", write_values(values or usual))
+    about = f"{info.description} Separate values with commas. 0..4 counts from 0 to 4."
+    return st.text_input(f"Values of {plain(name)}", key=f"{key}.{name}", help=about)
+
+
+def _picture(result: Result) -> None:
+    axes, metrics = result.details["axes"], result.details["metrics"]
+    settings = [axis for axis in axes if axis != "seed"]
+    left, middle, right = st.columns([2, 1.3, 1.5], vertical_alignment="bottom")
+    linked = [name for name in st.query_params.get("show", "").split(",") if name in metrics]
+    shown = left.multiselect("Show", metrics, linked or result.details["headline"], key=f"show.{result.id}")
+    links.remember("show", None if shown in ([], result.details["headline"]) else ",".join(shown))
+    across = [*(settings or axes), *metrics]
+    x = links.linked_choice(middle.selectbox, "Against", across, usual_x(result), name="x", key=f"x.{result.id}")
+    along = None
+    if x in metrics and len(settings) > 1:
+        along = middle.selectbox("Each line follows", settings, key=f"along.{result.id}")
+    logs = right.pills("Logarithmic", ["across", "up"], selection_mode="multi", key=f"log.{result.id}")
+
+    def pick(runs: list[str]) -> None:
+        st.session_state["sweep.picked"] = next(iter(runs), None)
+
+    chart(spread(result, shown, x, along, "across" in logs, "up" in logs), "sweep", pick)
+    held, counts = runs_within(result), result.metrics
+    st.caption(
+        f"{plain(result.settings['experiment'])} at {counted(int(counts['points']), 'point')}. Diamonds are means over "
+        "the seeds, with their 95% interval. Each dot is one run" + (": click it to open it." if held else ".")
+    )
+    if (picked := st.session_state.pop("sweep.picked", None)) in held:
+        go_to("history", runs=picked)
