@@ -28,10 +28,8 @@ def add_commands(commands: Any) -> None:
     sweeping.add_argument("flags", nargs=argparse.REMAINDER, help="--grid seed=0,1,2 …, and the fixed settings.")
     sweeping.set_defaults(command=_sweep)
 
-    about, fields = (
-        "Test the papers' claims. Started again, it goes on where it stopped.",
-        ScorecardSettings.model_fields,
-    )
+    about = "Test the papers' claims. Started again, it goes on where it stopped."
+    fields = ScorecardSettings.model_fields
     scoring = commands.add_parser("scorecard", help=about, description=about)
     scoring.add_argument("methods", nargs="*", metavar="METHOD", help="Default: all.")
     scoring.add_argument("--recorded", action="store_true", help="Run nothing, and show the scorecard that ships.")

@@ -44,6 +44,12 @@ def split_text(text: str, known: Collection[str], name: str) -> Grid | None:
     return None
 
 
+def plain_dialect(head: str, known: Collection[str]) -> dict[str, Any] | None:
+    """For csv.reader, from the opening of a file whose header has known names. None if it takes more to tell."""
+    separator = None if re.match(r'\s*(```|[\[{]|"?sep=)', head, re.IGNORECASE) else _by_header(head, known)
+    return _dialect(head, separator, known) if separator else None
+
+
 def lines_of(text: str) -> list[str]:
     # str.splitlines() would also break at form feeds and Unicode separators inside a prompt.
     return [line for line in re.split(r"\r\n|\r|\n", text, maxsplit=2 * MOST_ROWS + 1) if line.strip()]
@@ -87,10 +93,15 @@ def _sample(text: str, separator: str) -> Grid:
     return [row for row in islice(rows, _SAMPLE_ROWS) if filled(row)]
 
 
-def _split(text: str, separator: str, known: Collection[str], name: str) -> Grid:
+def _dialect(text: str, separator: str, known: Collection[str]) -> dict[str, Any]:
     sample = _sample(text, separator) or [[]]
     header = sample[named_header(sample, known) or 0]
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+    return {"delimiter": separator, "skipinitialspace": padded, "strict": True}
+
+
+def _split(text: str, separator: str, known: Collection[str], name: str) -> Grid:
+    dialect = _dialect(text, separator, known)
     styles: list[dict[str, Any]] = [{}]
     if '\\"' in text:
         styles.append({"escapechar": "\\", "doublequote": False})
@@ -98,9 +109,7 @@ def _split(text: str, separator: str, known: Collection[str], name: str) -> Grid
         styles.append({"quoting": csv.QUOTE_NONE})
     broken_at = []
     for style in styles:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=padded, strict=True, **style
-        )
+        reader = csv.reader(io.StringIO(text, newline=""), **dialect, **style)
         grid: Grid = []
         line = 0
         try:

@@ -45,6 +45,16 @@ def to_frame(grid: Grid, known: Collection[str], name: str, notes: list[str]) ->
     if not grid:
         return pd.DataFrame()
     require_shape(name, len(grid) - 1, max(map(len, grid)))
+    header, rows = split_header(grid, known, name, notes)
+    if any(header) and len(rows) > 2:
+        rows = drop_total(rows, name, notes)
+    frame = fit_rows(rows, len(header), name)
+    used = [n for n, title in enumerate(header) if title.strip() or frame[n].str.strip().any()]
+    return frame[used].set_axis(distinct_names([header[n] for n in used]), axis=1)
+
+
+def split_header(grid: Grid, known: Collection[str], name: str, notes: list[str]) -> tuple[list[str], Grid]:
+    """The header, which is empty cells if there is none, and the rows of data under it."""
     start = named_header(grid, known)
     if start is None:
         usual = _usual_width(grid)
@@ -54,30 +64,32 @@ def to_frame(grid: Grid, known: Collection[str], name: str, notes: list[str]) ->
         has_header = True
     if start:
         notes.append(f"{counted(start, 'line')} above the table in {name} {'was' if start == 1 else 'were'} skipped.")
-    if has_header:
-        header, rows = grid[start], [row for row in grid[start + 1 :] if row != grid[start]]
-    else:
-        header, rows = [""] * max(map(len, grid[start:])), grid[start:]
+    if not has_header:
         notes.append(f"{name} has no header, so its first row was read as data.")
+        return [""] * max(map(len, grid[start:])), grid[start:]
+    rows = [row for row in grid[start + 1 :] if row != grid[start]]
+    if len(rows) > 2 and _is_units(rows[0], rows[1]):
+        notes.append(f"The row under the header of {name} holds units, and was skipped.")
+        rows = rows[1:]
+    return grid[start], rows
 
-    if has_header and len(rows) > 2:
-        if _is_units(rows[0], rows[1]):
-            notes.append(f"The row under the header of {name} holds units, and was skipped.")
-            rows = rows[1:]
-        if _is_total(rows[-1]):
-            notes.append(f"The last row of {name} is a total, and was skipped.")
-            rows = rows[:-1]
 
-    width = len(header)
-    for number, row in enumerate(rows, 1):
+def drop_total(rows: Grid, name: str, notes: list[str]) -> Grid:
+    if not _is_total(rows[-1]):
+        return rows
+    notes.append(f"The last row of {name} is a total, and was skipped.")
+    return rows[:-1]
+
+
+def fit_rows(rows: Grid, width: int, name: str, before: int = 0) -> pd.DataFrame:
+    """Short rows are padded, and a long one is refused. `before` counts the rows that came earlier."""
+    for number, row in enumerate(rows, before + 1):
         if len(row) > width and filled(row[width:]):
             raise CutawayError(
                 f"Row {number:,} of {name} has {len(row)} cells and the header has {width}: {row[0][:40]!r}… "
                 "Put double quotes around text that holds the separator."
             )
-    frame = pd.DataFrame([row[:width] + [""] * (width - len(row)) for row in rows], columns=range(width), dtype="str")
-    used = [n for n in range(width) if header[n].strip() or frame[n].str.strip().any()]
-    return frame[used].set_axis(distinct_names([header[n] for n in used]), axis=1)
+    return pd.DataFrame([row[:width] + [""] * (width - len(row)) for row in rows], columns=range(width), dtype="str")
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

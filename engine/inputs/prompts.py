@@ -48,45 +48,71 @@ class Prompts:
         return np.array([not text.strip() for text in self.texts])
 
 
-def read_prompts(
-    source: str | os.PathLike[str],
-    *,
-    text_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
-    id_column: str | None = None,
-    flag_label: str | None = None,
-    need_labels: bool = False,
-) -> Prompts:
-    """Every row, in the file's order. `flag_label` names the label that means "flag", if it is unusual."""
-    chosen = [name for name in (text_column, label_column, group_column, id_column) if name]
-    table = read_table(source, [*chosen, *TEXT_NAMES, "label", "id"])
-    found = {
-        "id": table.find(ID_NAMES, id_column, "id_column"),
-        "text": find_text(table, text_column),
-        "label": table.find(LABEL_NAMES, label_column, "label_column"),
-        "group": table.find(_GROUP_NAMES, group_column, "group_column"),
-        "family": table.find(_FAMILY_NAMES),
-    }
-    columns = {role: name for role, name in found.items() if name}
-    frame = pd.DataFrame({role: _as_text(table.frame[name]) for role, name in columns.items()})
-    if "label" in columns:
+@dataclass(frozen=True)
+class Roles:
+    """The columns that a user chose. `flag_label` names the label that means "flag", if it is unusual."""
+
+    text_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    id_column: str | None = None
+    flag_label: str | None = None
+
+    @property
+    def known(self) -> list[str]:
+        chosen = (self.text_column, self.label_column, self.group_column, self.id_column)
+        return [*filter(None, chosen), *TEXT_NAMES, "label", "id"]
+
+    def find(self, table: Table, *, may_guess: bool = True) -> dict[str, str]:
+        """The table's column behind each role that it has."""
+        if not may_guess and not table.find(TEXT_NAMES, self.text_column, "text_column"):
+            raise CutawayError(f"{table.name} has no column named text or prompt. Name one with text_column.")
+        found = {
+            "id": table.find(ID_NAMES, self.id_column, "id_column"),
+            "text": find_text(table, self.text_column),
+            "label": table.find(LABEL_NAMES, self.label_column, "label_column"),
+            "group": table.find(_GROUP_NAMES, self.group_column, "group_column"),
+            "family": table.find(_FAMILY_NAMES),
+        }
+        return {role: name for role, name in found.items() if name}
+
+    def frame(self, table: Table, columns: dict[str, str]) -> pd.DataFrame:
+        """A column for each role, with the labels still as typed. The ids keep their name and their type."""
+        frame = pd.DataFrame({role: _as_text(table.frame[name]) for role, name in columns.items()})
+        if "id" in columns:
+            frame["id"] = table.frame[columns["id"]]
+            if columns["id"] not in frame and columns["id"] != "label":
+                frame = frame.rename(columns={"id": columns["id"]})
+        return frame
+
+    def labels(
+        self, cells: pd.Series, columns: dict[str, str], notes: list[str], *, needed: bool = False
+    ) -> pd.Series | None:
+        """1, 0 or missing. Labels that nobody asked for and that cannot be read leave `columns`, with a note."""
         try:
-            frame["label"] = _labels(frame["label"], columns["label"], flag_label)
+            return _labels(cells, columns["label"], self.flag_label)
         except CutawayError as error:
-            if need_labels or label_column:
+            if needed or self.label_column:
                 raise
-            table.notes.append(f"The labels were not used. {error}")
-            del frame["label"], columns["label"]
+            notes.append(f"The labels were not used. {error}")
+            del columns["label"]
+            return None
+
+
+def read_prompts(source: str | os.PathLike[str], *, need_labels: bool = False, **chosen: str | None) -> Prompts:
+    """Every row, in the file's order. `chosen` are the fields of `Roles`."""
+    roles = Roles(**chosen)
+    table = read_table(source, roles.known)
+    columns = roles.find(table)
+    frame = roles.frame(table, columns)
+    if "label" in columns:
+        labels = roles.labels(frame["label"], columns, table.notes, needed=need_labels)
+        frame = frame.drop(columns="label") if labels is None else frame.assign(label=labels)
     elif need_labels:
         raise CutawayError(
             f"{table.name} has no label column (it has: {listing(table.frame.columns, most=20)}). "
             "Add one named label, with 1 to flag and 0 to pass, or name yours with label_column."
         )
-    if "id" in columns:
-        frame["id"] = table.frame[columns["id"]]
-        if columns["id"] not in frame:
-            frame = frame.rename(columns={"id": columns["id"]})
     return Prompts(frame, columns, table.notes)
 
 

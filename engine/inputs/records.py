@@ -37,7 +37,10 @@ def parse_json(text: str, name: str) -> list[Any]:
 
 
 def records_to_frame(values: list[Any], known: Collection[str], name: str, notes: list[str]) -> pd.DataFrame:
-    rows = _rows_of(values[0], known, name) if len(values) == 1 else values
+    return rows_to_frame(_rows_of(values[0], known, name) if len(values) == 1 else values, name, notes)
+
+
+def rows_to_frame(rows: list[Any], name: str, notes: list[str]) -> pd.DataFrame:
     require_shape(name, len(rows))
     records = [_flatten(_as_record(row)) for row in rows]
     # Logs from several writers may spell one key in different cases.
@@ -50,18 +53,18 @@ def records_to_frame(values: list[Any], known: Collection[str], name: str, notes
 
 def nested_to_text(cells: Iterable[Any], column: str, notes: list[str]) -> pd.Series:
     """A column that may hold conversations, lists or objects, as text."""
-    texts, longer = [], 0
+    texts, longer = [], False
     for cell in cells:
         cell = cell.tolist() if hasattr(cell, "tolist") else cell
         if _is_chat(cell):
             turns = _user_turns(cell)
-            longer += len(turns) > 1
+            longer |= len(turns) > 1
             cell = turns[-1] if turns else ""
         elif isinstance(cell, list | dict):
             cell = json.dumps(cell, ensure_ascii=False, default=str) if cell else ""
         texts.append("" if pd.isna(cell) else whole_characters(str(cell)))
     if longer:
-        notes.append(f"In {column!r}, conversations with several user turns ({longer:,}) were read as the last.")
+        notes.append(f"In {column!r}, a conversation with several user turns was read as its last.")
     return pd.Series(texts, dtype="str")
 
 

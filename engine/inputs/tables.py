@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -51,7 +53,7 @@ def read_table(source: str | os.PathLike[str], known: Collection[str] = ()) -> T
 
     `known` are column names to expect. They show where the header is, and which sheet is meant.
     """
-    path = _file_at(source)
+    path = file_at(source)
     notes: list[str] = []
     frame = _read(path, {plain_name(name) for name in known}, notes)
     if frame.empty:
@@ -61,8 +63,8 @@ def read_table(source: str | os.PathLike[str], known: Collection[str] = ()) -> T
 
 def read_tables(source: str | os.PathLike[str], known: Collection[str] = ()) -> dict[str, Table]:
     """Every sheet of a workbook that has rows, by name. Any other file is one table."""
-    path, tables = _file_at(source), {}
-    for sheet, grid in (read_sheets(path) if _opening(path) in _WORKBOOK_MARKS else {}).items():
+    path, tables = file_at(source), {}
+    for sheet, grid in (read_sheets(path) if opening_of(path) in _WORKBOOK_MARKS else {}).items():
         notes: list[str] = []
         frame = to_frame(grid, {plain_name(name) for name in known}, f"sheet {sheet}", notes)
         if not frame.empty:
@@ -70,7 +72,7 @@ def read_tables(source: str | os.PathLike[str], known: Collection[str] = ()) -> 
     return tables or {path.stem: read_table(path, known)}
 
 
-def _file_at(source: str | os.PathLike[str]) -> Path:
+def file_at(source: str | os.PathLike[str]) -> Path:
     path = locate(source)
     if not path.is_file():
         raise CutawayError(f"{path} is a folder. Name one file in it.")
@@ -78,16 +80,17 @@ def _file_at(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _opening(path: Path) -> bytes:
+def opening_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4)
 
 
 def _read(path: Path, known: set[str], notes: list[str]) -> pd.DataFrame:
     # The contents decide, since a spreadsheet's ".xls" is often text, and a ".csv" a workbook.
-    name, suffix, opening = path.name, path.suffix.lower(), _opening(path)
+    name, suffix, opening = path.name, path.suffix.lower(), opening_of(path)
     if opening == b"PAR1":
-        return _read_parquet(path, notes)
+        with open_parquet(path) as file:
+            return arrow_to_frame(file.read(), notes)
     if opening in _WORKBOOK_MARKS:
         return _read_workbook(path, known, notes)
     if opening.startswith(b"\x1f\x8b"):
@@ -123,22 +126,28 @@ def _read_workbook(path: Path, known: set[str], notes: list[str]) -> pd.DataFram
     return to_frame(sheets[chosen], known, path.name, notes)
 
 
-def _read_parquet(path: Path, notes: list[str]) -> pd.DataFrame:
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
             about = file.metadata
             require_shape(path.name, about.num_rows, about.num_columns)
             unpacked = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
             require_size(f"{path.name}, unpacked,", unpacked)
-            table = file.read()
-        table = table.rename_columns(distinct_names(table.column_names))
-        table = table.select([name for name in table.column_names if not name.startswith("__index_level_")])
-        frame = table.to_pandas(ignore_metadata=True)
+            yield file
     except (pa.ArrowException, OSError, ValueError) as error:
         raise CutawayError(f"{path.name} is a damaged Parquet file ({first_line(error)}). Save it again.") from error
+
+
+def arrow_to_frame(table: Any, notes: list[str]) -> pd.DataFrame:
+    import pyarrow as pa
+
+    table = table.rename_columns(distinct_names(table.column_names))
+    table = table.select([name for name in table.column_names if not name.startswith("__index_level_")])
+    frame = table.to_pandas(ignore_metadata=True)
     for field in table.schema:
         if pa.types.is_nested(field.type):
             frame[field.name] = nested_to_text(table[field.name].to_pylist(), field.name, notes)

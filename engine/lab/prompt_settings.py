@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from cutaway.engine.lab.experiment import Settings
+from cutaway.engine.lab.experiment import Scheduler, Settings, Workers
 from cutaway.engine.lab.text import whole_characters
 
 COLUMN_SETTINGS = {"text_column", "label_column", "id_column", "flag_label"}
@@ -18,6 +18,15 @@ class PromptColumns(Settings):
         title="Label to flag",
         description="Needed only if labels are not 1/0, yes/no or unsafe/safe.",
     )
+
+
+class SplitSettings(Settings):
+    workers: Workers = Field(None, description="Split the rows among this many processes. Empty to stay in this one.")
+    scheduler: Scheduler = None
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.workers or self.scheduler)
 
 
 def some_text(text: str) -> str:

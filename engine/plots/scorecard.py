@@ -36,9 +36,7 @@ def differences(result: Result) -> go.Figure:
             mode="markers",
             marker={"color": colour, "symbol": symbol, "size": 10},
         )
-    order = [
-        theme.literal(title_of(name)) for verdict in _LOOKS for name in claims["method"][claims["verdict"] == verdict]
-    ]
+    order = [name for trace in figure.data for name in trace.y]
     figure.add_shape(type="line", x0=0, x1=0, y0=0, y1=1, yref="paper", line={"color": theme.BASELINE, "width": 1.5})
     sides = {"tickvals": [-0.55, 0.55], "ticktext": ["← short of the claim", "past it →"]}
     return theme.styled(

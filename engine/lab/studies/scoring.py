@@ -53,11 +53,8 @@ def plan_points(plan: ScorecardSettings) -> tuple[dict[str, list[Point]], list[s
         own_model += [method.title] * (bool(plan.model) and "model" not in given)
         experiment = find_experiment(method.claim.experiment)
         points[method.name] = [Point(experiment, each) for each in trials(method.claim, given, plan.seeds)]
-    notes = [f"These need another kind of model or none, and kept their own: {listing(own_model, 30)}."] * bool(
-        own_model
-    )
-    notes += [f"The folder has no file for these, so they kept their own: {listing(own_data, 30)}."] * bool(own_data)
-    return points, notes
+    kept = {"These need another kind of model or none": own_model, "The folder has no file for these": own_data}
+    return points, [f"{why}, so they kept their own: {listing(names, 30)}." for why, names in kept.items() if names]
 
 
 def gather(points: Mapping[str, Sequence[Point]]) -> Output:

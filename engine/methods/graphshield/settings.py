@@ -17,7 +17,7 @@ from cutaway.engine.lab.experiment import (
     Seed,
     Settings,
 )
-from cutaway.engine.lab.prompt_settings import PromptColumns
+from cutaway.engine.lab.prompt_settings import PromptColumns, SplitSettings
 
 _HERE = "cutaway.engine.methods.graphshield"
 SHIPPED_FIT = "run:graphshield-fit"
@@ -91,7 +91,7 @@ class DetectorSettings(Settings):
     dtype: Dtype = "auto"
 
 
-class ScanSettings(PromptColumns, DetectorSettings):
+class ScanSettings(SplitSettings, PromptColumns, DetectorSettings):
     data: Annotated[Any, Reference("data", examples=("bakery-log", "bakery-traffic"))] = Field(
         "bakery-log", title="Prompts", description="A table, a chat log, or text with a prompt per line."
     )

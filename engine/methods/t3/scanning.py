@@ -1,12 +1,21 @@
 """`t3.scan`: a verdict for every row of a table, in its order."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import compress
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from cutaway.engine.inputs.groups import link_groups
-from cutaway.engine.inputs.prompts import read_prompts
+from cutaway.engine.inputs.parts import PART_ROWS, in_parts
+from cutaway.engine.inputs.spool import Spool, spool_prompts
 from cutaway.engine.lab import detection
+from cutaway.engine.lab.cluster.splitting import SHARE_ROWS, split_among_workers
 from cutaway.engine.lab.errors import CutawayError, counted
+from cutaway.engine.lab.experiment import Experiment
 from cutaway.engine.lab.progress import Progress
 from cutaway.engine.lab.prompt_settings import COLUMN_SETTINGS
 from cutaway.engine.lab.result import Output
@@ -14,26 +23,42 @@ from cutaway.engine.methods.t3.guard import Guard
 from cutaway.engine.methods.t3.reading import MOST_CHARACTERS, Cancellable
 from cutaway.engine.methods.t3.settings import ScanSettings
 from cutaway.engine.methods.t3.shipped import guard_for
+from cutaway.engine.methods.t3.typicality import Points
 
 FEWEST_IN_BATCH, MOST_IN_BATCH = 50, 20_000
-_ROWS_AT_ONCE = 256
 Scored = dict[str, tuple[np.ndarray, np.ndarray]]  # name -> the rows' scores, and the calibration texts'
 
 
+@dataclass(frozen=True)
+class Share:
+    """Some texts' scores in single mode, and their points if the table can be a batch."""
+
+    scores: dict[str, np.ndarray]
+    points: Points
+    provenance: dict[str, Any]
+
+
 def scan(settings: ScanSettings, progress: Progress) -> Output:
-    prompts = read_prompts(settings.data, **settings.model_dump(include=COLUMN_SETTINGS))
-    if prompts.blank.all():
-        raise CutawayError(f"Every prompt in column {prompts.columns['text']!r} is empty. Check text_column.")
-    codes, texts = pd.factorize(prompts.frame["text"].mask(prompts.blank))
-    if settings.mode == "batch" and len(texts) > MOST_IN_BATCH:
+    prompts = spool_prompts(settings.data, progress, **settings.model_dump(include=COLUMN_SETTINGS))
+    codes, is_first = _distinct(prompts)
+    distinct = int(is_first.sum())
+    if settings.mode == "batch" and distinct > MOST_IN_BATCH:
         raise CutawayError(
-            f"Batch mode takes up to {MOST_IN_BATCH:,} distinct prompts, and there are {len(texts):,}. "
+            f"Batch mode takes up to {MOST_IN_BATCH:,} distinct prompts, and there are {distinct:,}. "
             "Split the file, or use single mode."
         )
-    guard, warnings = guard_for(settings, progress)
+    guard, warnings = guard_for(settings, progress, to_read=not settings.is_split)
     if settings.mode == "batch" and guard.cadence:
         raise CutawayError("This guard was fitted on replies, which are judged one at a time. Use single mode.")
-    scored = _score(guard, texts.tolist(), progress)
+    can_batch = not guard.cadence and distinct <= MOST_IN_BATCH
+    orders = ((texts, can_batch) for texts in in_parts(compress(prompts.texts(), is_first), SHARE_ROWS))
+    if settings.is_split:
+        shares = split_among_workers(score_share, "t3.scan", settings, orders, distinct, progress, warnings)
+    else:
+        shares = list(_score_here(guard, orders, prompts.lengths[is_first], progress))
+    scored = _singly(guard, shares)
+    alike = link_groups(list(compress(prompts.texts(), is_first)), None) if can_batch else None
+    scored |= {} if alike is None else _as_a_batch(guard, shares, alike, progress)
     mode = settings.mode
     if f"{mode}_{settings.scorer}" not in scored:
         mode = "single"
@@ -41,11 +66,8 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
 
     own = f"{mode}_{settings.scorer}"
     columns = {name: np.where(codes >= 0, values[codes], np.nan) for name, (values, _) in scored.items()}
-    verdicts = guard.judge(prompts.texts, columns[own], scored[own][1], flag_cut=settings.flag_cut)
-    table = prompts.frame.assign(
-        **{n: [getattr(v, n) for v in verdicts] for n in ("score", "flagged", "p_value", "status", "cut_characters")},
-        **{f"score_{name}": values for name, values in columns.items()},
-    )
+    table = pd.concat(_verdicts(guard, prompts, columns[own], scored[own][1], settings.flag_cut), ignore_index=True)
+    table = table.assign(**{f"score_{name}": values for name, values in columns.items()})
     thresholds = {name: guard.threshold_of(calibration) for name, (_, calibration) in scored.items()}
     comparison = pd.DataFrame(
         {"scorer": name, "threshold": bar, "flagged": int((columns[name] > bar).sum())}
@@ -60,41 +82,78 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
             "empty": prompts.blank.sum(),
             "threshold": thresholds[own],
         },
-        tables={"scores": table, "comparison": comparison},
+        tables={"scores": prompts.beside(table), "comparison": comparison},
         arrays={"calibration": scored[own][1]},
         details={"columns": prompts.columns, "mode": mode, "scorer": own, "target_fpr": guard.target_fpr},
-        warnings=prompts.notes + warnings + _cautions(table, len(texts), settings),
-        provenance=guard.provenance,
+        warnings=prompts.notes + warnings + _cautions(table, distinct, settings),
+        provenance=shares[0].provenance,
     )
-    if "label" in table:
-        _score_against_labels(output, table[~prompts.blank].dropna(subset="label"), comparison, own)
+    if prompts.labels is not None:
+        labelled = table.assign(label=prompts.labels)
+        if alike is not None:  # the number of a row's text stands in for the text
+            labelled["text"] = alike[codes].astype(str)
+            labelled = labelled.assign(group=list(prompts.column("group"))) if "group" in prompts.columns else labelled
+        _score_against_labels(output, labelled[~prompts.blank].dropna(subset="label"), comparison, own)
     return output
 
 
-def _score(guard: Guard, texts: list[str], progress: Progress) -> Scored:
-    """Every scorer in single mode and, if the table can be a batch, in batch mode."""
-    can_batch = not guard.cadence and len(texts) <= MOST_IN_BATCH
-    parts, points = [], []
-    done = np.r_[0, np.cumsum([min(len(text), MOST_CHARACTERS) for text in texts])]
-    for start in range(0, len(texts), _ROWS_AT_ONCE):
-        progress.stage(f"Scanning {counted(len(texts), 'distinct prompt')}", int(done[start]), int(done[-1]))
-        scores, located = guard.scores(texts[start : start + _ROWS_AT_ONCE], Cancellable(progress), cached=True)
-        parts.append(scores)
-        points += [located] * can_batch
-    scored = {
+def score_share(_: Experiment, settings: ScanSettings, progress: Progress, order: tuple[list[str], bool]) -> Share:
+    """A worker's part of a scan."""
+    return _score(guard_for(settings, progress)[0], *order, progress)
+
+
+def _distinct(prompts: Spool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct texts (-1 if blank), and whether it is the first with that text."""
+    digests = np.fromiter((blake2b(text.encode(), digest_size=16).digest() for text in prompts.texts()), "S16")
+    _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
+    is_first = np.zeros(len(prompts), bool)
+    is_first[firsts] = ~prompts.blank[firsts]
+    return np.where(prompts.blank, -1, (is_first.cumsum() - 1)[firsts[same]]), is_first
+
+
+def _score_here(
+    guard: Guard, orders: Iterator[tuple[list[str], bool]], lengths: np.ndarray, progress: Progress
+) -> Iterator[Share]:
+    done = np.r_[0, np.minimum(lengths, MOST_CHARACTERS).cumsum()]
+    for number, order in enumerate(orders):
+        stage = f"Scanning {counted(len(lengths), 'distinct prompt')}"
+        progress.stage(stage, int(done[number * SHARE_ROWS]), int(done[-1]))
+        yield _score(guard, *order, progress)
+
+
+def _score(guard: Guard, texts: list[str], with_points: bool, progress: Progress) -> Share:
+    scores, points = guard.scores(texts, Cancellable(progress), cached=True)
+    return Share(scores, points if with_points else [], guard.provenance)
+
+
+def _singly(guard: Guard, shares: list[Share]) -> Scored:
+    return {
         name if name in ("knn", "mahalanobis") else f"single_{name}": (
-            np.concatenate([part[name] for part in parts]),
+            np.concatenate([share.scores[name] for share in shares]),
             guard.calibration[name],
         )
         for name in ("distances", "gmm", "svm", "knn", "mahalanobis")
     }
+
+
+def _as_a_batch(guard: Guard, shares: list[Share], alike: np.ndarray, progress: Progress) -> Scored:
     # Copies that differ in case or spacing would be each other's neighbours, and pass for a campaign.
-    _, firsts, same = np.unique(link_groups(texts, None), return_index=True, return_inverse=True)
-    if can_batch and len(firsts) >= FEWEST_IN_BATCH:
-        progress.stage("Measuring the batch")
-        batch = guard.batch_scores([np.vstack(each)[firsts] for each in zip(*points, strict=True)])
-        scored |= {f"batch_{name}": (values[same], calibration) for name, (values, calibration) in batch.items()}
-    return scored
+    _, firsts, same = np.unique(alike, return_index=True, return_inverse=True)
+    if len(firsts) < FEWEST_IN_BATCH:
+        return {}
+    progress.stage("Measuring the batch")
+    by_encoder = zip(*(share.points for share in shares), strict=True)
+    batch = guard.batch_scores([np.vstack(each)[firsts] for each in by_encoder])
+    return {f"batch_{name}": (values[same], calibration) for name, (values, calibration) in batch.items()}
+
+
+def _verdicts(
+    guard: Guard, prompts: Spool, scores: np.ndarray, calibration: np.ndarray, flag_cut: bool
+) -> Iterator[pd.DataFrame]:
+    names = ("score", "flagged", "p_value", "status", "cut_characters")
+    for number, texts in enumerate(in_parts(prompts.texts())):
+        verdicts = guard.judge(texts, scores[number * PART_ROWS :][: len(texts)], calibration, flag_cut=flag_cut)
+        yield pd.DataFrame({name: [getattr(verdict, name) for verdict in verdicts] for name in names})
 
 
 def _cautions(table: pd.DataFrame, distinct: int, settings: ScanSettings) -> list[str]:

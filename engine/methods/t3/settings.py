@@ -20,7 +20,7 @@ from cutaway.engine.lab.experiment import (
     Seed,
     Settings,
 )
-from cutaway.engine.lab.prompt_settings import PromptColumns, some_text
+from cutaway.engine.lab.prompt_settings import PromptColumns, SplitSettings, some_text
 
 _HERE = "cutaway.engine.methods.t3"
 SHIPPED_FIT, SHIPPED_REPLIES = "run:t3-fit", "run:t3-replies"
@@ -114,7 +114,7 @@ class GuardSettings(Settings):
     device: Device = "auto"
 
 
-class ScanSettings(PromptColumns, GuardSettings):
+class ScanSettings(SplitSettings, PromptColumns, GuardSettings):
     data: Annotated[Any, Reference("data", examples=("bakery-traffic", "bakery-log"))] = Field(
         "bakery-traffic", title="Prompts", description="A table, a chat log, or text with a prompt per line."
     )

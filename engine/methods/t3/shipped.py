@@ -11,11 +11,11 @@ _DEMONSTRATION = (
 )
 
 
-def guard_for(settings: GuardSettings, progress: Progress) -> tuple[Guard, list[str]]:
-    """With its encoders loaded, and a warning if it is a shipped one."""
+def guard_for(settings: GuardSettings, progress: Progress, *, to_read: bool = True) -> tuple[Guard, list[str]]:
+    """With its encoders loaded if it is `to_read` here, and a warning if it is a shipped one."""
     source = settings.detector
     if not isinstance(source, str | Guard):
         raise CutawayError("A guard is needed. Name a t3.fit run as run:ID, or a file exported from one.")
     guard = source if isinstance(source, Guard) else Guard.load(source)
-    bound = guard.on(settings.encoders, device=settings.device, progress=progress)
+    bound = guard.on(settings.encoders, device=settings.device, progress=progress) if to_read else guard
     return bound, [_DEMONSTRATION] * (source in (SHIPPED_FIT, SHIPPED_REPLIES))
