@@ -4,7 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.studies.wording import in_words, title_of
+from cutaway.engine.lab.studies.wording import in_words
 from cutaway.engine.plots import theme
 
 _LOOKS = {

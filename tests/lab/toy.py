@@ -14,6 +14,7 @@ from pydantic import Field
 from cutaway.engine.lab import catalog, worker
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Claim, Experiment, HostOnly, Method, Reference, Seed, Settings
+from cutaway.engine.lab.references import absolute_name, locate
 from cutaway.engine.lab.result import Output
 
 
@@ -43,6 +44,14 @@ def toy(settings, progress):
         while True:
             progress.stage("Working", 1, 4)
             time.sleep(0.01)
+    if settings.act == "read":
+        paths = [locate(each) for each in (settings.data, settings.model, settings.base) if each]
+        output.details["paths"] = [str(path) for path in paths]
+        output.details["texts"] = [(path / "weights" if path.is_dir() else path).read_text() for path in paths]
+        output.provenance["model"] = settings.model and absolute_name(locate(settings.model))
+    if settings.act == "die once" and settings.seed == 3 and not Path(settings.server).exists():
+        Path(settings.server).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
     if settings.act == "hang":
         progress.stage("Working")
         time.sleep(120)
@@ -72,7 +81,7 @@ METHOD = Method(
         Experiment("toy.quick", "", ToySettings, f"{__name__}:toy", f"{__name__}:figure", {}),
         Experiment("toy.long", "", ToySettings, f"{__name__}:toy", "", {}, lane="long"),
     ),
-    claim=Claim("", "", "toy.quick", metric="gained", baseline="value", margin=0.5),
+    claim=Claim("", "", "toy.quick", metric="gained", baseline="value", margin=0.5, seeds=5, any_model=True),
     recordings=(),
     cover="",
 )
@@ -82,3 +91,8 @@ def work(*arguments):
     """The worker's own entry, in a process that has not seen the fixture."""
     catalog.methods()["toy"] = METHOD
     return worker.work(*arguments)
+
+
+def dask_setup(_):
+    """For `dask worker --preload tests.lab.toy`."""
+    catalog.methods()["toy"] = METHOD

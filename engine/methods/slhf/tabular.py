@@ -27,31 +27,31 @@ def learn(
     follower_temperature: float,
     *,
     steps: int = 600,
-    batch: int = 256,
+    batch: int | None = None,
     kappa: float = 5.0,
     seed: int = 0,
     report: Callable[[int], object] | None = None,
 ) -> np.ndarray:
-    """The Leader's and the Follower's total variation from the closed form, before each step and after the last."""
+    """The Leader's and the Follower's total variation from the closed form, before each step and after the last.
+
+    A step draws `batch` comparisons: by default 32 for each pair of actions, since with too few the rare ones starve.
+    """
     random, size = np.random.default_rng(seed), len(beats)
     exact = stackelberg(beats, leader_temperature, follower_temperature)
     leader, follower = log_softmax(np.zeros(size)), log_softmax(np.zeros((size, size)), axis=1)
-    distances = []
+    batch, distances = batch or 32 * size**2, []
     for step in range(steps + 1):
         opening, replies = np.exp(leader), np.exp(follower)
         gaps = np.abs(opening - exact.leader).sum(), exact.leader @ np.abs(replies - exact.follower).sum(axis=1)
         distances.append(np.array(gaps) / 2)
-        first = random.choice(size, batch, p=opening)
-        second = (replies[first].cumsum(axis=1) < random.random((batch, 1))).sum(axis=1).clip(max=size - 1)
-        ratios = leader[first] + np.log(size), follower[first, second] + np.log(size)
-        lead, follow = advantages(beats[first, second], *ratios, leader_temperature, follower_temperature)
+        pairs = random.multinomial(random.multinomial(batch, opening), replies)
+        ratios = leader[:, None] + np.log(size), follower + np.log(size)
+        lead, follow = advantages(beats, *ratios, leader_temperature, follower_temperature)
         # A natural gradient: each logit moves by the mean advantage of its own draws, so rare actions learn too.
-        seen, pairs = np.bincount(first, minlength=size), np.zeros((size, size))
-        row_means = np.bincount(first, follow, size) / np.maximum(seen, 1)
-        np.add.at(pairs, (first, second), 1)
+        seen = np.maximum(pairs.sum(axis=1), 1)
         rate = 0.5 / max(leader_temperature, follower_temperature) / kappa * (1 - step / (steps + 1))
-        leader = log_softmax(leader + rate * np.bincount(first, lead - lead.mean(), size) / np.maximum(seen, 1))
-        np.add.at(follower, (first, second), kappa * rate * (follow - row_means[first]) / pairs[first, second])
+        leader = log_softmax(leader + rate * (pairs * (lead - (pairs * lead).sum() / batch)).sum(axis=1) / seen)
+        follower += kappa * rate * (pairs > 0) * (follow - ((pairs * follow).sum(axis=1) / seen)[:, None])
         follower = log_softmax(follower, axis=1)
         if report:
             report(step)
