@@ -1,11 +1,14 @@
 """Opens a local cluster, or reaches someone's scheduler."""
 
+import asyncio
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.comm import connect
 
 from cutaway.engine.lab.cluster.crew import Crew
 from cutaway.engine.lab.errors import CutawayError, first_line
@@ -40,9 +43,16 @@ def connected(scheduler: str | None, workers: int, threads: int) -> Iterator[tup
 
 def _reach(scheduler: str) -> Client:
     try:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
+            thread.submit(asyncio.run, asyncio.wait_for(_greet(scheduler.strip()), ANSWER_SECONDS)).result()
         return Client(scheduler.strip(), timeout=ANSWER_SECONDS, set_as_default=False)
     except Exception as error:
         raise CutawayError(
             f"No Dask scheduler answers at {scheduler[:200]!r} ({first_line(error)}). Start one with `dask scheduler` "
             "and give its address as tcp://HOST:PORT, or leave scheduler out to use this machine."
         ) from error
+
+
+async def _greet(scheduler: str) -> None:
+    """Dask's client would wait for ever on a port that is open and silent."""
+    (await connect(scheduler, ANSWER_SECONDS, **Security().get_connection_args("client"))).abort()
