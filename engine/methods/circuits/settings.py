@@ -165,6 +165,9 @@ METHOD = Method(
         metric="online_intensity",
         baseline="sft_intensity",
         difference="intensity_gain",
+        measure="Mean edge strength after online RL",
+        against="After SFT alone",
+        seeds=1,
     ),
     recordings=(
         Recording("circuits-compare", "circuits.compare"),

@@ -127,6 +127,9 @@ METHOD = Method(
         baseline="instruct_js",
         better="lower",
         difference="js_minus_instruct",
+        measure="Jensen-Shannon divergence",
+        against="The instruct model",
+        seeds=1,
     ),
     recordings=(
         Recording("spectrum-smollm", "spectrum.tune", SIBLINGS | {"dtype": "bfloat16"}, with_files=False),
