@@ -8,9 +8,10 @@ import json
 import shutil
 import sys
 import tempfile
+from typing import Any
 
 from benchmarks.browser import chromium
-from cutaway.engine import load, run
+from cutaway.engine import Result, load, run
 from cutaway.engine.lab.catalog import find_method
 from cutaway.engine.lab.experiment import Method, Recording
 from cutaway.engine.lab.home import ASSETS, home
@@ -19,17 +20,20 @@ from cutaway.engine.lab.store import RECORDED
 
 def record(recording: Recording) -> None:
     (home() / "cache" / "vectors.sqlite").unlink(missing_ok=True)  # or the run's seconds would leave out the model
-    result = run(recording.experiment, fresh=True, keep=False, **recording.settings)
-    folder = RECORDED / recording.id
+    ship(run(recording.experiment, fresh=True, keep=False, **recording.settings), recording.id, recording.with_files)
+
+
+def ship(result: Result, name: str, with_files: bool = True, **changes: Any) -> None:
+    folder = RECORDED / name
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.move(result.folder, folder)
-    about = json.loads((folder / "run.json").read_text()) | {"id": recording.id, "recorded": True, "key": None}
-    if not recording.with_files:
-        shutil.rmtree(folder / "files")
+    shutil.copytree(result.folder, folder)
+    about = json.loads((folder / "run.json").read_text()) | {"id": name, "recorded": True, "key": None} | changes
+    if not with_files:
+        shutil.rmtree(folder / "files", ignore_errors=True)
         about |= {"files": [], "artifact": None}
     (folder / "run.json").write_text(json.dumps(about, indent=1) + "\n")
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-    print(f"{recording.id}: {size / 1000:,.0f} kB")
+    print(f"{name}: {size / 1000:,.0f} kB")
 
 
 def draw_cover(method: Method) -> None:

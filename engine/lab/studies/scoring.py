@@ -62,16 +62,18 @@ def gather(points: Mapping[str, Sequence[Point]]) -> Output:
     claims = pd.DataFrame([_row(find_method(name), group) for name, group in ended.items()], columns=_COLUMNS.split())
     results = [(name, point.result) for name, group in ended.items() for point in group if point.result]
     metrics = [(name, result.id, *metric) for name, result in results for metric in result.metrics.items()]
+    output = card_of(claims, pd.DataFrame(metrics, columns=["method", "run_id", "metric", "value"]))
+    output.provenance = {"device": ", ".join(sorted({result.provenance.get("device", "") for _, result in results}))}
+    return output
+
+
+def card_of(claims: pd.DataFrame, run_metrics: pd.DataFrame) -> Output:
     counts = Counter(claims["verdict"])
     return Output(
         metrics={"claims": len(claims), **{verdict.replace(" ", "_"): counts[verdict] for verdict in VERDICTS}},
-        tables={
-            "claims": claims.fillna({"scale": ""}),
-            "run_metrics": pd.DataFrame(metrics, columns=["method", "run_id", "metric", "value"]),
-        },
-        details={"runs": [result.id for _, result in results]},
+        tables={"claims": claims.fillna({"scale": ""}), "run_metrics": run_metrics},
+        details={"runs": " ".join(claims["runs"]).split()},
         warnings=[f"{methods()[row.method].title}: {row.problem}" for row in claims.itertuples() if row.problem],
-        provenance={"device": ", ".join(sorted({result.provenance.get("device", "") for _, result in results}))},
     )
 
 
