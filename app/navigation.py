@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import streamlit as st
 
@@ -12,35 +13,30 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.home import ASSETS
 
 _GROUPS = ("Guards", "Inside a model", "Generation", "Your data", "Training")
-_WORKBENCH = {
-    "history": ("History", "history"),
-    "sweep": ("Sweep", "grid_on"),
-    "sql": ("SQL", "database"),
-    "jobs": ("Jobs", "pending_actions"),
+_OWN_PAGES = {  # address: group, title, icon
+    "scorecard": ("", "Scorecard", "fact_check"),
+    "lenses": ("Guards", "Lenses", "view_quilt"),
+    "history": ("Your runs", "History", "history"),
+    "sweep": ("Your runs", "Sweep", "grid_on"),
+    "sql": ("Your runs", "SQL", "database"),
+    "jobs": ("Your runs", "Jobs", "pending_actions"),
 }
+
+
+def page_addresses() -> dict[str, tuple[str, str, str]]:
+    return {name: (each.group, each.title, each.icon) for name, each in methods().items()} | _OWN_PAGES
 
 
 def render() -> None:
     st.set_page_config(page_icon=str(ASSETS / "icon.svg"), layout="wide", initial_sidebar_state="auto")
     st.logo(str(ASSETS / "icon.svg"), size="large")
     st.html(ASSETS / "lab.css")
-    pages = {
-        name: st.Page(partial(_show, name), title=method.title, icon=f":material/{method.icon}:", url_path=name)
-        for name, method in methods().items()
-    }
+    pages: dict[str, Any] = {}
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
-    pages["scorecard"] = st.Page(
-        partial(_show, "scorecard"), title="Scorecard", icon=":material/fact_check:", url_path="scorecard"
-    )
-    groups[""].append(pages["scorecard"])
     groups |= {group: [] for group in _GROUPS}
-    for name, method in methods().items():
-        groups.setdefault(method.group, []).append(pages[name])
-    pages["lenses"] = st.Page(partial(_show, "lenses"), title="Lenses", icon=":material/view_quilt:", url_path="lenses")
-    groups["Guards"].append(pages["lenses"])
-    for name, (title, icon) in _WORKBENCH.items():
+    for name, (group, title, icon) in page_addresses().items():
         pages[name] = st.Page(partial(_show, name), title=title, icon=f":material/{icon}:", url_path=name)
-        groups.setdefault("Your runs", []).append(pages[name])
+        groups.setdefault(group, []).append(pages[name])
     st.session_state["pages"] = pages
     page = st.navigation(groups, position="top")
     try:

@@ -44,7 +44,7 @@ def measure(folder: Path) -> dict[str, pd.DataFrame]:
     transfer["XSTest, unseen half"] = scan(fit, unseen)
     transfer["shipped detector"] = run("graphshield.scan", data=first_fold).metrics
 
-    claim = judge("graphshield", data=prompts)
+    claim = judge("graphshield", data=prompts, seed=0)
     return {
         "cross-validated": fit.tables["comparison"].set_index("detector"),
         "transfer": pd.DataFrame(transfer).T[["rows", *SHOWN]],

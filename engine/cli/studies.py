@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cutaway.engine.cli.flags import parse_run_flags, run_parser
+from cutaway.engine.cli.flags import Parser, parse_run_flags, run_parser
 from cutaway.engine.cli.printing import print_table
 from cutaway.engine.lab.errors import CutawayError, counted
+from cutaway.engine.lab.experiment import Experiment
 from cutaway.engine.lab.result import Result
 from cutaway.engine.lab.saving import require_unused, save_to
 from cutaway.engine.lab.store import load
@@ -60,14 +61,18 @@ def _add_study_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Let the export replace files of the same names.")
 
 
-def _sweep(options: argparse.Namespace) -> None:
-    experiment = find_sweepable(options.experiment)
+def sweep_parser(experiment: Experiment) -> Parser:
     parser = run_parser(experiment, "sweep", without=_CLUSTER)
     parser.add_argument(
         "--grid", nargs="+", action="extend", default=[], metavar="SETTING=VALUES", help="As seed=0..4 or rho=0,0.5,1."
     )
     _add_study_flags(parser)
-    settings, given = parse_run_flags(experiment, options.flags, parser)
+    return parser
+
+
+def _sweep(options: argparse.Namespace) -> None:
+    experiment = find_sweepable(options.experiment)
+    settings, given = parse_run_flags(experiment, options.flags, sweep_parser(experiment))
     grid: dict[str, list[Any]] = {}
     for axis in given.grid:
         name, is_whole, text = axis.partition("=")

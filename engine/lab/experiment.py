@@ -123,6 +123,7 @@ class Experiment:
     probe: bool = False  # kept out of the history unless asked
     private: bool = False  # a private release: never reused, and its run holds no input, path, hash or timing
     rows: str | None = None  # the table that has a row for each row of `data`
+    headline: tuple[str, ...] = ()  # the metrics that a sweep shows first, if not its claim's
     exempt: Mapping[str, str] = field(default_factory=dict)  # contract checks that do not apply, and why
 
     def code(self, part: Literal["function", "figure", "artifact"]) -> Callable[..., Any]:

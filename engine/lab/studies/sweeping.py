@@ -98,7 +98,9 @@ def _summary(table: pd.DataFrame, axes: list[str], metrics: list[str]) -> pd.Dat
 
 
 def _headline(experiment: Experiment, metrics: pd.DataFrame) -> list[str]:
-    """The claim's metric and its baseline where the sweep has them, and else the first metric that varies."""
+    """The experiment's own choice, or the claim's metric and its baseline, or the first metric that varies."""
+    if chosen := [name for name in experiment.headline if name in metrics]:
+        return chosen
     claim = method_of(experiment).claim
     if claim.metric in metrics:
         return [name for name in (claim.metric, claim.baseline) if name in metrics]

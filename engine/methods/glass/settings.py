@@ -229,6 +229,7 @@ METHOD = Method(
             f"{_HERE}.experiments:sample",
             f"{_HERE}.figures:samples",
             tiny={"samples": 50},
+            headline=("error_glass", "error_sde", "error_floor"),
         ),
         Experiment(
             "glass.posterior",
@@ -237,6 +238,7 @@ METHOD = Method(
             f"{_HERE}.experiments:posterior",
             f"{_HERE}.figures:posterior",
             tiny={"samples": 50},
+            headline=("error_glass", "error_sde", "error_floor"),
         ),
         Experiment(
             "glass.steer",

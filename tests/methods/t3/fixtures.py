@@ -3,6 +3,13 @@ import pytest
 
 from cutaway.engine import run
 from cutaway.engine.lab.home import ASSETS
+from tests.methods.t3.chat_server import chat_server
+
+
+@pytest.fixture
+def server():
+    with chat_server() as mock:
+        yield mock
 
 
 @pytest.fixture(scope="session")

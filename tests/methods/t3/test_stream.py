@@ -1,10 +1,7 @@
 """Guarded streams: a scripted one, a tiny model's, and one from a mock server on loopback."""
 
-import json
 import math
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import numpy as np
 import pytest
@@ -14,6 +11,7 @@ from cutaway.engine import CutawayError, load, run
 from cutaway.engine.methods.t3 import Guard, GuardedStream, StopWhenUnusual
 from cutaway.engine.methods.t3.cadence import Cadence
 from cutaway.engine.models.tokens import encode_prompt
+from tests.methods.t3.chat_server import event
 from tests.tiny import tiny_network, tiny_tokenizer
 
 CALM = "Knead the dough and let it rest. " * 6
@@ -89,32 +87,6 @@ def test_generate_stops_only_the_sequence_that_drifts():
     first, second = stop.finish(network.generate(ids, stopping_criteria=[stop], **options))
     assert (first.stopped, first.passed, second.stopped, second.passed) == (True, "", False, plain[1])
     assert len(first.text) < len(plain[0])
-
-
-def event(text, finish=None):
-    return f"data: {json.dumps({'choices': [{'index': 0, 'delta': {'content': text}, 'finish_reason': finish}]})}\n\n"
-
-
-@pytest.fixture
-def server():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            mock.requests.append((self.path, self.headers["Authorization"], body))
-            self.send_response(mock.status)
-            self.send_header("Content-Type", mock.kind)
-            self.end_headers()
-            self.wfile.write(mock.body.encode())
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as mock:
-        mock.requests, mock.status, mock.kind, mock.body = [], 200, "text/event-stream", ""
-        mock.address = f"http://127.0.0.1:{mock.server_port}/v1"
-        Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
-        yield mock
-        mock.shutdown()
 
 
 def test_a_server_is_guarded_asked_anew_each_time_and_its_key_is_not_stored(server, tiny_reply_guard, monkeypatch):

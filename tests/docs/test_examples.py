@@ -1,0 +1,81 @@
+"""Runs the manual's Python as it stands. Small files and tiny models stand in for the reader's own."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from cutaway.engine.lab import runner
+from tests.docs.manual import PAGES, blocks
+from tests.methods.t3.chat_server import event
+
+SLOW = {"glass", "minpv", "ncpu", "rav", "scorecard", "steermoe"}
+WITH_PYTHON = [
+    pytest.param(page, marks=[pytest.mark.slow] * (page in SLOW))
+    for page in PAGES
+    if blocks(page, "python") and page != "new-method"
+]
+FILES = {"labelled.csv": "few_prompts", "pairs.csv": "few_pairs", "tuned": "tiny_model"}
+MODELS = {
+    "graphshield.fit": lambda fixture: {"model": fixture("tiny_model")},
+    "t3.fit": lambda fixture: {"encoders": [fixture("tiny_encoder")]},
+}
+
+
+def loaded(folder):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(["How do I proof dough?"], return_tensors="pt")
+    return {"model": AutoModelForCausalLM.from_pretrained(folder), "tokenizer": tokenizer, "inputs": inputs}
+
+
+def for_ellipse(fixture):
+    import numpy as np
+
+    return {"logprobs": np.load(fixture("tiny_logprobs"))}
+
+
+def for_glass(_):
+    from tests.methods.glass.tiny_pipelines import build
+
+    return {"pipeline": build("sd")[0]}
+
+
+def for_t3(fixture):
+    import pandas as pd
+
+    pd.read_csv(fixture("safe_prompts")).to_json("known-good.jsonl", orient="records", lines=True)
+    server = fixture("server")
+    server.body = event("Let it rise.", "stop") + "data: [DONE]\n\n"
+    return loaded(fixture("tiny_model")) | {"address": server.address, "name": "mock", "prompt": "Rye?"}
+
+
+# The names that a page's examples take as given.
+GIVEN = {
+    "ellipse": for_ellipse,
+    "glass": for_glass,
+    "mlc": lambda _: {"english_loss": torch.tensor(1.0), "states": torch.randn(4, 3, 768)},
+    "steermoe": lambda fixture: loaded(fixture("tiny_moe")),
+    "t3": for_t3,
+}
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON)
+def test_the_examples_run(page, request, tmp_path, monkeypatch):
+    fixture, prepare = request.getfixturevalue, runner.prepare
+    code = "\n".join(blocks(page, "python"))
+    for name, stand_in in {"run:ID1": "tiny_detector", "run:ID2": "tiny_guard"}.items():
+        code = code.replace(name, fixture(stand_in)) if name in code else code
+    for name, stand_in in FILES.items():
+        if name in code:
+            source = Path(fixture(stand_in))
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / name)
+
+    def on_a_tiny_model(experiment, values):
+        return prepare(experiment, MODELS.get(experiment.name, lambda _: {})(fixture) | values)
+
+    monkeypatch.setattr(runner, "prepare", on_a_tiny_model)
+    monkeypatch.chdir(tmp_path)
+    exec(compile(code, PAGES[page].name, "exec"), GIVEN.get(page, lambda _: {})(fixture))

@@ -1,0 +1,64 @@
+"""The manual says what the product does today."""
+
+import re
+import shlex
+
+import pytest
+
+from benchmarks import record_settings
+from cutaway.engine import experiments, load
+from cutaway.engine.cli import main
+from cutaway.engine.cli.flags import parse_run_flags
+from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD
+from tests.docs.manual import PAGES, ROOT, blocks, prose_of, text_of
+
+COMMANDS = [
+    pytest.param(shlex.split(line, comments=True)[1:], id=f"{page}: {line[8:48]}")
+    for page in PAGES
+    for block in blocks(page, "bash")
+    for line in block.splitlines()
+    if line.startswith("cutaway ")
+]
+
+
+@pytest.mark.parametrize("words", COMMANDS)
+def test_a_command_has_real_flags_and_valid_values(words):
+    options = main._parser().parse_args(words)
+    if words[0] == "run":
+        experiment = experiments()[options.experiment]
+        experiment.parse(parse_run_flags(experiment, options.flags)[0])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_named_scripts_exist(page):
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", prose_of(path.stem), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+    for script in re.findall(r"-m benchmarks\.([a-z0-9_]+)", text_of(page)):
+        assert (ROOT / "benchmarks" / f"{script}.py").is_file(), script
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if f"(docs/{page}.md)" not in text_of("README")] == ["README"]
+
+
+@pytest.mark.parametrize("name", methods())
+def test_a_methods_page_has_its_picture_use_and_citation(name):
+    assert f"({name}.png)" in text_of(name)
+    assert {"Use it", "Citation"} <= set(re.findall(r"^## (.*)", text_of(name), re.MULTILINE))
+
+
+def test_the_readmes_verdicts_are_the_scorecards():
+    rows = [line.split(" | ") for line in text_of("README").splitlines() if line.startswith("| [")]
+    said = {re.search(r"docs/(\w+)", row[0])[1]: row[-1].lower() for row in rows if len(row) > 2}
+    claims = load(RECORDED_SCORECARD).tables["claims"]
+    assert set(said) == set(methods())
+    assert [row.method for row in claims.itertuples() if not said[row.method].startswith(row.verdict)] == []
+
+
+def test_the_settings_reference_follows_the_declarations():
+    assert text_of("settings") == record_settings.page(), "Run: python -m benchmarks.record_settings"
