@@ -39,9 +39,9 @@ def spread(
     along = x if x in axes else along or usual_x(result)
     rest = [axis for axis in axes if axis not in (along, "seed")]
     table = result.tables["points"].query("run_id != ''")
-    groups = list(table.groupby(rest, sort=False)) if rest else [((), table)]
+    groups: list[Any] = list(table.groupby(rest, sort=False)) if rest else [((), table)]
     is_numeric = pd.api.types.is_numeric_dtype(table[x])
-    lines = [(metric, *group) for metric in shown for group in groups]
+    lines = [(metric, at, rows) for metric in shown for at, rows in groups]
 
     figure = go.Figure()
     for number, ((metric, at, rows), colour) in enumerate(zip(lines[:MOST_LINES], cycle(theme.GROUPS))):
