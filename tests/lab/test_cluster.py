@@ -188,6 +188,12 @@ def test_the_worker_command_lends_a_machine():
         assert sweep("slhf.solve", {"seed": [0]}, scheduler=empty.scheduler_address).metrics["done"] == 1
 
 
+def test_workers_that_cannot_start_are_reported_at_once(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "false")
+    with pytest.raises(CutawayError, match="stop as they start"):
+        sweep("toy.quick", {"seed": [0, 1]}, workers=2)
+
+
 def test_local_workers_give_the_same_metrics_listen_on_loopback_and_end():
     me, before, addresses = psutil.Process(), set(psutil.Process().children()), set()
 

@@ -44,12 +44,14 @@ class Crew:
         self._command = [sys.executable, "-P", "-m", "cutaway.engine.lab.cluster.node", scheduler, self._scratch.name]
         self._environments = environments(size, threads)
         self._processes = [self._start(each) for each in self._environments]
+        self.restarts_each = 0.0
 
     def replace_the_dead(self) -> None:
         """A worker that left in good order, because its scheduler did, stays away."""
         for place, process in enumerate(self._processes):
             if process.poll():
                 _end(process)
+                self.restarts_each += 1 / len(self._processes)
                 self._processes[place] = self._start(self._environments[place])
 
     @property

@@ -111,6 +111,8 @@ class _Dispatcher:
                 )
 
     def _await_a_worker(self, progress: Progress) -> None:
+        if self._crew and not self._builds and self._crew.restarts_each >= _MOST_DEATHS:
+            raise CutawayError("The workers stop as they start. Set workers to 0 to work in this process.")
         if time.monotonic() - self._last_manned > PATIENCE_SECONDS:
             raise CutawayError(
                 f"No worker joined within {PATIENCE_SECONDS} s. Start some with `cutaway worker ADDRESS`, "

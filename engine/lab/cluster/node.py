@@ -8,12 +8,12 @@ from threading import Thread
 
 import dask
 from distributed import Worker
-from distributed.comm import get_address_host, get_local_address_for
+from distributed.comm import get_local_address_for, parse_address
 
 
 async def serve(scheduler: str, folder: str) -> None:
     options = {"nthreads": 1, "memory_limit": 0, "death_timeout": 60, "dashboard_address": "127.0.0.1:0"}
-    host = get_address_host(get_local_address_for(scheduler))  # with none, Dask listens on every interface
+    _, host = parse_address(get_local_address_for(scheduler))  # with none, Dask listens on every interface
     async with Worker(scheduler, host=host, local_directory=folder, **options) as worker:  # type: ignore[arg-type]
         await worker.finished()
 
