@@ -43,11 +43,15 @@ def origin(result: Result) -> None:
     """One line on where a result came from, then its warnings."""
     about = result.provenance
     parts = ["Recorded run" if result.recorded else f"Run {result.id}", about.get("model"), about.get("device")]
-    took = f"{about['seconds']:.3g} s" if about.get("seconds") is not None else None
+    took = _duration(about["seconds"]) if about.get("seconds") is not None else None
     seen = None if current_owner() == HOST or result.recorded else "private" if is_private(result) else "shared"
     st.caption(plain(" · ".join(filter(None, [*parts, took, seen]))))
     for warning in result.warnings:
         st.caption(f":orange[:material/warning:] {plain(warning)}")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 600 else f"{seconds / 60:,.0f} min"
 
 
 def claim_line(results: Sequence[Result]) -> None:

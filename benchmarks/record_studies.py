@@ -6,6 +6,7 @@ python -m benchmarks.record_studies sweep
 
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,7 @@ from benchmarks.record import ship
 from cutaway.engine import CutawayError, load, scorecard, sweep
 from cutaway.engine.lab import store
 from cutaway.engine.lab.catalog import find_method, methods
+from cutaway.engine.lab.home import at_home
 from cutaway.engine.lab.references import describe
 from cutaway.engine.lab.studies.folders import data_for
 from cutaway.engine.lab.studies.scoring import card_of
@@ -55,8 +57,9 @@ def _replacing(table: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def record_sweep() -> None:
-    result = sweep("glass.posterior", {"inner_steps": [2, 4, 8, 16, 32], "seed": range(5)}, workers=0, fresh=True)
-    ship(result, RECORDED_SWEEP, details=result.details | {"runs": []})
+    with tempfile.TemporaryDirectory() as empty, at_home(Path(empty)):  # so that no point is reused
+        result = sweep("glass.posterior", {"inner_steps": [2, 4, 8, 16, 32], "seed": range(5)})
+        ship(result, RECORDED_SWEEP, details=result.details | {"runs": []})
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 from cutaway.engine.lab.catalog import experiments, find_experiment, is_study
 from cutaway.engine.lab.errors import CutawayError, suggest
 from cutaway.engine.lab.experiment import Experiment, choices_of, is_optional
+from cutaway.engine.lab.references import describe
 from cutaway.engine.lab.studies.settings import MOST_POINTS
 
 
@@ -64,8 +65,16 @@ def read_values(experiment: Experiment, name: str, text: str) -> list[Any]:
         elif word.casefold() in ("none", "null") and word not in choices and is_optional(info):
             values.append(None)
         else:
-            values.append(choices.get(word, word))
+            values.append(as_taken(experiment, name, choices.get(word, word)))
     return values
+
+
+def as_taken(experiment: Experiment, name: str, value: Any) -> Any:
+    """As the experiment reads it, so that "0.5" from a command line is a number. A bad value fails at its point."""
+    try:
+        return describe(experiment.checked(name, value))
+    except ValueError:
+        return describe(value)
 
 
 def write_values(values: Sequence[Any]) -> str:

@@ -13,9 +13,8 @@ from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.experiment import Experiment
 from cutaway.engine.lab.intervals import mean_interval
 from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import describe
 from cutaway.engine.lab.result import Output
-from cutaway.engine.lab.studies.grids import count_points, find_sweepable
+from cutaway.engine.lab.studies.grids import as_taken, count_points, find_sweepable
 from cutaway.engine.lab.studies.points import Point, settle
 from cutaway.engine.lab.studies.settings import SweepSettings
 
@@ -52,14 +51,15 @@ def _gather(experiment: Experiment, axes: list[str], points: Sequence[Point]) ->
     metrics = metrics.rename(columns=lambda name: f"metric_{name}" if name in axes or name in about else name)
     table, counts = table.assign(**about).join(metrics), Counter(about["status"])
     finished = [result for result in results if result]
+    headline = _headline(experiment, metrics)
     models = {result.provenance.get("model") for result in finished}
     return Output(
         metrics={"points": len(points), **{status: counts[status] for status in ("done", "reused", "failed")}},
-        tables={"summary": _summary(table, axes, list(metrics)), "points": table},
+        tables={"summary": _summary(table, axes, list(dict.fromkeys([*headline, *metrics]))), "points": table},
         details={
             "axes": axes,
             "metrics": list(metrics),
-            "headline": _headline(experiment, metrics),
+            "headline": headline,
             "runs": list(dict.fromkeys(result.id for result in finished)),
         },
         warnings=_failures(points, axes),
@@ -71,11 +71,7 @@ def _gather(experiment: Experiment, axes: list[str], points: Sequence[Point]) ->
 
 
 def _value(point: Point, axis: str) -> Any:
-    """As the experiment read it, so that "0.5" from a command line is a number."""
-    try:
-        return describe(point.experiment.checked(axis, point.values[axis]))
-    except ValueError:
-        return describe(point.values[axis])
+    return as_taken(point.experiment, axis, point.values[axis])
 
 
 def _column(values: list[Any]) -> list[Any]:
@@ -87,10 +83,11 @@ def _summary(table: pd.DataFrame, axes: list[str], metrics: list[str]) -> pd.Dat
     """A row for each metric at each combination of settings. The interval is over seeds."""
     settings = [axis for axis in axes if axis != "seed"]
     finished = table[table["run_id"] != ""].drop_duplicates([*settings, "run_id"])
+    groups: list[Any] = list(finished.groupby(settings, sort=False)) if settings else [((), finished)]
     rows = [
         (*at, metric, *mean_interval(values), len(values))
-        for at, group in (finished.groupby(settings, sort=False) if settings else [((), finished)])
         for metric in metrics
+        for at, group in groups
         if len(values := group[metric].dropna())
     ]
     own = ["metric", "mean", "low", "high", "runs"]
