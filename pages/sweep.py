@@ -74,7 +74,7 @@ def _values_box(experiment: Experiment, name: str, values: list[Any] | None, key
     usual = list(choices_of(info)) or ([False, True] if plain_type(info) is bool else [describe(info.default)])
     st.session_state.setdefault(f"{key}.{name}", write_values(values or usual))
     about = f"{info.description} Separate values with commas. 0..4 counts from 0 to 4."
-    return st.text_input(f"Values of {plain(name)}", key=f"{key}.{name}", help=about)
+    return st.text_input(f"Values of {name.replace('_', ' ')}", key=f"{key}.{name}", help=about)
 
 
 def _picture(result: Result) -> None:

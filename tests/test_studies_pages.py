@@ -12,7 +12,7 @@ def test_a_sweep_runs_from_its_page_and_a_dot_opens_its_run(page):
     page.goto("/sweep")
     settle(page)
     expect(page.get_by_text("The settings have changed")).to_have_count(0)
-    for name, values in (("inner_steps", "4"), ("seed", "0..2000")):
+    for name, values in (("inner steps", "4"), ("seed", "0..2000")):
         page.get_by_role("textbox", name=f"Values of {name}").fill(values)
         page.keyboard.press("Enter")
     expect(page.get_by_text("A grid takes 1 to 2,000 points")).to_be_visible()
