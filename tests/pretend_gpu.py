@@ -59,6 +59,8 @@ class _Cards(TorchFunctionMode):
             return function(*args, **kwargs)
         if "device" in kwargs:
             kwargs["device"] = CPU
+        if name == "histc":  # only CUDA counts integers
+            args = (args[0].float(), *args[1:])
         result = function(*args, **kwargs)
         if name in ("as_tensor", "asarray"):
             result = result.clone()
