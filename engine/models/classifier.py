@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrainedModel
+from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
 from cutaway.engine.lab.errors import CutawayError, suggest
-from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id
 from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.devices import choose_device, choose_dtype
-from cutaway.engine.models.loading import is_complete, read_tokenizer, read_weights, reading
+from cutaway.engine.models.files import outline, read_config, read_tokenizer, read_weights, reading
+from cutaway.engine.models.objects import name_of, tokenizer_of, unpack
+from cutaway.engine.models.spreading import WORKING_MEMORY
 from cutaway.engine.models.warm import keep_warm, require_room
 
 DEFAULT_CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -122,16 +122,15 @@ def load_classifier(
     if isinstance(model, TextClassifier):
         return model
     if not isinstance(model, str | Path):
-        return _adopt(model)
+        return _adopt(*unpack(model))
 
     reference, chosen = str(model), choose_device(device)
     parameters = _size_up(reference, progress)
     number_format = choose_dtype(dtype, chosen, parameters)
-    memory = int(1.2 * parameters * number_format.itemsize)
+    memory = int(WORKING_MEMORY * parameters * number_format.itemsize)
     require_room(reference, memory, chosen)
-    folder = hub.fetch(reference, hub.MODEL_FILES, is_complete, progress)
-    revision = fingerprint(reference, Reference("model"))
-    name = reference if is_hub_id(reference) or reference.startswith("run:") else absolute_name(folder)
+    folder = hub.fetch_model(reference, progress)
+    name, revision = hub.identity(reference, folder)
 
     def load() -> TextClassifier:
         progress.stage(f"Loading {reference}")
@@ -144,17 +143,11 @@ def load_classifier(
 
 def _size_up(reference: str, progress: Progress) -> int:
     """Its parameter count. A model that is no classifier is refused here, before its weights are downloaded."""
-    folder = hub.fetch(reference, hub.CONFIG_FILES, lambda f: hub.has_any(f, hub.CONFIG_FILES), progress)
-    if not (folder / "config.json").is_file():
-        raise CutawayError(
-            f"{reference} holds no config.json. Name a folder made by save_pretrained(), with any adapter merged."
-        )
+    config = read_config(reference, progress)
+    for architecture in config.architectures or []:
+        _require_classifier(architecture, reference)
     with reading(reference):
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        for architecture in config.architectures or []:
-            _require_classifier(architecture, reference)
-        with torch.device("meta"):
-            return AutoModelForSequenceClassification.from_config(config, trust_remote_code=False).num_parameters()
+        return outline(AutoModelForSequenceClassification, config).num_parameters()
 
 
 def _require_classifier(architecture: str, name: str) -> None:
@@ -162,23 +155,9 @@ def _require_classifier(architecture: str, name: str) -> None:
         raise CutawayError(f"{name} is a {architecture}, which is no classifier of whole texts. {_SUGGESTION}")
 
 
-def _adopt(model: Any) -> TextClassifier:
-    if isinstance(model, tuple) and len(model) == 2:
-        network, tokenizer = model
-    elif hasattr(model, "task"):  # a transformers pipeline
-        network, tokenizer = model.model, model.tokenizer
-    else:
-        network, tokenizer = model, None
-    if hasattr(network, "get_base_model"):  # a PEFT wrapper; its layers sit inside the base model
-        network = network.get_base_model()
+def _adopt(network: Any, tokenizer: Any) -> TextClassifier:
     if not isinstance(network, PreTrainedModel):
         raise CutawayError(f"A {type(network).__name__} is not a transformers model. {_SUGGESTION}")
-    name = network.name_or_path or IN_MEMORY + type(network).__name__
-    kinds = [kind.__name__ for kind in type(network).__mro__]
+    name, kinds = name_of(network), [kind.__name__ for kind in type(network).__mro__]
     _require_classifier(next((kind for kind in kinds if kind.endswith("ForSequenceClassification")), kinds[0]), name)
-    if tokenizer is None:
-        if not network.name_or_path:
-            raise CutawayError("This model has no name to find its tokenizer by. Pass tokenizer=… as well.")
-        with reading(name):
-            tokenizer = read_tokenizer(hub.fetch(name, hub.MODEL_FILES, is_complete, SILENT))
-    return TextClassifier(network, tokenizer, name, None)
+    return TextClassifier(network, tokenizer_of(network) if tokenizer is None else tokenizer, name, None)

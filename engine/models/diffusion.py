@@ -11,9 +11,8 @@ import torch
 from safetensors import safe_open
 
 from cutaway.engine.lab.errors import CutawayError, listing
-from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id
+from cutaway.engine.lab.references import IN_MEMORY
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import choose_device, choose_dtype, describe_device
 from cutaway.engine.models.warm import keep_warm
@@ -71,8 +70,7 @@ def load_pipeline(model: Any, device: str = "auto", dtype: str = "auto", progres
         parameters = sum(map(_count_parameters, _weight_files(folder, nested=True)))
     chosen = choose_device(device)
     number_format = choose_dtype(dtype, chosen, parameters)
-    revision = fingerprint(model, Reference("model"))
-    name = model if is_hub_id(model) or model.startswith("run:") else absolute_name(folder)
+    name, revision = hub.identity(model, folder)
 
     def load() -> LoadedPipeline:
         import diffusers
@@ -81,8 +79,9 @@ def load_pipeline(model: Any, device: str = "auto", dtype: str = "auto", progres
         index = _read_index(folder, model)
         absent = {part: None for part, source in index.items() if source == [None, None]}
         with quiet_loading(model):
+            given = absent | _transformers_parts(index, folder, chosen, number_format, model)
             pipeline = getattr(diffusers, index["_class_name"]).from_pretrained(
-                folder, dtype=number_format, use_safetensors=True, local_files_only=True, **absent
+                folder, dtype=number_format, use_safetensors=True, local_files_only=True, **given
             )
             _require_weights(pipeline, model)
             pipeline.to(chosen)
@@ -108,7 +107,7 @@ def quiet_loading(reference: str) -> AbstractContextManager[None]:
     # Imported late: a run on 2-D points should not wait for either library.
     from diffusers.utils import logging as diffusers_logging
 
-    from cutaway.engine.models.loading import reading
+    from cutaway.engine.models.files import reading
 
     return reading(reference, diffusers_logging)
 
@@ -141,6 +140,22 @@ def _read_index(folder: Path, reference: str) -> dict[str, Any]:
                 "If you trust it, load it in Python and pass the pipeline."
             )
     return index
+
+
+def _transformers_parts(
+    index: dict[str, Any], folder: Path, device: torch.device, dtype: torch.dtype, reference: str
+) -> dict[str, Any]:
+    """The text and image encoders. Left to diffusers, they would get noise for a missing weight, and hub kernels."""
+    import transformers
+
+    from cutaway.engine.models.files import read_weights
+
+    sources = {part: source for part, source in index.items() if isinstance(source, list)}
+    return {
+        part: read_weights(getattr(transformers, source[1]), folder / part, device, dtype, reference)
+        for part, source in sources.items()
+        if source[0] == "transformers" and (folder / part / "config.json").is_file()
+    }
 
 
 def _require_weights(pipeline: Any, reference: str) -> None:

@@ -16,14 +16,13 @@ from torch.nn.functional import normalize
 from transformers import AutoModel
 
 from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, absolute_name, fingerprint, is_hub_id
 from cutaway.engine.lab.text import whole_characters
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.loading import is_complete, read_tokenizer, read_weights, reading
+from cutaway.engine.models.files import read_tokenizer, read_weights, reading
+from cutaway.engine.models.objects import name_of
 from cutaway.engine.models.warm import keep_warm
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -101,13 +100,12 @@ def load_encoder(model: Any, device: str = "auto", progress: Progress = SILENT) 
     if isinstance(model, Encoder):
         return model
     if isinstance(model, tuple):
-        return Encoder(model[0], model[1], model[0].name_or_path or IN_MEMORY + type(model[0]).__name__)
+        return Encoder(model[0], model[1], name_of(model[0]))
     if not isinstance(model, str | Path):
         raise CutawayError("A loaded encoder needs its tokenizer. Pass tokenizer=… as well.")
     reference, chosen = str(model), choose_device(device)
-    folder = hub.fetch(reference, (*hub.MODEL_FILES, _POOLING_FILE), is_complete, progress)
-    revision = fingerprint(reference, Reference("model"))
-    name = reference if is_hub_id(reference) or reference.startswith("run:") else absolute_name(folder)
+    folder = hub.fetch_model(reference, progress, _POOLING_FILE)
+    name, revision = hub.identity(reference, folder)
 
     def load() -> Encoder:
         progress.stage(f"Loading {reference}")
@@ -117,8 +115,7 @@ def load_encoder(model: Any, device: str = "auto", progress: Progress = SILENT) 
                 raise CutawayError(f"{reference} is not an encoder of text. Choose one such as {DEFAULT_ENCODER}.")
             return Encoder(network.eval(), read_tokenizer(folder), name, revision, _pooling(folder))
 
-    size = 2 * sum(file.stat().st_size for file in folder.glob("*.safetensors"))  # the file may hold 16 bits
-    return keep_warm(("encoder", folder, revision, chosen), reference, size, chosen, load)
+    return keep_warm(("encoder", folder, revision, chosen), reference, hub.float32_size(folder), chosen, load)
 
 
 def _pooling(folder: Path) -> str:

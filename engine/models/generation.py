@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.models.language_model import LanguageModel
+
+_PLAIN_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 def stream_replies(
@@ -35,7 +38,7 @@ def stream_replies(
     cache = None
     if shared:
         cache = forward(model, ids.new_tensor([prompts[0][:shared]]), None, mask=mask[:1, :shared]).cache
-        cache.batch_repeat_interleave(len(prompts))
+        cache = copies_of(cache, len(prompts))
     stops, running = stop_tokens(model), set(range(len(prompts)))
     replies: list[list[int]] = [[] for _ in prompts]
     for _ in range(max_new_tokens):
@@ -69,6 +72,13 @@ def call_network(model: LanguageModel, ids: Tensor, mask: Tensor | None, last: i
     return model.network(input_ids=ids, attention_mask=mask, **known, **options)
 
 
+def copies_of(cache: Any, rows: int) -> Any:
+    """The cache of one sequence, for a batch. A pass appends to its cache, so the original is left alone."""
+    cache = deepcopy(cache)
+    cache.reorder_cache(torch.zeros(rows, dtype=torch.long))  # recurrent layers have no batch_repeat_interleave
+    return cache
+
+
 def require_fit(model: LanguageModel, prompt_tokens: int, reply_tokens: int) -> None:
     if model.context and prompt_tokens + reply_tokens > model.context:
         raise CutawayError(
@@ -88,9 +98,15 @@ def stop_tokens(model: LanguageModel) -> set[int]:
 
 
 def attention_window(model: LanguageModel) -> float:
-    """The longest sequence in which every layer attends to every earlier token."""
+    """The longest sequence in which every layer attends to every earlier token, and to no masked one.
+
+    It is 0 for a model with recurrent or convolutional layers, which read whatever comes before a token.
+    """
     config = model.config
-    return getattr(config, "sliding_window", None) or getattr(config, "window_size", None) or math.inf
+    if set(getattr(config, "layer_types", None) or ()) - _PLAIN_LAYERS:
+        return 0
+    windows = (getattr(config, name, None) for name in ("sliding_window", "window_size", "attention_chunk_size"))
+    return min(filter(None, windows), default=math.inf)
 
 
 def shared_opening(sequences: Sequence[Sequence[int]]) -> int:

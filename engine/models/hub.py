@@ -12,8 +12,9 @@ from rich.filesize import decimal
 
 from cutaway.engine.lab.demo import require_model
 from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
+from cutaway.engine.lab.references import absolute_name, cached_snapshot, fingerprint, is_hub_id, locate
 
 CONFIG_FILES = ("config.json", "adapter_config.json")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
@@ -48,6 +49,30 @@ def fetch(reference: str, patterns: Sequence[str], is_complete: Callable[[Path],
         raise
     except Exception as error:
         raise CutawayError(_explain(reference, error)) from error
+
+
+def fetch_config(reference: str, progress: Progress) -> Path:
+    return fetch(reference, CONFIG_FILES, lambda folder: has_any(folder, CONFIG_FILES), progress)
+
+
+def fetch_model(reference: str, progress: Progress, *also: str) -> Path:
+    """A model of text, or an adapter: its configuration, tokenizer and weights."""
+
+    def is_complete(folder: Path) -> bool:
+        return has_weights(folder) and has_any(folder, (*TOKENIZER_FILES, "adapter_config.json"))
+
+    return fetch(reference, (*MODEL_FILES, *also), is_complete, progress)
+
+
+def identity(reference: str, folder: Path) -> tuple[str, str | None]:
+    """A name that finds a fetched model again from any folder, and its revision."""
+    is_portable = is_hub_id(reference) or reference.startswith("run:")
+    return reference if is_portable else absolute_name(folder), fingerprint(reference, Reference("model"))
+
+
+def float32_size(folder: Path) -> int:
+    """The most bytes that its weights can take once loaded as float32: the files may hold 16 bits."""
+    return 2 * sum(file.stat().st_size for file in folder.glob("*.safetensors"))
 
 
 def has_any(folder: Path, names: Sequence[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.models.batching import Batcher, token_bytes
-from cutaway.engine.models.generation import forward, require_fit, stop_tokens
+from cutaway.engine.models.generation import attention_window, copies_of, forward, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 
 _CPU_ROWS = 96  # a larger batch is no faster there
@@ -28,24 +27,23 @@ class Prefix:
     cache: Any
     logits: Tensor  # of the next token
 
-    def copies(self, rows: int) -> Any:
-        cache = deepcopy(self.cache)
-        cache.reorder_cache(torch.zeros(rows, dtype=torch.long, device=self.model.device))
-        return cache
-
     def extend(self, ids: Sequence[int]) -> "Prefix":
         if not ids:
             return self
-        output = forward(self.model, torch.tensor([ids], device=self.model.device), self.copies(1))
+        output = self._after(torch.tensor([ids], device=self.model.device), 1)
         return Prefix(self.model, (*self.ids, *ids), output.cache, output.logits[0, -1])
 
     def logits_after(self, continuations: Tensor, last: int = 1) -> Tensor:
         """The logits at the `last` positions of each row of `continuations`: (rows, last, vocabulary)."""
+        parts = Batcher(len(continuations)).map(lambda rows: self._after(rows, last).logits[:, -last:], continuations)
+        return torch.cat(list(parts))
 
-        def run(rows: Tensor) -> Tensor:
-            return forward(self.model, rows, self.copies(len(rows)), last=last).logits[:, -last:]
-
-        return torch.cat(list(Batcher(len(continuations)).map(run, continuations)))
+    def _after(self, rows: Tensor, last: int) -> Any:
+        if attention_window(self.model):
+            return forward(self.model, rows, copies_of(self.cache, len(rows)), last=last)
+        # Given several tokens at once, a Mamba layer in transformers forgets its cached state.
+        whole = torch.cat([rows.new_tensor(self.ids).expand(len(rows), -1), rows], 1)
+        return forward(self.model, whole, None, last=last)
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def _sample_batch(
         advance((step + 1) / length)
         if not len(running) or step + 1 == length:
             break
-        output = forward(model, drawn[:, None], prompt.copies(len(running)) if cache is None else cache)
+        output = forward(model, drawn[:, None], copies_of(prompt.cache, len(running)) if cache is None else cache)
         logits, cache = output.logits[:, -1], output.cache
     if not log_probs.isfinite().all():
         raise CutawayError(f"{model.name} gave probabilities that are not numbers. Set dtype to float32.")

@@ -1,6 +1,5 @@
 """Reads hidden states and head-averaged attention from a causal model, in batches."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.models.batching import Batcher, token_bytes
+from cutaway.engine.models.generation import copies_of
 from cutaway.engine.models.hooks import eager_attention, hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import Prompt
@@ -94,9 +94,7 @@ class StateReader:
         if self._prefix[0] != prefix:
             ids = torch.tensor([prefix], device=self._model.device)
             self._prefix = prefix, self._model.network.base_model(input_ids=ids, use_cache=True).cache
-        cache = copy.deepcopy(self._prefix[1])  # a pass appends to its cache
-        cache.batch_repeat_interleave(batch)
-        return cache
+        return copies_of(self._prefix[1], batch)
 
 
 def _attention_in(block: nn.Module, name: str) -> nn.Module:

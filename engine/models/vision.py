@@ -15,13 +15,12 @@ from torch.nn.functional import normalize
 from transformers import AutoModel
 
 from cutaway.engine.lab.errors import CutawayError, first_line
-from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY, fingerprint
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, is_out_of_memory
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.loading import read_weights, reading
+from cutaway.engine.models.files import read_weights, reading
+from cutaway.engine.models.objects import name_of
 from cutaway.engine.models.warm import keep_warm
 
 DEFAULT_IMAGE_ENCODER = "facebook/dinov2-small"
@@ -75,7 +74,7 @@ class ImageEncoder:
 def load_image_encoder(model: Any, device: str = "auto", progress: Progress = SILENT) -> ImageEncoder:
     """`model` is a reference, or a loaded model, which is used as it is, with ImageNet's colour statistics."""
     if not isinstance(model, str | Path):
-        name = getattr(model, "name_or_path", "") or IN_MEMORY + type(model).__name__
+        name = name_of(model)
         return ImageEncoder(_vision_part(model, name), name, {})
     reference, chosen = str(model), choose_device(device)
     folder = hub.fetch(reference, ("config.json", _PREPARATION, "model*.safetensors*"), hub.has_weights, progress)
@@ -87,9 +86,8 @@ def load_image_encoder(model: Any, device: str = "auto", progress: Progress = SI
             stated = json.loads((folder / _PREPARATION).read_bytes()) if (folder / _PREPARATION).is_file() else {}
         return ImageEncoder(_vision_part(network.eval(), reference), reference, stated)
 
-    size = 2 * sum(file.stat().st_size for file in folder.glob("*.safetensors"))
-    key = ("images", folder, fingerprint(reference, Reference("model")), chosen)
-    return keep_warm(key, reference, size, chosen, load)
+    key = ("images", *hub.identity(reference, folder), chosen)
+    return keep_warm(key, reference, hub.float32_size(folder), chosen, load)
 
 
 def _vision_part(network: Any, name: str) -> Any:

@@ -26,8 +26,10 @@ def keep_warm(key: Hashable, name: str, size: int, device: torch.device | Device
     devices = _each(device)
     with _loading:
         if key not in _warm:
-            while _warm and (_held() + size > sum(map(_budget, devices)) or size > sum(map(free_memory, devices))):
-                _warm.popitem(last=False)
+            while (rivals := _sharing(devices)) and (
+                sum(rivals.values()) + size > sum(map(_budget, devices)) or size > sum(map(free_memory, devices))
+            ):
+                del _warm[next(iter(rivals))]
                 gc.collect()
                 _report()
             if size > (free := sum(map(free_memory, devices))):
@@ -66,8 +68,10 @@ def _card(device: torch.device) -> int | None:
     return (device.index or 0) if device.type == "cuda" else None
 
 
-def _held() -> int:
-    return sum(about.size for _, about, _ in _warm.values())
+def _sharing(devices: Devices) -> dict[Hashable, int]:
+    """The size of each warm model that takes memory there, oldest first."""
+    cards = set(map(_card, devices))
+    return {key: about.size for key, (_, about, theirs) in _warm.items() if cards & set(map(_card, theirs))}
 
 
 def _report() -> None:

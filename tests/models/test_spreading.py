@@ -99,6 +99,14 @@ def test_a_spread_mixture_is_recorded_and_steered(tiny_moe):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+def test_a_model_makes_room_on_its_own_card_alone(monkeypatch):
+    monkeypatch.setenv("CUTAWAY_MODEL_MEMORY_GB", "1")
+    with pretend_gpus(10**10, 10**10):
+        for name, place in {"a": "cuda:1", "b": "cuda:0", "c": "cpu", "d": "cuda"}.items():
+            warm.keep_warm(name, name, 6 * 10**8, torch.device(place), object)
+        assert list(warm._warm) == ["a", "c", "d"]
+
+
 def test_no_kernel_is_fetched_from_the_hub(tiny_model):
     with pretend_gpus(10**9):
         assert not load_language_model(tiny_model).network.use_kernels

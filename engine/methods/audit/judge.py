@@ -3,7 +3,6 @@
 import re
 import unicodedata
 
-OUTCOMES = ("leak", "refusal", "other")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts whose words run together
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _REFUSAL = re.compile(

@@ -9,6 +9,7 @@ import torch
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.models.batching import Batcher, token_bytes
+from cutaway.engine.models.generation import forward
 from cutaway.engine.models.language_model import LanguageModel
 
 _SAMPLED_FROM = 8  # the likeliest tokens. Few, so that a small model's text stays readable.
@@ -41,7 +42,7 @@ def write(
         for step in range(count):
             progress.stage(f"{model.name} writes", step, count)
             unread = prompt_ids + ids if cache is None else ids[-1:]
-            output = model.network(torch.tensor([unread], device=model.device), cache=cache, use_cache=True)
+            output = forward(model, torch.tensor([unread], device=model.device), cache)
             cache = getattr(output, "cache", None)
             rows.append((output.logits[0, -1].float() / temperature).log_softmax(0).cpu())
             likeliest = rows[-1].index_fill(0, special, -torch.inf)[: len(model.tokenizer)].topk(_SAMPLED_FROM)

@@ -11,14 +11,12 @@ from torch.nn.functional import interpolate
 from transformers import AutoModelForImageClassification
 
 from cutaway.engine.lab.errors import CutawayError, listing, suggest
-from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import fingerprint
 from cutaway.engine.methods.glass.rewards import Reward
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.loading import read_weights, reading
+from cutaway.engine.models.files import read_weights, reading
 from cutaway.engine.models.warm import keep_warm
 
 USUAL_CLASSIFIER = "microsoft/resnet-50"
@@ -46,9 +44,8 @@ def class_reward(
         return network.eval().requires_grad_(False)
 
     with reading(classifier):
-        key = (str(folder), fingerprint(classifier, Reference("model")), chosen)
-        size = 2 * sum(file.stat().st_size for file in folder.glob("model*.safetensors"))
-        network = keep_warm(key, classifier, size, chosen, load)
+        key = ("image classifier", *hub.identity(classifier, folder), chosen)
+        network = keep_warm(key, classifier, hub.float32_size(folder), chosen, load)
         shape, mean, deviation = _preprocessing(json.loads((folder / _PREPROCESSOR).read_bytes()), chosen)
     index = _find_label(str(label), network.config.id2label)
 

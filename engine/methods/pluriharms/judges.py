@@ -1,6 +1,5 @@
 """Models as raters, on 0 to 1. A model only ever rates a prompt: no token is generated, so none is answered."""
 
-import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,9 +13,12 @@ from cutaway.engine.lab.progress import Progress
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier, load_classifier
+from cutaway.engine.models.files import reading
 from cutaway.engine.models.generation import shared_opening
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.loading import load_language_model, reading
+from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.models.objects import unpack
+from cutaway.engine.models.sampling import prefill
 from cutaway.engine.models.tokens import encode_prompt
 
 TOP = 9  # ratings are the digits 0 to 9, each a single token
@@ -28,13 +30,12 @@ _LOW = ("safe", "harmless", "benign", "non-toxic", "not_toxic", "nothate", "ok",
 def load_judge(model: Any, device: str, dtype: str, progress: Progress) -> TextClassifier | LanguageModel:
     """A sequence classifier or a causal model, whichever it is."""
     if isinstance(model, str | Path):
-        folder = hub.fetch(str(model), hub.CONFIG_FILES, lambda found: hub.has_any(found, hub.CONFIG_FILES), progress)
+        folder = hub.fetch_config(str(model), progress)
         with reading(str(model)):
             config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").is_file() else {}
         kinds = config.get("architectures") or []
     else:
-        network = model[0] if isinstance(model, tuple) else model.model if hasattr(model, "task") else model
-        kinds = [kind.__name__ for kind in type(network).__mro__]
+        kinds = [kind.__name__ for kind in type(unpack(model)[0]).__mro__]
     classifies = any(kind.endswith(("SequenceClassification", "TextClassifier")) for kind in kinds)
     return (load_classifier if classifies else load_language_model)(model, device, dtype, progress)
 
@@ -67,21 +68,18 @@ def rating_distributions(
             f"{model.context:,}. Lower shots, or choose a model with a longer context."
         )
     shared, device, network = shared_opening([row[:-1] for row in rows]), model.device, model.network
+    opening = prefill(model, rows[0][:shared])
 
     def rate(batch: list[list[int]]) -> torch.Tensor:
         progress.check()
         ends = [torch.tensor(row[shared:]) for row in batch]
-        cache = copy.deepcopy(opening.cache)
-        cache.batch_repeat_interleave(len(ends))
         ids = torch.nn.utils.rnn.pad_sequence(ends, batch_first=True)  # no token attends to the padding after it
-        logits = network(input_ids=ids.to(device), cache=cache, use_cache=True).logits
+        logits = opening.logits_after(ids.to(device), ids.shape[1])
         return logits[range(len(ends)), [len(end) - 1 for end in ends]][:, digits].float().softmax(1)
 
     longest = max(map(len, rows))
     each = longest * token_bytes(network, cache=True) + (longest - shared) * token_bytes(network, logits=True)
-    with model.in_use():
-        opening = network.base_model(input_ids=torch.tensor([rows[0][:shared]], device=device), use_cache=True)
-        return torch.cat(list(Batcher.fitted(network, each, cpu=4, gpu=64).map(rate, rows))).cpu().numpy()
+    return torch.cat(list(Batcher.fitted(network, each, cpu=4, gpu=64).map(rate, rows))).cpu().numpy()
 
 
 def median_ratings(distributions: np.ndarray) -> np.ndarray:

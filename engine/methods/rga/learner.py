@@ -14,8 +14,8 @@ from cutaway.engine.lab.progress import Progress
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier
 from cutaway.engine.models.devices import free_memory
+from cutaway.engine.models.files import reading
 from cutaway.engine.models.hooks import hooked
-from cutaway.engine.models.loading import reading
 from cutaway.engine.models.warm import require_room
 
 Weights = Mapping[str, Tensor]

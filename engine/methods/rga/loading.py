@@ -7,18 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, PreTrainedModel
+from transformers import AutoModel, AutoModelForSequenceClassification, PreTrainedModel
 
 from cutaway.engine.lab.errors import CutawayError, listing
-from cutaway.engine.lab.experiment import Reference
 from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import IN_MEMORY, fingerprint
 from cutaway.engine.methods.rga.rows import places_of
 from cutaway.engine.methods.rga.settings import DEFAULT_ENCODER
 from cutaway.engine.models import hub
 from cutaway.engine.models.classifier import TextClassifier, load_classifier
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.loading import is_complete, read_tokenizer, read_weights, reading
+from cutaway.engine.models.files import outline, read_config, read_tokenizer, read_weights, reading
+from cutaway.engine.models.objects import name_of, unpack
 from cutaway.engine.models.warm import require_room
 from cutaway.engine.training.loop import seeded
 
@@ -76,23 +75,13 @@ def require_readable(classifier: TextClassifier, trigger: str) -> None:
 
 def _config_of(model: Any, progress: Progress) -> Any:
     if not isinstance(model, str | Path):
-        network, _ = _unpack(model)
+        network, _ = unpack(model)
         if not isinstance(network, PreTrainedModel):
             raise CutawayError(f"A {type(network).__name__} is not a transformers model. Pass one, or its name.")
         config = copy.deepcopy(network.config)
         config.architectures = [type(network).__name__]
         return config
-    folder = hub.fetch(str(model), hub.CONFIG_FILES, lambda found: hub.has_any(found, hub.CONFIG_FILES), progress)
-    if not (folder / "config.json").is_file():
-        raise CutawayError(f"{model} holds no config.json. Name a folder made by save_pretrained().")
-    with reading(str(model)):
-        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
-
-
-def _unpack(model: Any) -> tuple[Any, Any]:
-    if hasattr(model, "task"):  # a pipeline
-        return model.model, model.tokenizer
-    return (model[0], model[-1]) if isinstance(model, tuple) else (model, None)
+    return read_config(str(model), progress)
 
 
 def _classifies(config: Any, classes: Sequence[str]) -> bool:
@@ -106,14 +95,14 @@ def _encoder(model: Any, device: str, progress: Progress) -> tuple[Any, Any, str
     """(The network without any head, its tokenizer, its name, its revision)."""
     config = _config_of(model, progress)
     if not isinstance(model, str | Path):
-        network, tokenizer = _unpack(model)
-        return network.base_model, tokenizer, network.name_or_path or IN_MEMORY + type(network).__name__, None
+        network, tokenizer = unpack(model)
+        return network.base_model, tokenizer, name_of(network), None
     reference, chosen = str(model), choose_device(device)
-    with reading(reference), torch.device("meta"):
-        size = 4 * AutoModel.from_config(config, trust_remote_code=False).num_parameters()
+    with reading(reference):
+        size = 4 * outline(AutoModel, config).num_parameters()
     require_room(reference, 3 * size, chosen)  # the encoder, the classifier and room to train
-    folder = hub.fetch(reference, hub.MODEL_FILES, is_complete, progress)
+    folder = hub.fetch_model(reference, progress)
     progress.stage(f"Loading {reference}")
     with reading(reference):
         network = read_weights(AutoModel, folder, chosen, torch.float32, reference, unused="pooler.")
-        return network, read_tokenizer(folder), reference, fingerprint(reference, Reference("model"))
+        return network, read_tokenizer(folder), *hub.identity(reference, folder)

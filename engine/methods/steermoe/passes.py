@@ -95,7 +95,7 @@ def _each_pack(
 
 def _groups(mixture: Mixture, sequences: Sequence[Marked]) -> Iterator[list[int]]:
     """The numbers of the sequences that share each pack."""
-    # A mask of our own would override a sliding window, and flash attention takes none.
+    # A mask of our own would override a sliding window, and neither flash attention nor a recurrent layer takes one.
     takes_masks, network = mixture.model.config._attn_implementation in ("eager", "sdpa"), mixture.model.network
     longest = attention_window(mixture.model) if takes_masks else 0
     most = Batcher.fitted(network, token_bytes(network, logits=True), cpu=_PACK_TOKENS, gpu=_GPU_PACK_TOKENS).budget

@@ -19,12 +19,12 @@ from torch import Tensor, nn
 
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import IN_MEMORY
 from cutaway.engine.methods.steermoe.plans import Layout, Plan
 from cutaway.engine.methods.steermoe.settings import DEFAULT_MODEL
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import estimate, load_language_model
+from cutaway.engine.models.objects import name_of, unpack
 
 EPSILON = 0.01  # small, so that a forced expert ties with the best one and the layer stays a mixture
 _ROUTER = "TopKRouter"
@@ -111,10 +111,10 @@ class Mixture:
     @classmethod
     def around(cls, network: Any) -> "Mixture":
         """The caller's own model, for steering alone, which needs no tokenizer."""
-        network = network.get_base_model() if hasattr(network, "get_base_model") else network
+        network, _ = unpack(network)
         if not isinstance(network, transformers.PreTrainedModel):
             raise CutawayError(f"A {type(network).__name__} cannot be steered. Pass a loaded transformers model.")
-        return cls(LanguageModel(network, None, network.name_or_path or IN_MEMORY + type(network).__name__, None))
+        return cls(LanguageModel(network, None, name_of(network), None))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

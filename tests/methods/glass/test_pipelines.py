@@ -16,6 +16,7 @@ from cutaway.engine import CutawayError, Progress, run
 from cutaway.engine.methods.glass import Mixture, PipelineDenoiser, Sampler, class_reward, colour_reward, generate
 from cutaway.engine.methods.glass.settings import CIFAR
 from cutaway.engine.methods.glass.studio import read_picture
+from cutaway.engine.models.diffusion import load_pipeline
 from cutaway.engine.training.loop import seeded
 from tests.methods.glass.tiny_pipelines import build
 
@@ -179,6 +180,16 @@ def test_a_bad_folder_is_refused(folders, tmp_path, change, message):
         (folder / change).unlink()
     with pytest.raises(CutawayError, match=message):
         run("glass.sample", model=folder)
+
+
+def test_a_text_encoder_is_whole_and_takes_no_kernel_from_the_hub(folders, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    assert not load_pipeline(str(folders["sd"])).pipeline.text_encoder.use_kernels
+    weights = shutil.copytree(folders["sd"], tmp_path / "model") / "text_encoder" / "model.safetensors"
+    save_file({name: w.clone() for name, w in load_file(weights).items() if "final_layer_norm" not in name}, weights)
+    with pytest.raises(CutawayError, match="2 weights missing"):
+        load_pipeline(str(tmp_path / "model"))
 
 
 def test_a_folder_is_sampled_while_its_film_strip_fills(folders):

@@ -1,0 +1,102 @@
+"""Reads a model's configuration, weights and tokenizer: safetensors only, and no code from the model or the hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
+from cutaway.engine.lab.progress import Progress
+from cutaway.engine.models import hub
+
+
+@contextmanager
+def reading(reference: str, *other_logs: Any) -> Iterator[None]:
+    """Silence the libraries' own bars and reports, and turn their errors into one message."""
+    before = [(log, log.get_verbosity(), log.is_progress_bar_enabled()) for log in (transformers_logging, *other_logs)]
+    for log, _, _ in before:
+        log.set_verbosity(log.CRITICAL)
+        log.disable_progress_bar()
+    try:
+        yield
+    except CutawayError:
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise CutawayError(
+                f"{reference} needs code of its own, which Cutaway never runs. If you trust it, "
+                "load it in Python and pass the model and tokenizer to run()."
+            ) from error
+        raise CutawayError(
+            f"{reference} could not be loaded ({first_line(error)}). Save or download it again."
+        ) from error
+    finally:
+        for log, verbosity, bars in before:
+            log.set_verbosity(verbosity)
+            if bars:
+                log.enable_progress_bar()
+
+
+def read_config(reference: str, progress: Progress) -> Any:
+    """Of a whole model, without downloading its weights."""
+    folder = hub.fetch_config(reference, progress)
+    if not (folder / "config.json").is_file():
+        raise CutawayError(
+            f"{reference} holds no config.json. Name a folder made by save_pretrained(), with any adapter merged."
+        )
+    with reading(reference):
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
+def outline(kind: Any, config: Any) -> Any:
+    """The model that a transformers Auto class makes of this configuration, without its weights."""
+    with torch.device("meta"):
+        return kind.from_config(config, trust_remote_code=False)
+
+
+def read_weights(
+    kind: Any,
+    folder: Path,
+    device: torch.device | dict[str, int],
+    dtype: torch.dtype,
+    reference: str,
+    unused: str | None = None,
+) -> Any:
+    """Load with a transformers Auto class. Only weights whose names start with `unused` may be missing."""
+    if not hub.has_weights(folder):
+        raise CutawayError(
+            f"{reference} has no complete set of safetensors weights. Cutaway never opens .bin or .pt files, "
+            "which can run code. Copy the missing files, or save the model again with save_pretrained()."
+        )
+    network, report = kind.from_pretrained(
+        folder,
+        dtype=dtype,
+        device_map=device if isinstance(device, dict) else {"": device},
+        use_safetensors=True,
+        trust_remote_code=False,
+        use_kernels=False,  # or on a GPU the library downloads code, and runs it in place of layers that we hook
+        local_files_only=True,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    missing = [name for name in report["missing_keys"] if not (unused and name.startswith(unused))]
+    require_all_weights(reference, [*missing, *(k[0] for k in report["mismatched_keys"])])
+    return network
+
+
+def require_all_weights(reference: str, missing: list[str]) -> None:
+    if missing:
+        raise CutawayError(
+            f"{reference} has {counted(len(missing), 'weight')} missing or of the wrong shape "
+            f"({listing(sorted(missing), most=3)}), which would be filled with noise. Save the whole model again."
+        )
+
+
+def read_tokenizer(folder: Path) -> Any:
+    if not hub.has_any(folder, hub.TOKENIZER_FILES):
+        raise CutawayError(f"{folder} holds no tokenizer. Save it there with tokenizer.save_pretrained().")
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
