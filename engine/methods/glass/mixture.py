@@ -53,13 +53,8 @@ class Mixture:
         z, law = self.posterior(x, t), kernel(t, t_next, rho)
         return Mixture(law.gamma * x + law.alpha * z.means, z.log_weights, law.alpha**2 * z.variance + law.sigma**2)
 
-    def tilted(self, target: Tensor, width: float) -> "Mixture":
-        """p(z) exp(R(z)), normalised, for R = −‖z − target‖² / 2 width²: a posterior after one noisy look."""
-        t = 1 / (1 + width)
-        return self.posterior(t * target, t)
-
     def value(self, target: Tensor, width: float) -> Tensor:
-        """log E[exp R(z)] for that reward."""
+        """log E[exp R(z)], for R = −‖z − target‖² / 2 width²."""
         spread = width**2 + self.variance
         near = self.log_weights.log_softmax(0) - (self.means - target).square().sum(-1) / (2 * spread)
         return near.logsumexp(0) + len(target) / 2 * math.log(width**2 / spread)

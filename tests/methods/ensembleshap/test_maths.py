@@ -7,8 +7,9 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 
-from cutaway.engine.methods.ensembleshap import Votes, baselines, certify, draw_subsets
-from cutaway.engine.methods.ensembleshap.certificate import CANNOT_FLIP, WILL_SHOW
+from cutaway.engine.methods.ensembleshap import baselines
+from cutaway.engine.methods.ensembleshap.certificate import CANNOT_FLIP, WILL_SHOW, certify
+from cutaway.engine.methods.ensembleshap.votes import Votes, draw_subsets
 
 
 def listed(d, k):

@@ -13,7 +13,8 @@ from torch.testing import assert_close
 from transformers import ResNetConfig, ResNetForImageClassification
 
 from cutaway.engine import CutawayError, Progress, run
-from cutaway.engine.methods.glass import Mixture, PipelineDenoiser, Sampler, class_reward, colour_reward, generate
+from cutaway.engine.methods.glass import PipelineDenoiser, Sampler, class_reward, colour_reward, generate
+from cutaway.engine.methods.glass.mixture import Mixture
 from cutaway.engine.methods.glass.settings import CIFAR
 from cutaway.engine.methods.glass.studio import read_picture
 from cutaway.engine.models.diffusion import load_pipeline

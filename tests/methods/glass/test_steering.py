@@ -8,11 +8,13 @@ from scipy.spatial import Delaunay
 from torch.testing import assert_close
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.glass import Counted, Mixture, Sampler, best_of, colour_reward, guided, steer
+from cutaway.engine.methods.glass import Sampler, colour_reward, steer
 from cutaway.engine.methods.glass.measures import Yardstick, diversity
+from cutaway.engine.methods.glass.mixture import Mixture
 from cutaway.engine.methods.glass.plane import ring
 from cutaway.engine.methods.glass.rewards import inside_region, near_point
-from cutaway.engine.methods.glass.steering import systematic_resample
+from cutaway.engine.methods.glass.sampler import Counted
+from cutaway.engine.methods.glass.steering import best_of, guided, systematic_resample
 
 TARGET = torch.tensor([0.0, -2.0])
 REWARD = near_point(TARGET, 0.7)
@@ -28,7 +30,8 @@ def test_weighted_particles_follow_the_tilted_law(beta, generator):
     noise = torch.randn(20_000, 2, generator=generator)
     search = steer(Sampler("glass", 10, 10), ring(), noise, REWARD, beta=beta, generator=generator)
     drawn = search.particles[0, systematic_resample(search.weights, generator)[0]]
-    assert Yardstick(ring().tilted(TARGET, 0.7) if beta else ring(), 20_000, generator).error(drawn) < 0.03
+    t = 1 / (1 + 0.7)  # tilting by that reward is the posterior after one noisy look
+    assert Yardstick(ring().posterior(t * TARGET, t) if beta else ring(), 20_000, generator).error(drawn) < 0.03
 
 
 def test_steering_costs_what_best_of_n_does_and_needs_a_random_sampler(generator):

@@ -8,8 +8,9 @@ from transformers import AutoModelForSequenceClassification
 
 from cutaway.engine import CutawayError, load, run
 from cutaway.engine.lab.progress import SILENT
-from cutaway.engine.methods.pluriharms import judges, read_ratings, trials
+from cutaway.engine.methods.pluriharms import judges, trials
 from cutaway.engine.methods.pluriharms.forecast import Crowd
+from cutaway.engine.methods.pluriharms.reading import read_ratings
 from cutaway.engine.methods.pluriharms.visitor import Visitor
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_prompt

@@ -10,9 +10,9 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from cutaway.engine import CutawayError
 from cutaway.engine.lab.progress import SILENT
-from cutaway.engine.methods.rga import ascent_weight, drift, npo_loss
 from cutaway.engine.methods.rga.learner import Learner
 from cutaway.engine.methods.rga.loading import starting_point
+from cutaway.engine.methods.rga.losses import ascent_weight, drift, npo_loss
 from cutaway.engine.methods.rga.scores import confusion_rows, error_rates, score_table
 from cutaway.engine.methods.rga.settings import RepairSettings
 from cutaway.engine.methods.rga.suspects import by_clusters, find_suspects, outside_main_clusters, shared_phrase
