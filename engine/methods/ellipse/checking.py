@@ -54,8 +54,9 @@ def check_outputs(
     columns |= {name: np.zeros(count, bool) for name in ("in_plane", "accepted", "fits_16_bits")}
     columns |= {name: np.full(count, "", object) for name in ("stored_as", "run_in")}
     columns |= {name: np.zeros(count, int) for name in ("values", "freedom")}
-    for block in outputs.blocks:
-        places, ids = shared_tokens(key, block)
+    # A key keeps its last factoring, which is often the whole vocabulary's, so like blocks follow each other.
+    shared = [(block, *shared_tokens(key, block)) for block in outputs.blocks]
+    for block, places, ids in sorted(shared, key=lambda each: -len(each[2])):
         columns["values"][block.rows] = len(ids)
         if len(ids) < key.fewest_values:
             continue

@@ -183,7 +183,11 @@ def token_names(model: LanguageModel) -> tuple[list[str], list[str]]:
     known = list(range(min(len(tokenizer), outputs)))
     # Decoded after another token, since SentencePiece drops the space that opens a text.
     anchor = tokenizer("a", add_special_tokens=False).input_ids[-1:]
-    lead, *texts = tokenizer.batch_decode([anchor, *([*anchor, i] for i in known)], clean_up_tokenization_spaces=False)
+    pairs = [anchor, *([*anchor, i] for i in known)]
+    if backend := getattr(tokenizer, "backend_tokenizer", None):  # transformers checks each id in Python first
+        lead, *texts = backend.decode_batch(pairs, skip_special_tokens=False)
+    else:
+        lead, *texts = tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
     padding = [""] * (outputs - len(known))
     pieces = [piece or "" for piece in tokenizer.convert_ids_to_tokens(known)]
     return [text.removeprefix(lead) for text in texts] + padding, pieces + padding

@@ -9,6 +9,7 @@ from torch import Tensor
 _FEW_TOKENS_PER_DIMENSION = 4
 _MOST_ROUNDS = 40
 _MOST_STRETCH = 30.0
+_GRAM_COLUMNS = 192
 
 
 class Fit(NamedTuple):
@@ -36,7 +37,7 @@ class Plane:
         self.A, self.a = A.sub_(self._A_mean), a - self._a_mean
         # The normal equations square the condition number, which a nearly square A cannot afford.
         self._is_short = self.tokens < _FEW_TOKENS_PER_DIMENSION * self.width
-        R, failed = (None, True) if self._is_short else torch.linalg.cholesky_ex(A.T @ A, upper=True)
+        R, failed = (None, True) if self._is_short else torch.linalg.cholesky_ex(_upper_gram(A), upper=True)
         self._R: Tensor = torch.linalg.qr(A, mode="r").R if R is None or failed else R
         identity = torch.eye(self.width, dtype=A.dtype, device=A.device)
         self._R_inverse = torch.linalg.solve_triangular(self._R, identity, upper=True)
@@ -95,3 +96,12 @@ class Plane:
         along = (torch.nn.functional.normalize(state, dim=1) * d_state).sum(1)
         slope = self._slope(state).hypot(along / (curvature * self.width).sqrt())
         return Fit(state, self._rms(rest), slope, dz.square().mean(1).sqrt().clamp(max=_MOST_STRETCH))
+
+
+def _upper_gram(A: Tensor) -> Tensor:
+    """A'A from its diagonal upward, which is all that Cholesky reads. torch would work out both halves."""
+    gram = A.new_zeros(A.shape[1], A.shape[1])
+    for start in range(0, len(gram), _GRAM_COLUMNS):
+        rows = slice(start, start + _GRAM_COLUMNS)
+        gram[rows, start:] = A[:, rows].T @ A[:, start:]
+    return gram

@@ -79,7 +79,7 @@ def token_graphs(edges: Edges, anchors: int, size: int) -> sparse.csr_array:
 
 def pagerank(tokens: sparse.csr_array, size: int, damping: float = 0.85) -> np.ndarray:
     """(K, S). Tokens with no edge out share their rank among all."""
-    forward = (sparse.diags_array(_inverse(tokens.sum(1))) @ tokens).T.tocsr() * damping
+    forward = _scaled(tokens, _inverse(tokens.sum(1))).T.tocsr() * damping
     rank = np.full((tokens.shape[0] // size, size), 1 / size)
     for _ in range(POWER_STEPS):
         rank = (forward @ rank.ravel()).reshape(rank.shape)
@@ -160,8 +160,9 @@ def _structural(edges: Edges, anchors: int, depth: int, size: int) -> list[np.nd
     tokens = token_graphs(edges, anchors, size)
     undirected = (tokens + tokens.T).tocsr()
     degree = undirected.sum(1)
-    scale = sparse.diags_array(np.sqrt(_inverse(degree)))
-    normalised = (scale @ undirected @ scale).tocsr()
+    scale = np.sqrt(_inverse(degree))
+    normalised = _scaled(undirected, scale)
+    normalised.data *= scale[normalised.indices]
     centrality, rank = eigenvector_centrality(undirected, size), pagerank(tokens, size)
     whole = [
         modularity(undirected, communities(normalised, degree.reshape(anchors, size))),
@@ -208,6 +209,12 @@ def _bands(depth: int, count: int) -> list[slice]:
     """Equal runs of layers. In a model with fewer layers than bands, neighbours share one."""
     starts = [depth * band // count for band in range(count + 1)]
     return [slice(starts[band], max(starts[band + 1], starts[band] + 1)) for band in range(count)]
+
+
+def _scaled(matrix: sparse.csr_array, by_row: np.ndarray) -> sparse.csr_array:
+    """diag(by_row) @ matrix, without a product of sparse matrices."""
+    values = matrix.data * np.repeat(by_row, np.diff(matrix.indptr))
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape, copy=True)
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from sklearn.metrics.cluster import contingency_matrix
 
 from cutaway.engine.methods.rav.groundwork import Groundwork
 from cutaway.engine.methods.rav.neighbours import NEIGHBOURS, graph_of, modularity, nearest, unit_rows
@@ -16,7 +17,8 @@ _WIDEST = 128
 
 def scores(labels: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
     """ACC after the best one-to-one matching, NMI (arithmetic mean), ARI and purity."""
-    counts = pd.crosstab(clusters, labels).to_numpy()
+    labels = pd.factorize(labels, sort=True)[0]  # once, or each score would sort the texts again
+    counts = contingency_matrix(clusters, labels)
     return {
         "acc": counts[linear_sum_assignment(counts, maximize=True)].sum() / len(labels),
         "nmi": normalized_mutual_info_score(labels, clusters),

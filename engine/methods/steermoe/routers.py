@@ -6,7 +6,7 @@ last two, so steering works them out again from the edited logits.
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -116,18 +116,8 @@ class Mixture:
             raise CutawayError(f"A {type(network).__name__} cannot be steered. Pass a loaded transformers model.")
         return cls(LanguageModel(network, None, name_of(network), None))
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """The model's lock, and on a CPU the plain loop over experts, which beats the grouped kernel in 16 bits."""
-        config = self.model.config
-        with self.model.in_use():
-            before = config._experts_implementation
-            if self.model.device.type == "cpu" and self.model.network.dtype.itemsize == 2 and before == "grouped_mm":
-                config._experts_implementation = "eager"
-            try:
-                yield
-            finally:
-                config._experts_implementation = before
+    def in_use(self) -> AbstractContextManager[None]:
+        return self.model.in_use()
 
     @contextmanager
     def steering(self, plan: Plan) -> Iterator[None]:
