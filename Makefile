@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-full lint
+.PHONY: run test test-full gpu speed lint
 
 run: .venv/ready
 	$(BIN)/cutaway $(ARGS)
@@ -11,6 +11,14 @@ test: .venv/ready
 
 test-full: .venv/ready
 	$(BIN)/python -m pytest -m "" $(ARGS)
+
+gpu: .venv/ready
+	@$(BIN)/python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no CUDA device. See docs/gpu.md.')"
+	$(BIN)/python -m pytest -m gpu $(ARGS)
+	$(BIN)/python -m benchmarks.speed --gpu
+
+speed: .venv/ready
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Measures every speed and memory target, and writes the table in docs/speed.md.
 
-    python -m benchmarks.speed [NAME …] [--cpu-time] [--print-only]
+    python -m benchmarks.speed [NAME …] [--gpu] [--cpu-time] [--print-only]
 
 NAME is any benchmarks/NAME_speed.py; with none, all run. Such a module needs one function, and no list names it:
 
@@ -12,6 +12,7 @@ NAME is any benchmarks/NAME_speed.py; with none, all run. Such a module needs on
 
 Each module runs in a process of its own, with an empty CUTAWAY_HOME. Its rows replace those of its NAME in the table,
 and the others stay. If it fails, its old rows stay too, and the command exits 1. A missed target is only reported.
+Any GPU is hidden from it, unless --gpu asks for one. A GPU's rows stand beside the CPU's, as "NAME, GPU".
 """
 
 import argparse
@@ -31,6 +32,8 @@ from benchmarks.measuring import CPU_TIME, Row
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "speed.md"
 HEADER = "| Name | Target | Peer | Measured | Met | On |\n|---|---|---|---|---|---|\n"
+WITH_A_GPU = ("audit", "ellipse", "ensembleshap", "glass", "graphshield", "rav", "states", "steermoe", "t3")
+_HAS_GPU = "import sys, torch; sys.exit(not torch.cuda.is_available())"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -54,38 +57,45 @@ def merged(page: str, name: str, lines: list[str]) -> str:
     return before + header + "".join(sorted(kept + lines, key=_name_in)) + rest[len(table) :]
 
 
-def measure(name: str, *, cpu_time: bool) -> list[str] | None:
+def measure(name: str, label: str, *, gpu: bool, cpu_time: bool) -> list[str] | None:
     """A module's lines of the table, or None if it failed."""
     with tempfile.TemporaryDirectory() as folder:
         answer, changes = Path(folder, "lines.json"), {"CUTAWAY_HOME": str(Path(folder, "home"))}
+        if not gpu:
+            changes["CUDA_VISIBLE_DEVICES"] = ""
         if cpu_time:
             changes |= _ONE_THREAD | {CPU_TIME: "1"}
         code = "import sys; from benchmarks.speed import collect; collect(*sys.argv[1:])"
-        child = subprocess.run([sys.executable, "-c", code, name, answer], env=os.environ | changes, cwd=FOLDER.parent)
+        words = [sys.executable, "-c", code, name, label, answer]
+        child = subprocess.run(words, env=os.environ | changes, cwd=FOLDER.parent)
         return None if child.returncode else json.loads(answer.read_bytes())
 
 
-def collect(name: str, answer: str) -> None:
+def collect(name: str, label: str, answer: str) -> None:
     rows = list(import_module(f"benchmarks.{name}_speed").rows())
-    Path(answer).write_text(json.dumps([line(name, row, _machine()) for row in rows]))
+    Path(answer).write_text(json.dumps([line(label, row, _machine()) for row in rows]))
 
 
 def main(words: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of {', '.join(names())}. With none, all.")
+    parser.add_argument("--gpu", action="store_true", help="Measure on CUDA. With no NAME, all that can use it.")
     parser.add_argument("--cpu-time", action="store_true", help="Count CPU seconds on one thread, for a busy machine.")
     parser.add_argument("--print-only", action="store_true", help="Leave docs/speed.md as it is.")
     options, failed = parser.parse_args(words), []
     for unknown in set(options.names) - set(names()):
         parser.error(f"There is no benchmark {unknown!r}. Choose from {', '.join(names())}.")
-    for name in options.names or names():
-        began = time.perf_counter()
-        if (lines := measure(name, cpu_time=options.cpu_time)) is None:
+    if options.gpu and subprocess.run([sys.executable, "-c", _HAS_GPU]).returncode:
+        parser.error("torch finds no CUDA device here. See `cutaway doctor`.")
+    for name in options.names or (WITH_A_GPU if options.gpu else names()):
+        began, spent, label = time.perf_counter(), os.times().children_user, name + ", GPU" * options.gpu
+        if (lines := measure(name, label, gpu=options.gpu, cpu_time=options.cpu_time)) is None:
             failed.append(name)
             continue
-        print(f"{''.join(lines)}({name} took {time.perf_counter() - began:.0f} s)", flush=True)
+        took = f"{time.perf_counter() - began:.0f} s, and {os.times().children_user - spent:.0f} s of CPU time"
+        print(f"{''.join(lines)}({name} took {took})", flush=True)
         if not options.print_only:
-            PAGE.write_text(merged(PAGE.read_text(encoding="utf-8"), name, lines), encoding="utf-8")
+            PAGE.write_text(merged(PAGE.read_text(encoding="utf-8"), label, lines), encoding="utf-8")
     if failed:
         print(f"Failed, and left as they were in the table: {', '.join(failed)}", file=sys.stderr)
     return int(bool(failed))
