@@ -38,14 +38,14 @@ def seconds(work: Callable[[], object]) -> float:
     return clock() - began
 
 
-def in_turns(*works: Callable[[], object], rounds: int = 5) -> list[float]:
+def in_turns(*works: Callable[[], object], rounds: int = 5, summary: Callable = statistics.median) -> list[float]:
     """Each one's median seconds. They take turns at going first, so that drift and warm caches favour none."""
     times: list[list[float]] = [[] for _ in works]
     gc.collect()
     for turn in range(rounds):
         for place in range(turn, turn + len(works)):
             times[place % len(works)].append(seconds(works[place % len(works)]))
-    return [statistics.median(each) for each in times]
+    return [summary(each) for each in times]
 
 
 def peak_gigabytes() -> float:

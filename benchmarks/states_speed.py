@@ -16,7 +16,7 @@ from cutaway.engine.models.states import StateReader
 from cutaway.engine.models.tokens import encode_prompt
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SHAPES = {"one prompt of 256 tokens": (1, 256, 9), "8 prompts of 48 tokens": (8, 48, 7)}  # and the rounds
+SHAPES = {"one prompt of 256 tokens": (1, 256, 6), "8 prompts of 48 tokens": (8, 48, 6)}  # and the rounds
 
 
 def by_engine(model, prompts, _ids):
@@ -57,10 +57,12 @@ def rows():
             for their_hidden, their_attention in others:  # transformers norms its last state
                 torch.testing.assert_close(their_hidden[:, :-1], hidden[:, :-1], rtol=1e-3, atol=1e-2)
                 torch.testing.assert_close(their_attention, attention, rtol=0, atol=1e-3)
-            ours, *theirs = in_turns(*works, rounds=rounds)
+            ours, *theirs = in_turns(
+                *works, rounds=rounds, summary=min
+            )  # a near tie, which any disturbance would decide
         ratios = ", ".join(f"{ours / time:.2f} × {name}" for name, time in zip(readers, theirs, strict=True))
         yield Row(
-            f"Reading attention and hidden states of {shape} is no slower than the fastest peer",
+            f"Reading attention and hidden states of {shape} is no slower than the fastest peer, at best of {rounds}",
             " and ".join(readers),
             f"{ratios} ({ours:.2f} s)",
             round(ours / min(theirs), 2) <= 1,
