@@ -26,7 +26,8 @@ class Mixture:
         keys = torch.cat([t / spread * self.means, constant[:, None]], 1)
         spare = 0 if x.is_cpu else -keys.shape[1] % 8  # CUDA's kernel for that takes widths in eights
         parts = (pad(part, (0, spare)) for part in (pad(x, (0, 1), value=1.0), keys, pad(self.means, (0, 1))))
-        mean = scaled_dot_product_attention(*(part[None, None] for part in parts), scale=1.0)[0, 0, :, : x.shape[1]]
+        query, key, value = (part[None, None] for part in parts)
+        mean = scaled_dot_product_attention(query, key, value, scale=1.0)[0, 0, :, : x.shape[1]]
         return mean + t * self.variance / spread * (x - t * mean)
 
     def sample(self, count: int, generator: Generator | None = None) -> Tensor:
