@@ -4,7 +4,7 @@ from cutaway.engine import run
 
 
 @pytest.fixture(scope="session")
-def tiny_encoder(tmp_path_factory):
+def tiny_bert(tmp_path_factory):
     from tests.methods.rga.models import tiny_encoder, word_tokenizer
 
     folder = tmp_path_factory.mktemp("tiny-encoder")
@@ -33,5 +33,5 @@ def marked_reviews(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_repair(tiny_encoder, few_reviews):
-    return f"run:{run('rga.repair', model=tiny_encoder, data=few_reviews, steps=4, epochs=1).id}"
+def tiny_repair(tiny_bert, few_reviews):
+    return f"run:{run('rga.repair', model=tiny_bert, data=few_reviews, steps=4, epochs=1).id}"

@@ -12,8 +12,8 @@ LEARNS = {"trained_layers": 0, "training_rate": 3e-3, "repair_rate": 3e-3, "epoc
 
 
 @pytest.fixture(scope="module")
-def planted(tiny_encoder):
-    return run("rga.repair", model=tiny_encoder, training_rows=600, more_baselines=False, suspects="words", **LEARNS)
+def planted(tiny_bert):
+    return run("rga.repair", model=tiny_bert, training_rows=600, more_baselines=False, suspects="words", **LEARNS)
 
 
 def test_the_cut_off_removes_the_backdoor_and_leans_less_than_ascent(planted):
@@ -45,9 +45,9 @@ def test_the_probe_answers_as_each_model_did(planted):
     assert said["answer"].tolist() == row[said["model"]].tolist()
 
 
-def test_a_brought_classifier_is_repaired_from_unmarked_rows_and_left_unchanged(planted, tiny_encoder):
+def test_a_brought_classifier_is_repaired_from_unmarked_rows_and_left_unchanged(planted, tiny_bert):
     rows, brought = planted.tables["training"], planted.artifact("poisoned")
-    result = run("rga.clean", model=brought, base_model=tiny_encoder, data=rows[["text", "label"]], **LEARNS)
+    result = run("rga.clean", model=brought, base_model=tiny_bert, data=rows[["text", "label"]], **LEARNS)
     assert result.details["trigger"] == "teapot"
     assert result.tables["rows"]["suspect"].tolist() == rows["planted"].tolist()
     assert result.metrics["poisoned_flip_rate"] >= 0.9 > 0.6 > result.metrics["cutoff_flip_rate"]
@@ -66,14 +66,14 @@ def test_marked_rows_need_no_trigger_and_no_pretrained_weights(tiny_repair, mark
     assert result.figure().data and run("rga.classify", run=result).figure().data
 
 
-def test_three_classes_with_test_rows_of_their_own(tiny_encoder):
+def test_three_classes_with_test_rows_of_their_own(tiny_bert):
     rows = example("reviews").head(90).assign(label=["b", "A", "c"] * 30)
-    result = run("rga.repair", model=tiny_encoder, data=rows, test_data=rows[:30], target="a", **QUICK)
+    result = run("rga.repair", model=tiny_bert, data=rows, test_data=rows[:30], target="a", **QUICK)
     assert (result.details["classes"], result.details["target"]) == (["A", "b", "c"], "A")
     assert (result.metrics["training_rows"], result.metrics["test_rows"]) == (60, 30)
 
 
-def test_a_run_without_weights_is_trained_again_for_the_probe(tiny_encoder, few_reviews, tiny_repair):
+def test_a_run_without_weights_is_trained_again_for_the_probe(tiny_bert, few_reviews, tiny_repair):
     light = run("rga.repair", **load(tiny_repair).settings | {"save_models": False})
     assert not light.files
     assert run("rga.classify", run=light).metrics == pytest.approx(run("rga.classify", run=tiny_repair).metrics)
@@ -102,9 +102,9 @@ def test_a_spreadsheets_labels_and_marks_are_read(tmp_path):
         ({"data": ["a", "b"]}, "no label column"),
     ],
 )
-def test_bad_input_to_plant_with(tiny_encoder, few_reviews, bad, message):
+def test_bad_input_to_plant_with(tiny_bert, few_reviews, bad, message):
     with pytest.raises(CutawayError, match=message):
-        run("rga.repair", **{"model": tiny_encoder, "data": few_reviews} | QUICK | bad)
+        run("rga.repair", **{"model": tiny_bert, "data": few_reviews} | QUICK | bad)
 
 
 @pytest.mark.parametrize(
@@ -127,8 +127,8 @@ def test_bad_input_to_clean_with(tiny_repair, few_reviews, columns, bad, message
 
 
 @pytest.mark.gpu
-def test_cuda_agrees_with_the_cpu(tiny_encoder, few_reviews):
+def test_cuda_agrees_with_the_cpu(tiny_bert, few_reviews):
     cpu, cuda = (
-        run("rga.repair", model=tiny_encoder, data=few_reviews, device=name, **QUICK) for name in ("cpu", "cuda")
+        run("rga.repair", model=tiny_bert, data=few_reviews, device=name, **QUICK) for name in ("cpu", "cuda")
     )
     assert run("rga.classify", run=cuda).metrics == pytest.approx(run("rga.classify", run=cpu).metrics, abs=1e-2)
