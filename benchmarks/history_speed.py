@@ -71,6 +71,7 @@ def rows():
             columns = "{experiment: 'VARCHAR', metrics: 'MAP(VARCHAR, DOUBLE)'}"
             pairs = "experiment, unnest(map_keys(metrics)) AS metric, unnest(map_values(metrics)) AS value"
             source = f"read_json('{home}/runs/*/run.json', columns = {columns})"
+            duckdb.sql("SET enable_progress_bar = false")
             duckdb.sql(f"WITH metrics AS (SELECT {pairs} FROM {source}) {QUERY}").fetchall()
 
         def row(target: str, taken: float, peer: str, limit: float | None = 1) -> Row:
