@@ -79,7 +79,10 @@ def rows():
         recipe >= 20 * ours,
     )
 
-    scaled, options = [scale(view.astype(float)) for view in views], {"affinity": "nearest_neighbors", "random_state": 0}
+    scaled, options = (
+        [scale(view.astype(float)) for view in views],
+        {"affinity": "nearest_neighbors", "random_state": 0},
+    )
     peers = {
         "scikit-learn's `SpectralClustering`, views joined": (SpectralClustering(10, **options), np.hstack(scaled))
     }

@@ -128,7 +128,5 @@ def test_bad_input_to_clean_with(tiny_repair, few_reviews, columns, bad, message
 
 @pytest.mark.gpu
 def test_cuda_agrees_with_the_cpu(tiny_bert, few_reviews):
-    cpu, cuda = (
-        run("rga.repair", model=tiny_bert, data=few_reviews, device=name, **QUICK) for name in ("cpu", "cuda")
-    )
+    cpu, cuda = (run("rga.repair", model=tiny_bert, data=few_reviews, device=name, **QUICK) for name in ("cpu", "cuda"))
     assert run("rga.classify", run=cuda).metrics == pytest.approx(run("rga.classify", run=cpu).metrics, abs=1e-2)
