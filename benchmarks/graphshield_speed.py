@@ -51,6 +51,7 @@ def page_timings(launches: int = 2):
         for path in ("/", "/graphshield") * launches:
             with serving(Path(empty), HF_HOME=empty, HF_HUB_OFFLINE="1") as address:
                 page = browser.new_page()
+                page.set_default_timeout(90_000)  # a busy machine gives a slow figure, not a failure
                 start = time.perf_counter()
                 page.goto(address + path)
                 page.wait_for_function("document.querySelector('.js-plotly-plot .point')")  # checked every frame
