@@ -10,7 +10,6 @@ _MARKS = (
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1256", "cp932", "gb18030", "big5", "cp949"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
@@ -18,7 +17,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 def decode(content: bytes, name: str, notes: list[str]) -> str:
     """The file's text. An encoding that had to be guessed is named in `notes`."""
-    encoding = next((code for mark, code in _MARKS if content.startswith(mark)), None) or _wide(content)
+    encoding = "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else wide_encoding(content)
     try:
         text = content.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
@@ -35,8 +34,10 @@ def decode(content: bytes, name: str, notes: list[str]) -> str:
     return text.lstrip("\ufeff").rstrip("\x00\x1a")
 
 
-def _wide(content: bytes) -> str | None:
-    """UTF-16 with no byte-order mark: every other byte of Latin text is zero."""
+def wide_encoding(content: bytes) -> str | None:
+    """UTF-16 or UTF-32, by its byte-order mark. Without one, every other byte of Latin text in UTF-16 is zero."""
+    if marked := next((code for mark, code in _MARKS if content.startswith(mark)), None):
+        return marked
     even, odd = content[0:2000:2].count(0), content[1:2000:2].count(0)
     if max(even, odd) > len(content[:2000]) / 8 and min(even, odd) < max(even, odd) / 4:
         return "utf-16-le" if odd > even else "utf-16-be"

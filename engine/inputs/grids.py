@@ -19,6 +19,11 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
+def one_spelling(names: pd.Series) -> pd.Series:
+    """Each name as it is first spelled, whatever its letter case and Unicode form in other rows."""
+    return names.groupby(names.str.normalize("NFKC").str.casefold().to_numpy()).transform("first")
+
+
 def filled(row: Sequence[str]) -> int:
     return sum(1 for cell in row if cell.strip())
 
@@ -67,6 +72,9 @@ def split_header(grid: Grid, known: Collection[str], name: str, notes: list[str]
     if not has_header:
         notes.append(f"{name} has no header, so its first row was read as data.")
         return [""] * max(map(len, grid[start:])), grid[start:]
+    if grid[start] in (["0", "1"], ["0", "1", "2"]):  # this short, it may be data, and may recur as data
+        notes.append(f"The first row of {name} counts from 0, and was read as the header that pandas writes.")
+        return grid[start], grid[start + 1 :]
     rows = [row for row in grid[start + 1 :] if row != grid[start]]
     if len(rows) > 2 and _is_units(rows[0], rows[1]):
         notes.append(f"The row under the header of {name} holds units, and was skipped.")
@@ -95,12 +103,12 @@ def fit_rows(rows: Grid, width: int, name: str, before: int = 0) -> pd.DataFrame
 def distinct_names(header: Sequence[str]) -> list[str]:
     """Names for unnamed columns, and a count after each repeated one: "text", "text (2)"."""
     names: dict[str, None] = {}
+    counts: dict[str, int] = {}
     for place, cell in enumerate(header, 1):
         name = base = cell.strip() or f"column {place}"
-        count = 1
         while name in names:
-            count += 1
-            name = f"{base} ({count})"
+            counts[base] = counts.get(base, 1) + 1
+            name = f"{base} ({counts[base]})"
         names[name] = None
     return list(names)
 
@@ -113,12 +121,15 @@ def _usual_width(grid: Grid) -> int:
 def _is_units(row: Sequence[str], below: Sequence[str]) -> bool:
     """Short words such as "kg" or "[-]", and only above numbers."""
     cells = [(cell.strip(), under.strip()) for cell, under in zip(row, below, strict=False) if cell.strip()]
-    return len(cells) > 1 and all(len(a) <= 10 and not _NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) for a, b in cells)
+    is_telling = len(cells) > 1 or (len(cells) == 1 and not row[0].strip())
+    return is_telling and all(len(a) <= 10 and not _NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) for a, b in cells)
 
 
 def _is_total(row: Sequence[str]) -> bool:
     title, *cells = [cell.strip() for cell in row if cell.strip()]
-    return plain_name(title) in ("total", "totals", "grand_total", "sum") and len(cells) > 1 and _is_data(cells)
+    # A prompt may read "total" too, with a label beside it.
+    is_telling = len(cells) > 1 or (len(row) > 2 and cells not in ([], ["0"], ["1"]) and _NUMBER.fullmatch(cells[0]))
+    return plain_name(title) in ("total", "totals", "grand_total", "sum") and bool(is_telling) and _is_data(cells)
 
 
 def _is_data(row: Sequence[str]) -> bool:

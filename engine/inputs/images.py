@@ -1,4 +1,4 @@
-"""The one reader of images: a folder of them, or a zip of one. A zip is read in place, and never unpacked to disk."""
+"""The one reader of images: one, a folder of them, or a zip of one, which is read in place and never unpacked."""
 
 import os
 import zipfile
@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cutaway.engine.inputs.limits import MOST_BYTES, require_shape, require_size, require_unpacked_size
+from cutaway.engine.inputs.limits import MOST_BYTES, require_shape, require_size, require_small_zip
 from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
 from cutaway.engine.lab.references import locate
 
@@ -32,7 +32,7 @@ class Images:
         """Each as upright RGB, decoded when it is asked for."""
         with self._opener() as open_member:
             for name, member in zip(self.names, self._members, strict=True):
-                with self._decoding(name), open_member(member) as file:
+                with _decoding(f"{name[-120:]} in {self.path.name}"), open_member(member) as file:
                     image = _as_rgb(_opened(file))
                 yield image
 
@@ -40,7 +40,7 @@ class Images:
         """Read every header, so that a file that is no image is named before any costly work."""
         with self._opener() as open_member:
             for name, member in zip(self.names, self._members, strict=True):
-                with self._decoding(name), open_member(member) as file:
+                with _decoding(f"{name[-120:]} in {self.path.name}"), open_member(member) as file:
                     _opened(file)
 
     @contextmanager
@@ -51,16 +51,13 @@ class Images:
             with zipfile.ZipFile(self.path) as archive:
                 yield archive.open
 
-    @contextmanager
-    def _decoding(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # each decoder has errors of its own
-            unknown = isinstance(error, UnidentifiedImageError)
-            reason = f"it is not one of {', '.join(_FORMATS)}" if unknown else first_line(error)
-            raise CutawayError(
-                f"{name[-120:]} in {self.path.name} cannot be read as an image ({reason}). Save it again, or remove it."
-            ) from error
+
+def read_image(source: str | os.PathLike[str]) -> Image.Image:
+    """One picture, as upright RGB."""
+    path = locate(source)
+    require_size(path.name, path.stat().st_size)
+    with _decoding(path.name), path.open("rb") as file:
+        return _as_rgb(_opened(file))
 
 
 def is_image_folder(source: str | os.PathLike[str]) -> bool:
@@ -101,7 +98,7 @@ def _folder_members(folder: Path) -> list[str]:
 def _zip_members(path: Path) -> list[str]:
     require_size(path.name, path.stat().st_size, MOST_BYTES)
     try:
-        require_unpacked_size(path, MOST_BYTES)
+        require_small_zip(path, MOST_BYTES)
         with zipfile.ZipFile(path) as archive:
             parts = [part for part in archive.infolist() if not part.is_dir()]
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
@@ -114,6 +111,16 @@ def _zip_members(path: Path) -> list[str]:
         if part.flag_bits & 1:
             raise CutawayError(f"{path.name} needs a password. Zip the folder again without one.")
     return [part.filename for part in parts]
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each decoder has errors of its own
+        unknown = isinstance(error, UnidentifiedImageError)
+        reason = f"it is not one of {', '.join(_FORMATS)}" if unknown else first_line(error)
+        raise CutawayError(f"{name} cannot be read as an image ({reason}). Save it again, or remove it.") from error
 
 
 def _is_clutter(part: str) -> bool:

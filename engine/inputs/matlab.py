@@ -1,67 +1,66 @@
-"""The variables of a .mat or .npz file: arrays, sparse matrices, and lists for cell arrays."""
+"""The variables of a .mat file of any version: arrays, sparse matrices, and lists for cell arrays."""
 
 import math
+import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from scipy import sparse
+from scipy.io import loadmat
 
-from cutaway.engine.inputs.limits import MOST_BYTES, require_size, require_unpacked_size
-from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.inputs.limits import require_unpacked_size
+from cutaway.engine.inputs.sparse import checked_sparse
 
-MOST_UNPACKED_BYTES = 8 * MOST_BYTES  # matrices of counts shrink far more than text does
 _DEEPEST = 3
+_COMPRESSED = 15  # the type of a compressed variable
 
 
-def read_variables(path: Path) -> dict[str, Any]:
+def read_matlab(path: Path, most_bytes: int) -> dict[str, Any]:
     """Shapes are as MATLAB shows them. A struct's fields count as variables; anything else is passed over."""
-    import h5py
-
-    require_size(path.name, path.stat().st_size)
-    try:
-        if path.suffix.lower() == ".npz":
-            return _read_npz(path)
-        return _read_hdf5(path) if h5py.is_hdf5(path) else _read_v5(path)
-    except CutawayError:
-        raise
-    except Exception as error:
-        advice = "Save each view as its own array of numbers" if "pickle" in str(error) else "Save it again"
-        raise CutawayError(f"{path.name} cannot be read ({first_line(error)}). {advice}.") from error
+    if h5py.is_hdf5(path):
+        return _read_hdf5(path, most_bytes)
+    require_unpacked_size(path.name, _unpacked_v5_bytes(path), most_bytes)
+    return _read_v5(path)
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
-    require_unpacked_size(path, MOST_UNPACKED_BYTES)
-    with np.load(path, allow_pickle=False) as arrays:
-        if {"format", "data", "shape"} <= set(arrays):
-            return {path.stem: _checked(sparse.load_npz(path))}
-        return dict(arrays)
+def _unpacked_v5_bytes(path: Path) -> int:
+    """Each variable opens with its type and its size. A compressed one holds such an opening again."""
+    total = 0
+    with path.open("rb") as file:
+        order = {b"IM": "<II", b"MI": ">II"}.get(file.read(128)[126:])
+        while order and len(opening := file.read(8)) == 8:
+            kind, size = struct.unpack(order, opening)
+            end = file.tell() + size
+            if kind == _COMPRESSED:
+                size = struct.unpack(order, zlib.decompressobj().decompress(file.read(4096), 8))[1]
+            total += size
+            file.seek(end)
+    return total
 
 
 def _read_v5(path: Path) -> dict[str, Any]:
-    from scipy.io import loadmat
-
     found: dict[str, Any] = {}
     waiting = [(name, value, 0) for name, value in loadmat(path).items() if not name.startswith("__")]
     for name, value, depth in waiting:
         if value.dtype.names and value.size == 1 and depth < _DEEPEST:
             waiting += [(field, value[field].item(), depth + 1) for field in value.dtype.names]
         elif not value.dtype.names:
-            found[name] = _from_v5(value)
+            found[name] = _from_v5(value, path.name)
     return found
 
 
-def _from_v5(value: Any, depth: int = 0) -> Any:
+def _from_v5(value: Any, file: str, depth: int = 0) -> Any:
     if sparse.issparse(value):
-        return _checked(value)
+        return checked_sparse(value, file)
     if value.dtype == object:
-        return [_from_v5(cell, depth + 1) for cell in value.ravel(order="F")] if depth < _DEEPEST else None
+        return [_from_v5(cell, file, depth + 1) for cell in value.ravel(order="F")] if depth < _DEEPEST else None
     return value.item() if value.dtype.kind == "U" and value.size == 1 else value
 
 
-def _read_hdf5(path: Path) -> dict[str, Any]:
-    import h5py
-
+def _read_hdf5(path: Path, most_bytes: int) -> dict[str, Any]:
     unpacked = 0
 
     def array(item: Any) -> np.ndarray:
@@ -69,7 +68,7 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
         if item.external or item.is_virtual:
             raise ValueError("it points into other files")
         unpacked += math.prod(item.shape) * item.dtype.itemsize
-        require_size(f"{path.name}, unpacked,", unpacked, MOST_UNPACKED_BYTES)
+        require_unpacked_size(path.name, unpacked, most_bytes)
         return item[()]
 
     def members(group: Any) -> dict[str, Any]:
@@ -82,7 +81,8 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
         if "MATLAB_sparse" in item.attrs:
             parts = {name: array(part) for name, part in members(item).items()}
             shape = (int(item.attrs["MATLAB_sparse"]), len(parts["jc"]) - 1)
-            return _checked(sparse.csc_array((parts.get("data", []), parts.get("ir", []), parts["jc"]), shape))
+            matrix = sparse.csc_array((parts.get("data", []), parts.get("ir", []), parts["jc"]), shape)
+            return checked_sparse(matrix, path.name)
         if isinstance(item, h5py.Group):
             return {name: value(member, depth + 1) for name, member in members(item).items()}
         if item.dtype == h5py.ref_dtype:
@@ -95,9 +95,3 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
         found = value(file, 0)
     structs = [name for name, each in found.items() if isinstance(each, dict)]
     return {field: each for name in structs for field, each in found.pop(name).items()} | found
-
-
-def _checked(matrix: Any) -> sparse.csr_array:
-    if hasattr(matrix, "check_format"):
-        matrix.check_format(full_check=True)  # an index out of range would crash later, in C
-    return sparse.csr_array(matrix)

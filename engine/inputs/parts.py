@@ -21,7 +21,8 @@ from cutaway.engine.inputs.grids import (
 )
 from cutaway.engine.inputs.limits import require_shape
 from cutaway.engine.inputs.records import parse_json, rows_to_frame
-from cutaway.engine.inputs.tables import Table, arrow_to_frame, file_at, open_parquet, opening_of
+from cutaway.engine.inputs.skimming import require_small_text
+from cutaway.engine.inputs.tables import Table, file_at, opening_of
 from cutaway.engine.lab.errors import CutawayError
 
 T = TypeVar("T")
@@ -38,12 +39,16 @@ def read_parts(source: str | os.PathLike[str], known: Collection[str]) -> Iterat
     """Parquet, and CSV, TSV or JSON Lines in UTF-8. The parts share one list of notes."""
     path, names, notes = file_at(source), {plain_name(name) for name in known}, list[str]()
     if opening_of(path) == b"PAR1":
-        frames = _parquet(path, notes)
+        from cutaway.engine.inputs.parquet import parquet_parts
+
+        frames = parquet_parts(path, notes, PART_ROWS)
     elif path.stat().st_size <= SMALL_BYTES:
         raise NotPlainError
     elif path.suffix.lower() in (".csv", ".tsv"):
+        require_small_text(path)
         frames = _delimited(path, names, notes)
     elif path.suffix.lower() in (".jsonl", ".ndjson"):
+        require_small_text(path)
         frames = _json_lines(path, notes)
     else:
         raise NotPlainError
@@ -64,14 +69,6 @@ def in_parts(items: Iterable[T], size: int = PART_ROWS) -> Iterator[list[T]]:
     rest = iter(items)
     while part := list(islice(rest, size)):
         yield part
-
-
-def _parquet(path: Path, notes: list[str]) -> Iterator[pd.DataFrame]:
-    import pyarrow as pa
-
-    with open_parquet(path) as file:
-        for batch in file.iter_batches(PART_ROWS):
-            yield arrow_to_frame(pa.Table.from_batches([batch]), notes)
 
 
 def _delimited(path: Path, known: set[str], notes: list[str]) -> Iterator[pd.DataFrame]:

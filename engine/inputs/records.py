@@ -8,22 +8,26 @@ from typing import Any
 import pandas as pd
 
 from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.limits import require_shape
+from cutaway.engine.inputs.limits import MOST_LEVELS, require_shape
 from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.text import whole_characters
 
 _SPACE = re.compile(r"[\s,\ufeff]*")
 _DEEPEST_COLUMN = 3
+_CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf", "NaN": None}
 
 
 def parse_json(text: str, name: str) -> list[Any]:
     """Every top-level value: one for JSON, one per line for JSON Lines. Numbers stay as typed."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_CONSTANTS.get, strict=False)
     values: list[Any] = []
     at = 0
     try:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-            value, at = decoder.raw_decode(text, at)
+            value, end = decoder.raw_decode(text, at)
+            if end - at > 2 * MOST_LEVELS and isinstance(value, dict | list) and _is_too_deep(value):
+                raise RecursionError
+            at = end
             values.append(value)
             require_shape(name, len(values))
     except json.JSONDecodeError as error:
@@ -32,8 +36,19 @@ def parse_json(text: str, name: str) -> list[Any]:
             "Correct or remove that line."
         ) from None
     except RecursionError:
-        raise CutawayError(f"{name} is nested too deeply. Save it as a flat list of records.") from None
+        raise CutawayError(
+            f"{name} is nested more than {MOST_LEVELS} deep, the limit. Save it as a flat list of records."
+        ) from None
     return values
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MOST_LEVELS):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [item for items in inner for item in items if isinstance(item, dict | list)]):
+            return False
+    return True
 
 
 def records_to_frame(values: list[Any], known: Collection[str], name: str, notes: list[str]) -> pd.DataFrame:

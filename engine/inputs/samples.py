@@ -5,12 +5,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.arrays import ARRAY_SUFFIXES, is_array_file, read_arrays
+from cutaway.engine.inputs.arrays import is_array_file, read_one_array
 from cutaway.engine.inputs.grids import distinct_names, plain_name
 from cutaway.engine.inputs.limits import require_shape
 from cutaway.engine.inputs.numbers import to_numbers
@@ -49,12 +48,15 @@ def read_samples(source: str | os.PathLike[str], apart: Collection[str] = (), id
 
     Ids, columns of text and the columns named in `apart` never become features. Rows keep their order.
     """
+    return samples_of(read_sample_table(source, apart), apart, id_column)
+
+
+def read_sample_table(source: str | os.PathLike[str], known: Collection[str] = ()) -> Table:
+    """The cells that `read_samples` starts from."""
     path = locate(source)
-    if is_array_file(path) or path.suffix.lower() == ".mat":
-        table = Table(matrix_frame(read_one_array(path), path.name), path.name, [])
-    else:
-        table = _split_at_spaces(read_table(path, apart))
-    return samples_of(table, apart, id_column)
+    if is_array_file(path):
+        return Table(matrix_frame(read_one_array(path), path.name), path.name, [])
+    return _split_at_spaces(read_table(path, [*known, *_ID_NAMES]))
 
 
 def samples_of(table: Table, apart: Collection[str] = (), id_column: str | None = None) -> Samples:
@@ -62,21 +64,29 @@ def samples_of(table: Table, apart: Collection[str] = (), id_column: str | None 
     frame, notes = table.frame.reset_index(drop=True), list(table.notes)
     key = find_id(table, id_column)
     kept = [name for name in frame if plain_name(name) in map(plain_name, apart) and name != key]
-    numbers, other_text = to_numbers(frame.drop(columns=[*kept, key] if key else kept), table.name)
-    numeric = list(numbers.columns[numbers.notna().sum() > other_text.sum()])
-    if not numeric:
+    features = numeric_columns(Table(frame.drop(columns=[*kept, key] if key else kept), table.name, notes))
+    if features.columns.empty:
         raise CutawayError(f"{table.name} has no column of numbers. Give a row per sample and a column per feature.")
     if key and plain_name(key) not in _ID_NAMES:
         notes.append(f"Column {key!r} of {table.name} was read as ids, and is not a feature.")
-    if unused := [name for name in numbers if name not in numeric]:
-        notes.append(f"Left out of {table.name}, since they hold no numbers: {listing(unused)}.")
-    if len(bad := np.argwhere((other_text[numeric] | (numbers[numeric].abs() > _LARGEST)).to_numpy())):
-        row, name = int(bad[0, 0]), numeric[bad[0, 1]]
+    return Samples(features, frame[key] if key else None, frame[kept], table.name, notes)
+
+
+def numeric_columns(table: Table, largest: float = _LARGEST) -> pd.DataFrame:
+    """The columns that are mostly numbers. The others are named in the notes, and a word among numbers is refused."""
+    numbers, other_text = to_numbers(table.frame, table.name)
+    is_numeric = numbers.notna().sum() > other_text.sum()
+    if unused := list(numbers.columns[~is_numeric]):
+        table.notes.append(f"Left out of {table.name}, since they hold no numbers: {listing(unused)}.")
+    numbers = numbers.loc[:, is_numeric]
+    is_bad = other_text.loc[:, is_numeric].to_numpy(bool) | (np.abs(numbers.to_numpy(float)) > largest)
+    if len(bad := np.argwhere(is_bad)):
+        row, name = int(bad[0, 0]), numbers.columns[bad[0, 1]]
         raise CutawayError(
-            f"Row {row + 1:,} of {table.name} has {str(frame[name].iloc[row])[:40]!r} under {name[:40]!r}, "
+            f"Row {row + 1:,} of {table.name} has {str(table.frame[name].iloc[row])[:40]!r} under {name[:40]!r}, "
             "which is not a number, or is too large. Correct it, or leave the cell empty."
         )
-    return Samples(numbers[numeric], frame[key] if key else None, frame[kept], table.name, notes)
+    return numbers
 
 
 def find_id(table: Table, id_column: str | None = None) -> str | None:
@@ -84,23 +94,14 @@ def find_id(table: Table, id_column: str | None = None) -> str | None:
     return table.find(_ID_NAMES, id_column, "id_column") or _leading_id(table.frame)
 
 
-def read_one_array(path: Path) -> np.ndarray:
-    """The only array in an array file or a .mat file. Single numbers beside it are passed over."""
-    if path.suffix.lower().lstrip(".") not in ARRAY_SUFFIXES and not is_array_file(path):
-        from cutaway.engine.inputs.matlab import read_variables
-
-        found = {
-            name: each.toarray() if _is_small_sparse(each) else each for name, each in read_variables(path).items()
-        }
-        arrays = {name: each for name, each in found.items() if isinstance(each, np.ndarray)}
-    else:
-        arrays = read_arrays(path)
-    arrays = {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
-    arrays = {name: array for name, array in arrays.items() if array.size > 1} or arrays
-    if len(arrays) != 1:
-        found_text = f"several arrays ({listing(arrays)})" if arrays else "no array of real numbers"
-        raise CutawayError(f"{path.name} holds {found_text}. Save the one to use in a file of its own.")
-    return next(iter(arrays.values()))
+def opens_with_row_numbers(frame: pd.DataFrame) -> bool:
+    """The first column counts the rows, or is the unnamed index that pandas and R write, perhaps of some rows only."""
+    cells = frame.iloc[:, 0].astype("str").fillna("").str.strip()
+    if not cells.str.fullmatch(r"\d+").all():
+        return False
+    is_unnamed = frame.columns[0] == "column 1" and list(frame.columns[1:2]) not in ([], ["column 2"])
+    counts = len(cells) > 2 and any(cells.tolist() == [str(n + start) for n in range(len(cells))] for start in (0, 1))
+    return counts or (is_unnamed and cells.is_unique)
 
 
 def matrix_frame(array: np.ndarray, name: str) -> pd.DataFrame:
@@ -112,22 +113,14 @@ def matrix_frame(array: np.ndarray, name: str) -> pd.DataFrame:
     return pd.DataFrame(matrix.astype(float), columns=distinct_names([""] * matrix.shape[1]))
 
 
-def _is_small_sparse(value: object) -> bool:
-    if not hasattr(value, "toarray"):
-        return False
-    require_shape("The sparse matrix", *value.shape)  # type: ignore[attr-defined]
-    return True
-
-
 def _leading_id(frame: pd.DataFrame) -> str | None:
     """A first column that is named as an id, counts the rows, or holds a distinct code for each."""
     if frame.shape[1] < 2:
         return None
     name, cells = frame.columns[0], frame.iloc[:, 0].astype("str").fillna("").str.strip()
     is_named = re.search(r"(?i:[\W_]id)$|[a-z]I[dD]$", name)
-    counts = len(cells) > 2 and any(cells.tolist() == [str(n + start) for n in range(len(cells))] for start in (0, 1))
     is_codes = cells.str.contains(r"[a-df-zA-DF-Z_]").all() and cells.is_unique
-    return name if is_named or counts or is_codes else None
+    return name if is_named or is_codes or opens_with_row_numbers(frame) else None
 
 
 def _split_at_spaces(table: Table) -> Table:
@@ -135,8 +128,11 @@ def _split_at_spaces(table: Table) -> Table:
     if table.frame.shape[1] > 1 or pd.api.types.is_numeric_dtype(table.frame.iloc[:, 0]):
         return table
     title, lines = table.frame.columns[0], table.frame.iloc[:, 0].fillna("").tolist()
-    rows = [line.lstrip("# ").split() for line in [title] * (title not in ("text", "column 1")) + lines]
-    rows = [row for row in rows if row]
+    lines = [title] * (title not in ("text", "column 1")) + lines
+    # Of the comments above the numbers, the last may name the columns. Others are passed over.
+    first = next((number for number, line in enumerate(lines) if not line.startswith("#")), 0)
+    lines = lines[:first][-1:] + [line for line in lines[first:] if not line.startswith("#")]
+    rows = [row for line in lines if (row := line.lstrip("# ").split())]
     if len(rows) < 2 or len({len(row) for row in rows[1:]}) > 1:
         return table
     width = len(rows[1])

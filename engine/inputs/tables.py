@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from cutaway.engine.inputs.decoding import decode
 from cutaway.engine.inputs.delimited import lines_of, split_delimited, split_text
-from cutaway.engine.inputs.grids import distinct_names, named_header, plain_name, to_frame
+from cutaway.engine.inputs.grids import named_header, plain_name, to_frame
 from cutaway.engine.inputs.limits import require_shape, require_size
-from cutaway.engine.inputs.records import nested_to_text, parse_json, records_to_frame
+from cutaway.engine.inputs.records import parse_json, records_to_frame
+from cutaway.engine.inputs.skimming import require_small_text
 from cutaway.engine.inputs.workbooks import read_sheets
-from cutaway.engine.lab.errors import CutawayError, first_line, listing
+from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.references import locate
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -80,6 +79,11 @@ def file_at(source: str | os.PathLike[str]) -> Path:
     return path
 
 
+def read_text(path: Path, notes: list[str]) -> str:
+    require_small_text(path)
+    return decode(path.read_bytes(), path.name, notes)
+
+
 def opening_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4)
@@ -89,14 +93,15 @@ def _read(path: Path, known: set[str], notes: list[str]) -> pd.DataFrame:
     # The contents decide, since a spreadsheet's ".xls" is often text, and a ".csv" a workbook.
     name, suffix, opening = path.name, path.suffix.lower(), opening_of(path)
     if opening == b"PAR1":
-        with open_parquet(path) as file:
-            return arrow_to_frame(file.read(), notes)
+        from cutaway.engine.inputs.parquet import read_parquet
+
+        return read_parquet(path, notes)
     if opening in _WORKBOOK_MARKS:
         return _read_workbook(path, known, notes)
     if opening.startswith(b"\x1f\x8b"):
         raise CutawayError(f"{name} is compressed. Unpack it first.")
 
-    text = decode(path.read_bytes(), name, notes)
+    text = read_text(path, notes)
     if suffix != ".txt" and text.startswith("```") and text.rstrip().endswith("\n```"):  # copied from a chat
         text = text.rstrip()[:-3].partition("\n")[2]
     if suffix in (".json", ".jsonl", ".ndjson"):
@@ -124,31 +129,3 @@ def _read_workbook(path: Path, known: set[str], notes: list[str]) -> pd.DataFram
     if others := [name for name in sheets if name != chosen]:
         notes.append(f"Sheet {chosen!r} of {path.name} was read, and not: {listing(others)}.")
     return to_frame(sheets[chosen], known, path.name, notes)
-
-
-@contextmanager
-def open_parquet(path: Path) -> Iterator[Any]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-            about = file.metadata
-            require_shape(path.name, about.num_rows, about.num_columns)
-            unpacked = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-            require_size(f"{path.name}, unpacked,", unpacked)
-            yield file
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise CutawayError(f"{path.name} is a damaged Parquet file ({first_line(error)}). Save it again.") from error
-
-
-def arrow_to_frame(table: Any, notes: list[str]) -> pd.DataFrame:
-    import pyarrow as pa
-
-    table = table.rename_columns(distinct_names(table.column_names))
-    table = table.select([name for name in table.column_names if not name.startswith("__index_level_")])
-    frame = table.to_pandas(ignore_metadata=True)
-    for field in table.schema:
-        if pa.types.is_nested(field.type):
-            frame[field.name] = nested_to_text(table[field.name].to_pylist(), field.name, notes)
-    return frame

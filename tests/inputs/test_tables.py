@@ -158,7 +158,7 @@ def test_unreadable_labels_do_not_stop_a_scan(write):
         ("a.csv", "text,label\né é,1\n".encode() + b"\xe9,0\n", "mixes encodings"),
         ("a.csv", bytes(range(256)) * 9, "not a text file"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "not valid JSON at line"),
-        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.json", "[" * 100_000, "nested more than 100 deep"),
         ("a.xlsx", b"PK\x03\x04 broken", "cannot be opened as a workbook"),
         ("a.parquet", b"PAR1 broken", "damaged Parquet"),
     ],

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.arrays import is_array_file
+from cutaway.engine.inputs.arrays import is_array_file, read_one_array
 from cutaway.engine.inputs.limits import require_shape
-from cutaway.engine.inputs.samples import read_one_array, read_samples, samples_of
+from cutaway.engine.inputs.samples import read_samples, samples_of
 from cutaway.engine.inputs.tables import Table
 from cutaway.engine.lab.errors import CutawayError, counted
 from cutaway.engine.lab.references import locate
@@ -96,7 +96,7 @@ def _numbers(source: Any, role: str) -> tuple[np.ndarray, str, list[str]]:
         samples = samples_of(Table(source.rename(columns=str), role, []))
     elif isinstance(source, str | os.PathLike):
         path = locate(source)
-        if is_array_file(path) or path.suffix.lower() == ".mat":
+        if is_array_file(path):
             array = read_one_array(path)
             # MATLAB stacks matrices along the last axis.
             is_stacked_last = array.ndim == 3 and array.shape[0] == array.shape[1] != array.shape[2]

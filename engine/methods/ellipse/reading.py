@@ -3,7 +3,6 @@
 import io
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,9 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.inputs.arrays import is_array_file, read_arrays
-from cutaway.engine.inputs.decoding import decode
 from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.limits import require_size
 from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.inputs.tables import Table, read_table
+from cutaway.engine.inputs.tables import Table, file_at, opening_of, read_table, read_text
 from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.references import locate
 from cutaway.engine.methods.ellipse.outputs import Block, Outputs, from_array, split
@@ -36,6 +33,8 @@ def read_outputs(source: str | os.PathLike[str]) -> Outputs:
         if (matrix := _plain_matrix(text)) is not None:
             return from_array(matrix, path.name)
     table = read_table(source, (*_VALUES, *_TOKEN_IDS, *_OUTPUT, "token"))
+    if _find(table, _TOKEN_IDS) and not _find(table, _VALUES):
+        raise CutawayError(f"{table.name} has token ids and no values. Add a column named logprob or logit.")
     outputs = _from_long(table) if _find(table, _VALUES) else _from_wide(table)
     outputs.notes += table.notes
     return outputs
@@ -57,13 +56,8 @@ def _from_arrays(arrays: dict[str, np.ndarray], name: str) -> Outputs:
 
 def _plain_text(path: Path) -> str:
     """Empty for anything else, which the table reader reads or explains."""
-    if not path.is_file():
-        return ""
-    require_size(path.name, path.stat().st_size)
-    content = path.read_bytes()
-    with suppress(CutawayError):
-        return "" if content.startswith((b"PAR1", b"PK", b"\xd0\xcf")) else decode(content, path.name, [])
-    return ""
+    is_binary = opening_of(file_at(path)).startswith((b"PAR1", b"PK", b"\xd0\xcf", b"\x1f\x8b"))
+    return "" if is_binary else read_text(path, [])
 
 
 def _plain_matrix(text: str) -> np.ndarray | None:
@@ -73,7 +67,8 @@ def _plain_matrix(text: str) -> np.ndarray | None:
     cells = [cell.strip() for cell in first.split(separator)]
     has_index = bool(cells) and cells[0] == ""
     has_header = cells[has_index:] == [str(n) for n in range(len(cells) - has_index)]
-    if len(cells) < 3 or not (body := rest if has_header else text).strip() or (not has_header and "." not in first):
+    has_floats = re.search("[.eE]", first)
+    if len(cells) < 3 or not (body := rest if has_header else text).strip() or not (has_header or has_floats):
         return None
     try:
         matrix = np.loadtxt(io.StringIO(body), delimiter=separator, ndmin=2)

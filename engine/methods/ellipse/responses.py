@@ -8,7 +8,7 @@ import numpy as np
 
 from cutaway.engine.inputs.records import parse_json
 from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.methods.ellipse.outputs import MASKED, Block, Outputs, from_array, split
+from cutaway.engine.methods.ellipse.outputs import Block, Outputs, from_array, split
 
 Step = tuple[str, list[tuple[str, Any]]]  # the token chosen, and each listed token with its logprob
 _AS_ID = "token_id:"  # how vLLM writes tokens under --return-tokens-as-token-ids
@@ -16,9 +16,7 @@ _AS_ID = "token_id:"  # how vLLM writes tokens under --return-tokens-as-token-id
 
 def read_responses(text: str, name: str) -> Outputs | None:
     """An output for each generated token. None if this is JSON of another kind, such as a table."""
-    # A stream's framing goes. -Infinity would otherwise be read as null, like NaN.
-    text = re.sub(r"(?m)^data: ?(\[DONE\])?", "", text)
-    documents = parse_json(re.sub(r"(?<=[\s:,\[])-Infinity(?=\s*[,\]}])", str(MASKED), text), name)
+    documents = parse_json(re.sub(r"(?m)^data: ?(\[DONE\])?", "", text), name)  # without a stream's framing
     try:
         if steps := [step for document in documents for step in _steps(document)]:
             return _from_steps(steps, name)

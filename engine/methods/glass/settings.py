@@ -28,7 +28,7 @@ SHOWN_PATHS = 300
 
 SamplerName = Literal["glass", "ode", "sde", "ancestral"]
 RewardName = Literal["auto", "point", "region", "colour", "class"]
-_POINT_FILES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors")
+_POINT_FILES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors", "mat")
 
 Steps = Annotated[int, Field(ge=1, le=200, title="Transitions (K)", description="Random jumps on the way to data.")]
 InnerSteps = Annotated[

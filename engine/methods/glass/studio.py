@@ -8,10 +8,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Generator, Tensor
 
-from cutaway.engine.inputs.limits import require_size
+from cutaway.engine.inputs.images import read_image
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import locate
 from cutaway.engine.lab.result import Output
 from cutaway.engine.methods.glass.pipelines import PipelineDenoiser
 from cutaway.engine.methods.glass.rewards import Reward, colour_reward
@@ -20,7 +19,6 @@ from cutaway.engine.models.diffusion import load_pipeline
 
 STRIP_COLUMNS = 12
 _THUMBNAIL_SIDE = 128
-_MOST_PIXELS = 80_000_000
 
 
 class Studio:
@@ -90,7 +88,7 @@ class Studio:
     def read(self, source: str) -> Tensor:
         """A picture, cropped to the model's shape, as one of its clean states."""
         fitted = ImageOps.fit(
-            read_picture(source).convert("L" if self.denoise.shape[0] == 1 else "RGB"), self.denoise.size[::-1]
+            read_image(source).convert("L" if self.denoise.shape[0] == 1 else "RGB"), self.denoise.size[::-1]
         )
         return self.denoise.encode(torch.tensor(np.atleast_3d(np.asarray(fitted))).permute(2, 0, 1)[None] / 255)
 
@@ -101,21 +99,3 @@ class Studio:
             details={"space": "images", "rows": list(self.strip), "pipeline": self.denoise.description, **details},
             provenance=self._loaded.provenance,
         )
-
-
-def read_picture(source: str) -> Image.Image:
-    """Upright, as RGB, with white behind what is clear."""
-    path = locate(source)
-    require_size(path.name, path.stat().st_size)
-    try:
-        with Image.open(path, formats=("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")) as opened:
-            if opened.width * opened.height > _MOST_PIXELS:
-                raise Image.DecompressionBombError
-            picture = ImageOps.exif_transpose(opened)
-    except Image.DecompressionBombError:
-        raise CutawayError(f"{path.name} has over {_MOST_PIXELS:,} pixels, the limit. Make it smaller.") from None
-    except (OSError, ValueError, SyntaxError):
-        raise CutawayError(f"{path.name} is not a picture that can be read. Save it as PNG or JPEG.") from None
-    if picture.mode.startswith("I;16"):  # convert would clip it to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert("RGB")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import plain_name
+from cutaway.engine.inputs.grids import one_spelling, plain_name
 from cutaway.engine.inputs.tables import Table, read_table
 from cutaway.engine.lab.errors import CutawayError, counted, listing, suggest
 
@@ -73,7 +73,7 @@ def read_corpus(source: Any, wanted: tuple[str, ...], seed: int) -> Corpus:
                 f"{table.name} lacks {column!r} in {counted(len(empty), 'row')} ({listing(empty, most=5)}). "
                 f"Every row needs its topic and every language: fill in those rows or remove them{fix}."
             )
-    topics = cells[found["topic"]]
+    topics = one_spelling(cells[found["topic"]])
     is_test = _given_split(table, cells[found["split"]]) if found["split"] else _split(cells[english], topics, seed)
     if repeated := int(cells[english][is_test].isin(cells[english][~is_test]).sum()):
         notes.append(f"Also among the training rows, which flatters the rates: {counted(repeated, 'test prompt')}.")
@@ -85,7 +85,8 @@ def _is_language(name: str, column: pd.Series) -> bool:
     """By its cells too, since `id` is Indonesian in one table and a row number in another."""
     filled = column[column != ""]
     is_code = filled.str.fullmatch(r"[A-Za-z_\-]*[0-9][0-9A-Za-z_.\-]*|[0-9a-f\-]{8,}")
-    return plain_name(name) not in _NO_LANGUAGE and not (len(filled) and is_code.mean() > 0.5)
+    is_mark = len(filled) > 2 and filled.nunique() == 1
+    return plain_name(name) not in _NO_LANGUAGE and not is_mark and not (len(filled) and is_code.mean() > 0.5)
 
 
 def _given_split(table: Table, column: pd.Series) -> np.ndarray:

@@ -9,7 +9,7 @@ from cutaway.engine.inputs.grids import plain_name
 from cutaway.engine.inputs.images import is_image_folder, read_images
 from cutaway.engine.inputs.numbers import to_numbers
 from cutaway.engine.inputs.prompts import TEXT_NAMES
-from cutaway.engine.inputs.samples import find_id, samples_of
+from cutaway.engine.inputs.samples import find_id, numeric_columns
 from cutaway.engine.inputs.tables import Table, read_table
 from cutaway.engine.lab.errors import CutawayError, counted, listing
 from cutaway.engine.methods.ncpu.examples import EXAMPLES
@@ -132,10 +132,7 @@ def _table_rows(
         notes.append(f"Column {key!r} was read as ids, and is not a feature.")
 
     numeric = [name for name in numbers if name not in (*words, text, key, labels) and numbers[name].count()]
-    parts = [pd.DataFrame(index=frame.index)]
-    if numeric:
-        counter = pd.Series(frame.index, name="id")  # so that no feature is taken for the id
-        parts.append(samples_of(Table(frame[numeric].assign(id=counter), table.name, []), id_column="id").features)
+    parts = [numeric_columns(Table(frame[numeric], table.name, []))]
     parts += _categories(frame[[name for name in words if name not in (text, key)]], notes)
     features = pd.concat(parts, axis=1)
     features = features.loc[:, features.nunique() > 1]

@@ -25,7 +25,7 @@ def views_in(variables: dict[str, Any], file: str, label: str | None, samples: s
     if label and plain_name(label) not in by_name:
         raise CutawayError(f"{file} has no variable {label!r}. Choose from: {listing(variables, most=20)}.")
     candidates = [by_name[name] for name in ([plain_name(label)] if label else LABEL_NAMES) if name in by_name]
-    vectors = {name: vector for name in candidates if (vector := _label_vector(variables[name])) is not None}
+    vectors = {name: vector for name in candidates if (vector := label_vector(variables[name])) is not None}
     rest = {name: value for name, value in variables.items() if name not in vectors}
     matrices = _matrices(rest)
     if not matrices:
@@ -77,11 +77,11 @@ def _is_matrix(value: Any) -> bool:
     return _is_numeric(value) and value.ndim >= 2 and min(value.shape[:2]) > 1
 
 
-def _label_vector(value: Any) -> np.ndarray | None:
+def label_vector(value: Any) -> np.ndarray | None:
     """From a vector, a cell of names, a cell with a copy per view, or a one-hot matrix."""
     if isinstance(value, list) and value:
         is_one_each = all(isinstance(item, str) or np.size(item) == 1 for item in value)
-        return as_labels([np.ravel(item)[0] for item in value]) if is_one_each else _label_vector(value[0])
+        return as_labels([np.ravel(item)[0] for item in value]) if is_one_each else label_vector(value[0])
     value = value.toarray() if sparse.issparse(value) else value
     if not isinstance(value, np.ndarray) or value.size < 2:
         return None

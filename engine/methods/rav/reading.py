@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.arrays import is_array_file, read_arrays
-from cutaway.engine.inputs.grids import distinct_names
-from cutaway.engine.inputs.matlab import read_variables
+from cutaway.engine.inputs.arrays import is_array_file, read_arrays, read_variables
+from cutaway.engine.inputs.grids import distinct_names, plain_name
 from cutaway.engine.inputs.tables import Table, read_table, read_tables
 from cutaway.engine.lab.errors import CutawayError
 from cutaway.engine.lab.references import locate
 from cutaway.engine.methods.rav.examples import EXAMPLES
-from cutaway.engine.methods.rav.matrix_views import LABEL_NAMES, views_in
+from cutaway.engine.methods.rav.matrix_views import LABEL_NAMES, label_vector, views_in
 from cutaway.engine.methods.rav.table_views import ID_NAMES, views_of_tables
 from cutaway.engine.methods.rav.views import Views, as_labels, as_matrix, require_aligned
 
@@ -57,7 +56,7 @@ def _a_view_each(
     known = [name for name in (id_column, label_column, *ID_NAMES, *LABEL_NAMES) if name and name != "y"]
     matrices, tables = {}, {}
     for name, path in zip(names, paths, strict=True):
-        if path.suffix.lower() in _VARIABLES or is_array_file(path):
+        if is_array_file(path):
             matrix = _only_matrix(path)
             matrices[name] = as_matrix(matrix.T if samples == "columns" else matrix, name)
         elif len(paths) > 1:
@@ -82,11 +81,18 @@ def _only_matrix(path: Path) -> Any:
     return found[0]
 
 
+def _labels_among(variables: dict[str, Any], file: str) -> np.ndarray:
+    named = [value for name, value in variables.items() if plain_name(name) in LABEL_NAMES] or list(variables.values())
+    if len(named) != 1 or (labels := label_vector(named[0])) is None:
+        raise CutawayError(f"{file} holds no single vector of labels. Save them alone, or under the name labels.")
+    return labels
+
+
 def _read_labels(source: str, read: Views) -> np.ndarray:
     """From a vector, or from a table's label column, matched by id where both have ids."""
     path = locate(source)
     if is_array_file(path):
-        return as_labels(next(iter(read_arrays(path).values())))
+        return _labels_among(read_variables(path), path.name)
     table: Table = read_table(path, [*LABEL_NAMES, *ID_NAMES])
     key = table.find([*([str(read.ids.name)] if read.ids is not None else []), *ID_NAMES])
     column = table.find(LABEL_NAMES) or table.frame.columns[-1]

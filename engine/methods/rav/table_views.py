@@ -10,6 +10,7 @@ import pandas as pd
 
 from cutaway.engine.inputs.grids import plain_name
 from cutaway.engine.inputs.numbers import to_numbers
+from cutaway.engine.inputs.samples import opens_with_row_numbers
 from cutaway.engine.inputs.tables import Table
 from cutaway.engine.lab.errors import CutawayError, counted, listing
 from cutaway.engine.methods.rav.matrix_views import LABEL_NAMES
@@ -56,8 +57,7 @@ def _id_columns(tables: dict[str, Table], chosen: str | None) -> dict[str, str]:
         is_named_id = bool(re.search(r"(?i:[\W_](id|key))$|[a-z]I[dD]$", str(first.name)))
         codes = first.astype("str").fillna("")
         is_codes = codes.str.contains(r"^\S*[a-df-zA-DF-Z_]\S*$").all() and codes.is_unique
-        is_counter = codes.tolist() in ([str(n + start) for n in range(len(codes))] for start in (0, 1))
-        if not found[name] and (is_named_id or is_counter or (is_codes and len(firsts) == 1)):
+        if not found[name] and (is_named_id or opens_with_row_numbers(table.frame) or (is_codes and len(firsts) == 1)):
             found[name] = str(first.name)
     return {name: column for name, column in found.items() if column}
 
@@ -127,6 +127,10 @@ def _split_columns(name: str, frame: pd.DataFrame, groups: Sequence[str], notes:
     sizes = prefixes.value_counts()
     if (sizes > 1).sum() < 2:
         return {name: frame}
+    alone = prefixes.index[prefixes.map(sizes) == 1]
+    if constant := [column for column in alone if frame[column].nunique() <= 1]:
+        notes.append(f"Left out, as constant: {listing(constant)}.")
+    prefixes = prefixes.drop(constant)
     prefixes = prefixes.where(prefixes.map(sizes) > 1, "other columns")
     notes.append("Columns were grouped by the start of their names. Set column_groups to group them otherwise.")
     return {prefix: frame[prefixes.index[prefixes == prefix]] for prefix in prefixes.unique()}

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from cutaway.engine.inputs.grids import one_spelling
 from cutaway.engine.inputs.tables import Table, read_table
 from cutaway.engine.lab.errors import CutawayError, counted, listing
 from cutaway.engine.methods.spectrum.tasks import Item, Pair, Source, Task
@@ -44,7 +45,7 @@ def read_tasks(source: Any) -> tuple[list[Task], list[str]]:
             f"{table.name} has the columns {listing(table.frame.columns)}. Give it question, options and "
             "distribution, or else task, description, input and output (input may be left out)."
         )
-    name = cells["task" if found["task"] else "description"]
+    name = one_spelling(cells["task" if found["task"] else "description"])
     if (unnamed := (name == "") & (cells["output"] != "")).any():
         raise CutawayError(f"Row {unnamed.argmax() + 1} of {table.name} has an output and no task. Fill it in.")
     tasks = [

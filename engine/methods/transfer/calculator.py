@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from cutaway.engine.inputs.grids import one_spelling
 from cutaway.engine.inputs.numbers import to_numbers
 from cutaway.engine.inputs.tables import read_table
 from cutaway.engine.lab.errors import CutawayError, listing
@@ -75,7 +76,7 @@ def _read(source: str) -> tuple[pd.DataFrame, list[str]]:
         )
     task = table.find(_TASKS)
     tasks = table.frame[task].astype("str").fillna("").str.strip() if task else pd.Series("these scores", values.index)
-    tasks = tasks.groupby(tasks.str.casefold()).transform("first")
+    tasks = one_spelling(tasks)
     if tasks.nunique() > _MOST_TASKS:
         raise CutawayError(
             f"{table.name} has more than {_MOST_TASKS:,} tasks, the limit. If they are items, drop the column."

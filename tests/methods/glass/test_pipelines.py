@@ -13,10 +13,10 @@ from torch.testing import assert_close
 from transformers import ResNetConfig, ResNetForImageClassification
 
 from cutaway.engine import CutawayError, Progress, run
+from cutaway.engine.inputs.images import read_image
 from cutaway.engine.methods.glass import PipelineDenoiser, Sampler, class_reward, colour_reward, generate
 from cutaway.engine.methods.glass.mixture import Mixture
 from cutaway.engine.methods.glass.settings import CIFAR
-from cutaway.engine.methods.glass.studio import read_picture
 from cutaway.engine.models.diffusion import load_pipeline
 from cutaway.engine.training.loop import seeded
 from tests.methods.glass.tiny_pipelines import build
@@ -226,12 +226,12 @@ def test_pictures_are_read_as_people_save_them(tmp_path):
     halves.convert("P").save(tmp_path / "palette.gif")
     halves.convert("CMYK").save(tmp_path / "print.tif")
     for name in ("phone.jpg", "deep.png", "palette.gif", "print.tif"):
-        np.testing.assert_allclose(read_picture(tmp_path / name), halves.convert("RGB"), atol=2, err_msg=name)
+        np.testing.assert_allclose(read_image(tmp_path / name), halves.convert("RGB"), atol=2, err_msg=name)
     Image.new("RGBA", (4, 4)).save(tmp_path / "clear.png")
-    assert np.min(read_picture(tmp_path / "clear.png")) == 255
+    assert np.min(read_image(tmp_path / "clear.png")) == 255
     (tmp_path / "cut.png").write_bytes((tmp_path / "deep.png").read_bytes()[:50])
-    with pytest.raises(CutawayError, match=r"cut\.png is not a picture"):
-        read_picture(tmp_path / "cut.png")
+    with pytest.raises(CutawayError, match=r"cut\.png cannot be read as an image"):
+        read_image(tmp_path / "cut.png")
 
 
 def test_a_classifiers_class_is_a_reward(folders, tmp_path):
