@@ -8,12 +8,18 @@ import streamlit as st
 
 from cutaway.engine.plots import theme
 
+# Shortcodes, bare addresses and arrows are replaced after escapes are undone, so each is cut after its first letter.
+_CUTS = re.compile(
+    r"(?<=:[\w+-])(?=[\w+/-]*:)|(?<=h)(?=ttps?://)|(?<=w)(?=ww\.)|(?<=@)(?=[\w-]+\.)"
+    r"|(?<=[-<>~])(?=[-=>]>?(?!\S))",
+    re.IGNORECASE,
+)
+_NOTHING = ":gray[]"
+
 
 def plain(text: str) -> str:
     """Text for any element that reads Markdown."""
-    # Shortcodes such as :smile: are replaced after escapes are undone, so a joiner breaks them.
-    unlinked = re.sub(r":(?=[\w+/-]+:)", ":\u2060", text)
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", unlinked)
+    return _NOTHING.join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", part) for part in _CUTS.split(text))
 
 
 def token_strip(labels: Sequence[str], shades: Sequence[float], selected: int | None = None) -> None:

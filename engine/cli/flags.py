@@ -1,6 +1,7 @@
 """An experiment's settings as command-line flags."""
 
 import argparse
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn, get_args, get_origin
@@ -49,6 +50,8 @@ def parse_run_flags(
 ) -> tuple[dict[str, Any], argparse.Namespace]:
     """The settings that were given, still as text for pydantic to check, and the command's own options."""
     fields = experiment.settings.model_fields
+    # argparse drops a value of "--", even in --flag=--. No word of a command can hold a NUL.
+    words = [re.sub(r"^(--[\w-]+=--)\Z", "\\1\0", word) for word in words]
     given, unknown = (parser or run_parser(experiment)).parse_known_args(words)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -70,10 +73,12 @@ def _value(info: FieldInfo, given: Any) -> Any:
     if given in ("", [""]) and is_optional(info):
         return None
     if not isinstance(given, list):
-        return next((choice for choice in choices_of(info) if str(choice) == given), given)
+        chosen = next((choice for choice in choices_of(info) if str(choice) == given), given)
+        return "--" if chosen == "--\0" else chosen
     reference = marker(info, Reference)
     # "a,b" is a list too, unless it is a file's name or a phrase.
     is_phrase = not reference and str in get_args(plain_type(info)) and " " in given[0]
     if len(given) == 1 and not is_phrase and not (reference and Path(given[0]).exists()):
         given = given[0].split(",")
+    given = [item.rstrip("\0") for item in given if item]
     return given[0] if reference and reference.kind == "data" and len(given) == 1 else given

@@ -64,7 +64,7 @@ def split_header(grid: Grid, known: Collection[str], name: str, notes: list[str]
     if start is None:
         usual = _usual_width(grid)
         start = next(n for n, row in enumerate(grid) if filled(row) >= max(min(2, usual), usual - 1))
-        has_header = not _is_data(grid[start])
+        has_header = not _is_data(grid[start]) or _names_numbers(grid[start], grid[start + 1 : start + 4])
     else:
         has_header = True
     if start:
@@ -123,6 +123,13 @@ def _is_units(row: Sequence[str], below: Sequence[str]) -> bool:
     cells = [(cell.strip(), under.strip()) for cell, under in zip(row, below, strict=False) if cell.strip()]
     is_telling = len(cells) > 1 or (len(cells) == 1 and not row[0].strip())
     return is_telling and all(len(a) <= 10 and not _NUMBER.fullmatch(a) and _NUMBER.fullmatch(b) for a, b in cells)
+
+
+def _names_numbers(row: Sequence[str], below: Grid) -> bool:
+    """Words above a column of numbers are its name, however many they are."""
+    columns = list(zip(*([_NUMBER.fullmatch(cell.strip()) for cell in each] for each in (row, *below)), strict=False))
+    is_wide = len(columns) > 1  # or it may be a prompt, above prompts that are numbers
+    return is_wide and len(below) > 1 and not any(top for top, *_ in columns) and any(all(rest) for _, *rest in columns)
 
 
 def _is_total(row: Sequence[str]) -> bool:

@@ -48,6 +48,11 @@ def require_cells(name: str, cells: int) -> None:
     _require_few(name, cells, MOST_CELLS, "cells")
 
 
+def require_depth(name: str, levels: int) -> None:
+    if levels > MOST_LEVELS:
+        raise CutawayError(f"{name} is nested more than {MOST_LEVELS} deep, the limit. Save it as flat records.")
+
+
 def _require_few(name: str, count: int, most: int, things: str) -> None:
     if count > most:
         raise CutawayError(f"{name} has more than {most:,} {things}, the limit. Split it into parts.")

@@ -1,8 +1,6 @@
 """The variables of a .mat file of any version: arrays, sparse matrices, and lists for cell arrays."""
 
 import math
-import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +10,18 @@ from scipy import sparse
 from scipy.io import loadmat
 
 from cutaway.engine.inputs.limits import require_unpacked_size
+from cutaway.engine.inputs.matlab_tags import check_tags
 from cutaway.engine.inputs.sparse import checked_sparse
 
 _DEEPEST = 3
-_COMPRESSED = 15  # the type of a compressed variable
 
 
 def read_matlab(path: Path, most_bytes: int) -> dict[str, Any]:
     """Shapes are as MATLAB shows them. A struct's fields count as variables; anything else is passed over."""
     if h5py.is_hdf5(path):
         return _read_hdf5(path, most_bytes)
-    require_unpacked_size(path.name, _unpacked_v5_bytes(path), most_bytes)
+    check_tags(path, most_bytes)
     return _read_v5(path)
-
-
-def _unpacked_v5_bytes(path: Path) -> int:
-    """Each variable opens with its type and its size. A compressed one holds such an opening again."""
-    total = 0
-    with path.open("rb") as file:
-        order = {b"IM": "<II", b"MI": ">II"}.get(file.read(128)[126:])
-        while order and len(opening := file.read(8)) == 8:
-            kind, size = struct.unpack(order, opening)
-            end = file.tell() + size
-            if kind == _COMPRESSED:
-                size = struct.unpack(order, zlib.decompressobj().decompress(file.read(4096), 8))[1]
-            total += size
-            file.seek(end)
-    return total
 
 
 def _read_v5(path: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.limits import MOST_LEVELS, require_shape
+from cutaway.engine.inputs.limits import MOST_LEVELS, require_depth, require_shape
 from cutaway.engine.lab.errors import CutawayError, listing
 from cutaway.engine.lab.text import whole_characters
 
@@ -25,8 +25,8 @@ def parse_json(text: str, name: str) -> list[Any]:
     try:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             value, end = decoder.raw_decode(text, at)
-            if end - at > 2 * MOST_LEVELS and isinstance(value, dict | list) and _is_too_deep(value):
-                raise RecursionError
+            if end - at > 2 * MOST_LEVELS:
+                require_depth(name, _depth(value))
             at = end
             values.append(value)
             require_shape(name, len(values))
@@ -36,19 +36,17 @@ def parse_json(text: str, name: str) -> list[Any]:
             "Correct or remove that line."
         ) from None
     except RecursionError:
-        raise CutawayError(
-            f"{name} is nested more than {MOST_LEVELS} deep, the limit. Save it as a flat list of records."
-        ) from None
+        require_depth(name, MOST_LEVELS + 1)
     return values
 
 
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MOST_LEVELS):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [item for items in inner for item in items if isinstance(item, dict | list)]):
-            return False
-    return True
+def _depth(value: Any) -> int:
+    levels, items = 0, [value]
+    while inner := [
+        each.values() if isinstance(each, dict) else each for each in items if isinstance(each, dict | list)
+    ]:
+        levels, items = levels + 1, [item for each in inner for item in each]
+    return levels
 
 
 def records_to_frame(values: list[Any], known: Collection[str], name: str, notes: list[str]) -> pd.DataFrame:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _STUDY_FLAGS = ("workers", "threads", "scheduler", "model", "data", "seeds")
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@－＝＋＠])")  # a signed number is none
 
 
 def write_folder(result: Result, folder: Path, *, overwrite: bool = False) -> list[Path]:
@@ -72,7 +72,10 @@ def as_command(result: Result) -> str:
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
             continue
-        for item in value if isinstance(value, list) else ["" if value is None else value]:
+        items = value if isinstance(value, list) else ["" if value is None else value]
+        if isinstance(value, list) and len(value) == 1 and "," in str(value[0]):
+            items = [*value, ""]  # alone, "a,b" would be two items
+        for item in items:
             words += [f"--{flag}={item}"] if str(item).startswith("-") else [f"--{flag}", str(item)]
     return shlex.join(words)
 

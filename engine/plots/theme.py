@@ -57,8 +57,8 @@ def unchecked(traces: list[dict[str, Any]], height: int = 420, **layout: Any) ->
 
 
 def literal(text: str) -> str:
-    """A user's text for a label or a hover, where Plotly would otherwise read tags and $maths$."""
-    return html.escape(text, quote=False).replace("$", "&#36;")
+    """A user's text for a label or a hover, where Plotly would otherwise read tags, $maths$ and %{fields}."""
+    return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
 
 
 def visible(token: str) -> str:

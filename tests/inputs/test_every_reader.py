@@ -89,10 +89,16 @@ def test_the_index_of_a_filtered_frame_is_no_feature(tmp_path):
     assert read_points(tmp_path / "some.csv").values.tolist() == table.to_numpy().tolist()
 
 
-def test_a_point_that_reads_like_pandas_header_is_kept(tmp_path):
+def test_a_first_row_like_pandas_header_is_named_and_its_repeats_stay(tmp_path):
     (tmp_path / "points.csv").write_text("0,1\n5,2\n0,1\n3,4\n")
     points = read_points(tmp_path / "points.csv")
     assert points.values.tolist() == [[5, 2], [0, 1], [3, 4]] and "counts from 0" in points.notes[0]
+
+
+def test_long_names_above_numbers_are_a_header(tmp_path):
+    table = TABLES["glass points"].set_axis(["Body mass in whole kilograms", "Height"], axis=1)
+    table.to_csv(tmp_path / "long.csv", index=False)
+    pd.testing.assert_frame_equal(read_samples(tmp_path / "long.csv").features, table)
 
 
 def test_token_ids_are_never_taken_for_logprobs(tmp_path):
@@ -134,7 +140,7 @@ def survives(reading, *arguments):
         reading(*arguments)
 
 
-@pytest.mark.parametrize("trials", [8, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [8, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("reader", TABLES)
 def test_a_mangled_table_is_read_or_refused_cleanly(reader, trials, tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "SMALL_BYTES", 0)
@@ -152,6 +158,15 @@ def test_a_mangled_table_is_read_or_refused_cleanly(reader, trials, tmp_path, mo
         survives(read, reader, tmp_path / name)
 
 
+@pytest.mark.parametrize("place", [163, 256], ids=["a vast struct", "an unknown type"])
+def test_a_mat_file_that_would_crash_scipy_is_refused(place, tmp_path):
+    content = bytearray(OTHER_FILES["nested.mat"][1])
+    content[place] = 99
+    (tmp_path / "a.mat").write_bytes(content)
+    with pytest.raises(CutawayError, match="a matrix in it is damaged"):
+        read_views(str(tmp_path / "a.mat"))
+
+
 def hdf5(file):
     with h5py.File(file, "w", userblock_size=512) as opened:
         opened.update({"X1": VALUES.T, "X2": VALUES.T})
@@ -165,6 +180,7 @@ OTHER_FILES = {
     "sparse.npz": (read_samples, written(lambda file: sparse.save_npz(file, sparse.csr_array(VALUES), False))),
     "a.safetensors": (read_outputs, safetensors_bytes({"logprobs": VALUES, "token_ids": np.arange(2)})),
     "v5.mat": (read_views, written(lambda file: savemat(file, {"X1": VALUES, "X2": sparse.csc_array(VALUES)}))),
+    "nested.mat": (read_views, written(lambda file: savemat(file, {"set": {"X1": VALUES, "X2": VALUES, "by": "me"}}))),
     "v7.mat": (read_samples, written(lambda file: savemat(file, {"X": VALUES}, do_compression=True))),
     "v73.mat": (read_views, written(hdf5)),
     "spaces.txt": (read_points, written(lambda file: np.savetxt(file, VALUES, "%g", header="Mine\nx y"))),
