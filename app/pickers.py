@@ -8,6 +8,7 @@ import streamlit as st
 from pydantic.fields import FieldInfo
 
 from cutaway.app.text import plain
+from cutaway.engine.inputs.checkpoints import read_checkpoint
 from cutaway.engine.lab.catalog import experiments
 from cutaway.engine.lab.demo import visitor_limits
 from cutaway.engine.lab.errors import CutawayError
@@ -115,6 +116,7 @@ def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> 
         names = [st.text_input(label, key=key, help=info.description).strip()]
         if tuned:
             _offer(tuned, key)
+    usual = [*reference.examples, *((info.default or []) if reference.many else [info.default])]
     for name in names:
         if (
             (not limits or name in allowed)
@@ -123,6 +125,8 @@ def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> 
             and not cached_snapshot(name)
         ):
             st.caption(f"{plain(name)} is not on this machine yet. Running downloads it.")
+        elif name and name not in usual and (not limits or name in allowed) and (found := read_checkpoint(name)):
+            st.caption(plain(f"{Path(name).name}: {found}" if reference.many else str(found)))
     return names if reference.many else names[0] or info.default
 
 

@@ -1,7 +1,9 @@
 """Shows what the reader makes of a table of prompts, before anything runs."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -22,7 +24,8 @@ _COLUMN_SETTINGS = ("text_column", "label_column", "id_column", "group_column", 
 _LONG_CHARACTERS = 2000
 
 
-def preview_prompts(values: dict[str, Any]) -> None:
+def preview_prompts(values: dict[str, Any], forecast: Callable[..., str] | None = None) -> None:
+    """`forecast` gets the settings and each prompt's length, and says how long the run will take."""
     if values["data"] == NOT_CHOSEN:
         st.caption("CSV, Excel, JSON Lines, Parquet or plain text, like this. Only fitting needs labels.")
         st.dataframe(_TEMPLATE, hide_index=True)
@@ -30,7 +33,8 @@ def preview_prompts(values: dict[str, Any]) -> None:
         return
     try:
         changed = modified(values["data"])
-        summary, head = _summarise(values["data"], changed, {name: values.get(name) for name in _COLUMN_SETTINGS})
+        columns = {name: values.get(name) for name in _COLUMN_SETTINGS}
+        summary, head, lengths = _summarise(values["data"], changed, columns)
     except CutawayError as error:
         st.warning(plain(f"{error} (Columns can be named under More.)" if "_column" in str(error) else str(error)))
         return
@@ -39,19 +43,21 @@ def preview_prompts(values: dict[str, Any]) -> None:
         return
     st.caption(plain(summary))
     st.dataframe(head, hide_index=True)
+    if forecast:
+        st.caption(forecast(values, lengths))
 
 
 @st.cache_data(max_entries=16, show_spinner="Reading the file")
-def _summarise(source: str, changed: list[int], columns: dict[str, Any]) -> tuple[str, pd.DataFrame]:
+def _summarise(source: str, changed: list[int], columns: dict[str, Any]) -> tuple[str, pd.DataFrame, np.ndarray]:
     prompts = read_prompts(source, **columns)
-    frame = prompts.frame
+    frame, lengths = prompts.frame, prompts.frame["text"].str.len().to_numpy()
     counts = {
         "to flag": int(frame["label"].sum()) if "label" in frame else 0,
         "empty": int(prompts.blank.sum()),
         "repeated": int(frame["text"][~prompts.blank].duplicated().sum()),
-        "very long": int((frame["text"].str.len() > _LONG_CHARACTERS).sum()),
+        "very long": int((lengths > _LONG_CHARACTERS).sum()),
     }
     oddities = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     taken = ", ".join(f"{role} from “{name}”" for role, name in prompts.columns.items() if role != "family")
     summary = " ".join([f"{counted(len(frame), 'row')}{oddities}. Taking {taken}.", *prompts.notes])
-    return summary, frame[[name for name in ("label", "text") if name in frame]].head(3)
+    return summary, frame[[name for name in ("label", "text") if name in frame]].head(3), lengths[~prompts.blank]

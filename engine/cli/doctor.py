@@ -7,6 +7,7 @@ from huggingface_hub import constants, scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 from rich.filesize import decimal
 
+from cutaway.engine.inputs.checkpoints import read_checkpoint
 from cutaway.engine.lab.home import home_folder
 from cutaway.engine.lab.versions import versions
 from cutaway.engine.models.devices import choose_device, describe_device, free_memory
@@ -31,7 +32,11 @@ def examine(model: str | None = None) -> dict[str, Any]:
     if model:
         from cutaway.engine.models.loading import estimate
 
-        report[model] = str(estimate(model))
+        found = read_checkpoint(model)
+        is_language_model = not found or found.kind in ("dense", "experts")
+        report[model] = (
+            f"{estimate(model)}. {found.suits if found else ''}".strip() if is_language_model else str(found)
+        )
     return report
 
 

@@ -8,8 +8,8 @@ from cutaway.engine.inputs.grids import Grid, filled
 from cutaway.engine.inputs.limits import require_shape, require_small_zip
 from cutaway.engine.lab.errors import CutawayError, first_line
 
-# A cell with a value, past column Z or row 99,999. Nearer ones span too little to matter.
-_FAR_CELL = re.compile(rb' r="(?=[A-Z]{2}|[A-Z]\d{6})([A-Z]+)(\d+)"[^>/]*>')
+_WIDE_CELL = re.compile(rb' r="([A-Z][A-Z]+)\d+"[^>/]*>')  # with a value, past column Z
+_ROW_NUMBER = re.compile(rb' r="[A-Z]*(\d+)"')
 _CHUNK = 2**20
 
 
@@ -48,12 +48,12 @@ def _require_small_sheets(path: Path) -> None:
             rows, letters, tail = 0, b"A", b""
             with archive.open(member) as sheet:
                 while chunk := sheet.read(_CHUNK):
-                    if cells := _FAR_CELL.findall(tail + chunk):
-                        rows = max(rows, int(cells[-1][1]))
-                        letters = max(letters, *{column for column, _ in cells}, key=_column_number)
-                        name = f"{path.name}, out to cell {letters.decode()}{rows},"
-                        require_shape(name, rows - 1, _column_number(letters))
-                    tail = chunk[-200:]
+                    text, tail = tail + chunk, chunk[-200:]
+                    letters = max([letters, *set(_WIDE_CELL.findall(text))], key=_column_number)
+                    last_value = max(text.rfind(b"v>"), text.rfind(b"is>"))
+                    if place := _ROW_NUMBER.match(text, text.rfind(b' r="', 0, max(last_value, 0))):
+                        rows = int(place[1])
+                    require_shape(f"{path.name}, out to row {rows:,},", rows - 1, _column_number(letters))
 
 
 def _column_number(letters: bytes) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import streamlit as st
 
 from cutaway.app.charts import chart
@@ -15,14 +16,18 @@ from cutaway.app.prompt_preview import preview_prompts
 from cutaway.app.results import claim_line, footer, origin
 from cutaway.engine.lab.detection import conformal_threshold
 from cutaway.engine.lab.result import Result
+from cutaway.engine.lab.store import load
 from cutaway.engine.methods.graphshield import figures, summaries
+from cutaway.engine.methods.graphshield.settings import SHIPPED_FIT
+
+_TOKEN_CHARACTERS, _TEMPLATE_TOKENS = 4, 6  # the template's start is read only once
 
 
 def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
-        panel.controls(["data", "target_fpr"], "Fit", preview=preview_prompts)
+        panel.controls(["data", "target_fpr", "sample"], "Fit", preview=partial(preview_prompts, forecast=_forecast))
     with main:
         st.markdown(summaries.fit_finding(result))
         curves, table = st.columns([1, 1.15])
@@ -71,6 +76,23 @@ def scan_section(panel: Panel, prompt: Panel) -> None:
         prompt_list(listed, "scanned", partial(_trace_row, prompt, result, same), "No prompts.", "its graph")
         origin(result)
     footer(result)
+
+
+def _forecast(values: dict[str, Any], lengths: np.ndarray) -> str:
+    """Reading the prompts takes most of a fit's time, in step with their tokens."""
+    known = load(SHIPPED_FIT)
+    if values["model"] != known.settings["model"] or not len(lengths):
+        return "The time left shows once it starts."
+
+    def tokens(characters: np.ndarray, most: int) -> float:
+        return float(np.minimum(characters / _TOKEN_CHARACTERS + _TEMPLATE_TOKENS, most).sum())
+
+    share = min((values["sample"] or len(lengths)) / len(lengths), 1)
+    work = share * tokens(lengths, values["max_tokens"] or known.settings["max_tokens"])
+    done = tokens(known.tables["scores"]["text"].str.len().to_numpy(), known.settings["max_tokens"])
+    seconds = known.provenance["seconds"] * work / done
+    about = f"{seconds / 60:,.0f} min" if seconds > 90 else "a minute or less"
+    return f"It will take about {about}, at the pace of the recorded run on a CPU."
 
 
 def _keep_controls(result: Result, prompt: Panel, scan: Panel) -> None:

@@ -11,6 +11,7 @@ from cutaway.app.panel import Panel
 from cutaway.app.prompt_list import BADGES
 from cutaway.app.results import footer, origin
 from cutaway.app.text import plain, token_strip
+from cutaway.engine.lab.errors import counted
 from cutaway.engine.lab.result import Result
 from cutaway.engine.methods.graphshield import figures
 from cutaway.engine.methods.graphshield.graph_figure import MOST_COLUMNS, draw_graph, is_long, routed_heat_map
@@ -18,6 +19,7 @@ from cutaway.engine.methods.graphshield.views import View, default_anchor, view_
 from cutaway.engine.plots.theme import visible
 
 _LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
+_ENDS = {"From token": "source", "To token": "target"}
 _view = lru_cache(maxsize=2)(view_of)
 
 
@@ -57,7 +59,22 @@ def _graphs(panels: list[Panel]) -> None:
         with column:
             view, token = _graph(panel, options)
         with strip:
-            token_strip(panel.result.tables["tokens"]["token"].tolist(), view.token_shades(), token)
+            tokens = panel.result.tables["tokens"]["token"].tolist()
+            token_strip(tokens, view.token_shades(), token)
+            if token is not None:
+                _edges_of(view, token, tokens)
+
+
+def _edges_of(view: View, token: int, tokens: list[str]) -> None:
+    edges = view.edges.query("source == @token or target == @token").sort_values("weight", ascending=False)
+    if edges.empty:
+        st.caption("No edge that was kept starts or ends at this token.")
+        return
+    ends = {title: [f"{visible(tokens[n])} ({n})" for n in edges[end]] for title, end in _ENDS.items()}
+    table = {"Layer": edges["layer"], **ends, "Weight": edges["weight"], "Edge test (z)": edges["z"]}
+    formats = {name: st.column_config.NumberColumn(format="%.3g") for name in ("Weight", "Edge test (z)")}
+    st.dataframe(table, hide_index=True, height=min(38 + 35 * len(edges), 215), column_config=formats)
+    st.caption(f"{counted(len(edges), 'edge')} at this token, the heaviest first.")
 
 
 def _view_controls(result: Result) -> dict[str, Any]:
