@@ -56,7 +56,6 @@ class Material:
         return [self.table(part, cells={"id", "label"} & set(part)) for part in parts]
 
 
-_WORD = "<u>$q$*q*"
 _CHOSEN = {"id_column": ODD + "id", "text_column": ODD + "text"}
 _SQUARE = pd.DataFrame({"action": ["a", "b"], "a": [0.5, 0.3], "b": [0.7, 0.5]})
 _SCORES = pd.DataFrame({"task": [*"aabb"], "weak": [1, 2, 1, 2], "tuned": [5, 6, 4, 5], "strong": [9, 8, 9, 8]})
@@ -93,7 +92,7 @@ SLOW = {
     "cappo.compare": lambda m: {"base": m.model("tiny_model"), "data": m.table("few_prompts", cells=["text"])},
     "ensembleshap.explain": lambda m: {"text": f"Rye {ODD} bread"},
     "ensembleshap.tabular": lambda m: {"data": m.table("few_measurements", cells=["tin", "label"], names=["sugar"])},
-    "ensembleshap.fit": lambda m: {"data": m.table("few_reviews", cells=["text", "label"]), "trigger": _WORD},
+    "ensembleshap.fit": lambda m: {"data": m.table("few_reviews", cells=["text", "label"]), "trigger": "<u>$q$*q*"},
     "minpv.information": lambda m: {"data": m.table("paired_table", names=["dose", "response"])},
     "minpv.ratio": lambda m: {
         s: m.table("paired_table", names=["dose", "response"]) for s in ("numerator", "denominator")

@@ -21,6 +21,7 @@ from tests.methods.rav.fixtures import blobs
 
 pytestmark = pytest.mark.slow
 LOGGED = 5000
+JOB_MS = 300_000  # a new worker imports its libraries first
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,7 @@ def start(page, key):
 
 
 def shown_run(page, key):
-    expect(page).to_have_url(re.compile(rf"\b{key}=r\w+(?!.*{key}_job)"))
+    expect(page).to_have_url(re.compile(rf"\b{key}=r\w+(?!.*{key}_job)"), timeout=JOB_MS)
     settle(page)
     return load(re.search(rf"\b{key}=(r\w+)", page.url)[1])
 
@@ -126,7 +127,7 @@ def test_the_safety_engineer_by_page(page, log, labelled, tiny_guard):
     expect(page.get_by_text("5,000 rows, 7 empty, 20 repeated, 3 very long")).to_contain_text("text from “messages”")
     enter(page, "spinbutton", "False alarms allowed", 0.01)
     page.get_by_test_id("stBaseButton-primary").click()
-    expect(page.get_by_text("Asked for 1.0% false alarms")).to_contain_text("kept out of the fit")
+    expect(page.get_by_text("Asked for 1.0% false alarms")).to_contain_text("kept out of the fit", timeout=JOB_MS)
     guard = shown_run(page, "fit")
 
     page.get_by_role("button", name="Scan with it").click()

@@ -23,6 +23,8 @@ WRITERS = {
     "commented.txt": lambda path: np.savetxt(path, VALUES, header="height mass"),
     "array.npy": lambda path: np.save(path, VALUES),
     "arrays.npz": lambda path: np.savez(path, x=VALUES, seed=3),
+    "sparse.npz": lambda path: sparse.save_npz(path, sparse.csr_array(VALUES)),
+    "named.npz": lambda path: np.savez(path, x=VALUES, columns=list(FRAME)),
     "matlab.mat": lambda path: savemat(path, {"X": VALUES, "note": "text"}),
     "sparse.mat": lambda path: savemat(path, {"X": sparse.csc_array(VALUES)}),
 }

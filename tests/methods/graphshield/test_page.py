@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.browser import click_point, settle
-from cutaway.engine import run
+from cutaway.engine import load, run
 
 pytestmark = pytest.mark.browser
 
@@ -32,6 +32,8 @@ def test_a_newcomer_explores_the_recorded_graph_and_shares_a_link(page):
     click_point(page, page.locator(".js-plotly-plot").first.locator(".point").nth(7))
     expect(page.locator(".token.selected")).to_have_text("·bakery")
     expect(page).to_have_url(re.compile("prompt_token=31"))
+    edges = load("graphshield-attack").tables["edges"].query("anchor == 'cannot' and (source == 31 or target == 31)")
+    expect(page.get_by_text(f"{len(edges)} edges at this token")).to_be_visible()
     page.goto(page.url)
     expect(page.locator(".token.selected")).to_have_text("·bakery")
     expect(page.get_by_text("Up to 290 of")).to_be_visible()
