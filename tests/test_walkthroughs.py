@@ -140,7 +140,10 @@ def test_the_safety_engineer_by_page(page, log, labelled, tiny_guard):
     expect(page.get_by_text("A threshold of")).not_to_have_text(counts)
     assert len(runs()) == made
     assert pd.read_csv(downloaded(page, "scores.csv"))["text"].tolist() == pd.read_csv(labelled)["text"].tolist()
-    page.locator(".st-key-scanned").get_by_test_id("stDataFrame").click(position={"x": 300, "y": 52})
+    mistakes, first_row = page.locator(".st-key-scanned").get_by_test_id("stDataFrame"), {"x": 300, "y": 52}
+    mistakes.hover(position=first_row)
+    settle(page)  # the grid takes no click until it has scrolled into view and drawn
+    mistakes.click(position=first_row, delay=100)
     prompt = shown_run(page, "prompt").settings["prompt"]
     assert prompt in scan.tables["scores"]["text"].tolist() and guard.id in page.url and prompt[:12] not in page.url
     page.get_by_text("Compare", exact=True).click()

@@ -82,7 +82,7 @@ def _text_rows(path: Path) -> Iterator[int]:
                 return
         # A line is taken for empty if it opens and closes with a separator, as a spreadsheet's empty rows do.
         opens_well = np.append(opened_well, ~_IS_BLANK[codes.take(ends + 1, mode="clip")])
-        rows += np.count_nonzero(opens_well[:-1] | ~_IS_BLANK[codes[ends - 1]])
+        rows += int(np.count_nonzero(opens_well[:-1] | ~_IS_BLANK[codes[ends - 1]]))
         opened_well, last_ended_line = opens_well[-1], len(chunk) in ends[-1:]
         yield rows
 
@@ -99,7 +99,7 @@ def _json_lines(path: Path) -> Iterator[int]:
     rows, last = 0, b"\n"
     for chunk in _chunks(path):
         codes, last = np.frombuffer(last + chunk, np.uint8), chunk[-1:]
-        yield (rows := rows + np.count_nonzero((codes[:-1] == 10) & (codes[1:] == ord("{"))))
+        yield (rows := rows + int(np.count_nonzero((codes[:-1] == 10) & (codes[1:] == ord("{")))))
 
 
 def _json_items(path: Path) -> Iterator[int]:
@@ -123,7 +123,7 @@ def _json_items(path: Path) -> Iterator[int]:
         depths = depth + steps.cumsum(dtype=np.int32)
         require_depth(path.name, int(depths.max()))
         depth, longest = int(depths[-1]), 0
-        values += np.count_nonzero((steps > 0) & (depths == 1))
+        values += int(np.count_nonzero((steps > 0) & (depths == 1)))
         for level in (0, 1):
             here = steps.compress((depths == level + 1) & (steps >= 0))
             items = np.diff(np.flatnonzero(here), prepend=-1 - commas[level], append=len(here))
