@@ -16,16 +16,19 @@ function inTurn(draw) {
   window.cutawayDrawing = Promise.resolve(window.cutawayDrawing).then(draw).catch(console.error).then(painted);
 }
 
-// A figure may ask for `meta.least_width`; on a narrower screen it then scrolls sideways.
+// A figure may ask for `meta.least_width`, and else each panel across gets 170 px. If that does not fit, it scrolls.
 function widthFor(plot, layout) {
-  return plot.clientWidth && Math.max(plot.clientWidth, layout.meta?.least_width ?? 0);
+  const starts = Object.keys(layout).filter((name) => /^xaxis\d*$/.test(name)).map((name) => layout[name].domain?.[0] ?? 0);
+  const least = layout.meta?.least_width ?? 170 * new Set(starts).size;
+  plot.parentElement.classList.toggle("cutaway-scrolls", plot.clientWidth > 0 && least > plot.clientWidth + 20);
+  return plot.clientWidth && Math.max(plot.clientWidth, least);
 }
 
 function create(parent, Plotly) {
   const plot = parent.appendChild(document.createElement("div"));
   plot.className = "cutaway-chart";
   new ResizeObserver(() => {
-    const width = plot.layout && widthFor(plot, plot.layout);
+    const width = plot.isConnected && plot.layout && widthFor(plot, plot.layout);
     if (width && width !== plot.layout.width) Plotly.relayout(plot, { width });
   }).observe(plot);
   // Text takes the page's colour, which changes with the theme and without a rerun.

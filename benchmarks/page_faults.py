@@ -12,7 +12,7 @@ _FAULTS = """() => {
     const main = document.querySelector('[data-testid="stMain"]');
     if (main.scrollWidth > main.clientWidth + 1) faults.push("the page scrolls sideways");
     for (const plot of all(".js-plotly-plot").filter(isShown)) {
-        const frame = plot.getBoundingClientRect(), layout = plot._fullLayout;
+        const frame = plot.querySelector(".main-svg").getBoundingClientRect(), layout = plot._fullLayout;
         if (!plot._fullData.some(trace => trace.visible === true) && !layout.images?.length)
             faults.push("an empty chart");
         if (layout._size.w < 100) faults.push(`a chart's labels leave it ${Math.round(layout._size.w)} px`);

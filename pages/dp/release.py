@@ -21,7 +21,7 @@ def section(panel: Panel, ledger: Panel) -> None:
         if panel.has_result:
             result = panel.result
             st.markdown(
-                f":green-badge[Private] One mean of {result.metrics['rows']:,} rows, under "
+                f":blue-badge[Private] One mean of {result.metrics['rows']:,} rows, under "
                 f"{result.details['guarantee']}. The noise's expected length is {result.metrics['noise_length']:.3g}."
             )
             chart(figures.private_value(result), "private-mean")

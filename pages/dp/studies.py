@@ -76,7 +76,7 @@ def audit_section(panel: Panel) -> None:
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
         symbol = result.details["symbol"]
-        verdict = ":red-badge[Guarantee broken]" if metrics["violated"] else ":green-badge[No violation found]"
+        verdict = ":orange-badge[Guarantee broken]" if metrics["violated"] else ":blue-badge[No violation found]"
         st.markdown(
             f"{verdict} The mechanism states {result.details['guarantee']}. From {result.settings['releases']:,} "
             f"releases a side, the auditor proves **{symbol} ≥ {metrics['lower_bound']:.3g}**, "
