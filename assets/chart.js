@@ -24,6 +24,14 @@ function widthFor(plot, layout) {
   return plot.clientWidth && Math.max(plot.clientWidth, least);
 }
 
+// Plotly never wraps a title, and on a phone a long one would run off the chart.
+function wrapTitles(layout) {
+  for (const [name, axis] of Object.entries(layout)) {
+    const text = /^xaxis\d*$/.test(name) && axis.title?.text;
+    if (text && !text.includes("<")) axis.title.text = text.replace(/(?=.{31})(.{12,30}) /g, "$1<br>");
+  }
+}
+
 function create(parent, Plotly) {
   const plot = parent.appendChild(document.createElement("div"));
   plot.className = "cutaway-chart";
@@ -74,6 +82,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       const { layout } = figure;
       layout.font = { ...layout.font, color: getComputedStyle(plot).color };
       layout.width = widthFor(plot, layout) || undefined;
+      if (layout.width < 420) wrapTitles(layout);
       layout.modebar = { bgcolor: "rgba(0,0,0,0)", color: "#8A919E", activecolor: "#2587C8" };
       if (data.lasso) layout.dragmode ??= "lasso";
       figure.config = {
