@@ -16,10 +16,11 @@ function inTurn(draw) {
   window.cutawayDrawing = Promise.resolve(window.cutawayDrawing).then(draw).catch(console.error).then(painted);
 }
 
-// A figure may ask for `meta.least_width`, and else each panel across gets 170 px. If that does not fit, it scrolls.
+// A figure may ask for `meta.least_width`, and else on a phone each panel across gets 210 px. If that does not fit, it scrolls.
 function widthFor(plot, layout) {
-  const starts = Object.keys(layout).filter((name) => /^xaxis\d*$/.test(name)).map((name) => layout[name].domain?.[0] ?? 0);
-  const least = layout.meta?.least_width ?? 170 * new Set(starts).size;
+  const panels = Object.keys(layout).filter((name) => /^(xaxis|ternary)\d*$/.test(name)).map((name) => layout[name].domain);
+  const starts = panels.map((domain) => (domain?.x ?? domain)?.[0] ?? 0);
+  const least = layout.meta?.least_width ?? (innerWidth < 700 ? 210 * new Set(starts).size : 0);
   plot.parentElement.classList.toggle("cutaway-scrolls", plot.clientWidth > 0 && least > plot.clientWidth + 20);
   return plot.clientWidth && Math.max(plot.clientWidth, least);
 }

@@ -140,6 +140,7 @@ def token_strip(tokens: pd.DataFrame, selected: int | None = None) -> go.Figure:
         margin={"l": 0, "r": 0, "t": 26, "b": 4},
         xaxis=hidden | {"range": [-0.3, _STRIP_COLUMNS]},
         yaxis=hidden | {"range": [line + 0.5, -0.5]},
+        meta={"least_width": 7 * _STRIP_COLUMNS},
     )
 
 
