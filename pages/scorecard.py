@@ -75,5 +75,5 @@ def _claim(row: Mapping[Hashable, Any], held: set[str]) -> None:
             go_to("history", runs=",".join(runs))
         elif row["runs"] and not runs:
             links_out.caption("Measured on public data, so only its metrics ship.")
-        if name in methods():
-            links_out.page_link(st.session_state["pages"][name], label="The method", icon=":material/arrow_forward:")
+        if page := st.session_state.get("pages", {}).get(name):
+            links_out.page_link(page, label="The method", icon=":material/arrow_forward:")

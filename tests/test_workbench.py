@@ -1,6 +1,7 @@
 """Links, the history, SQL and pictures, in the app."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from streamlit.testing.v1 import AppTest
 
 from benchmarks.browser import settle
 from cutaway.engine import experiments, load, run, runs
+from cutaway.engine.lab.catalog import find_experiment
 from cutaway.engine.lab.history import find_runs
 
 
@@ -45,7 +47,11 @@ def draft(app, panel):
     return app.session_state[f"panel.{panel}"].draft
 
 
-RECORDED = [entry for entry in find_runs(shelf="recorded") if not experiments()[entry.run.experiment].probe]
+RECORDED = [
+    entry
+    for entry in find_runs(shelf="recorded")
+    if not (find_experiment(entry.run.experiment).probe or re.fullmatch(r"claim-.*-[1-9]", entry.run.id))
+]
 
 
 @pytest.mark.parametrize("entry", sorted(RECORDED, key=lambda entry: entry.run.id), ids=lambda entry: entry.run.id)

@@ -98,6 +98,9 @@ def _forecast(values: dict[str, Any], lengths: np.ndarray) -> str:
 def _keep_controls(result: Result, prompt: Panel, scan: Panel) -> None:
     names = list(result.files)
     own = result.settings["features"]
+    if own not in names:
+        st.caption("This run ships without its detectors. Fit it again to scan with them.")
+        return
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.selectbox(
             "Detector to use", names, names.index(own), lambda n: figures.DETECTORS[n], key=f"use.{result.id}"
