@@ -1,6 +1,7 @@
 """Answers to a batch of different contexts: drawn from a model, or scored by it with gradients."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ def _sample(
     ended, drawn, past = torch.zeros(len(ids), dtype=torch.bool, device=model.device), [], None
     with model.in_use():
         for _ in range(most_tokens):
-            output = call_network(model, ids, mask, 1, cache=past, use_cache=True)
+            output = _call(model, ids, mask, 1, cache=past, use_cache=True)
             token = _draw(output.logits[:, -1].float().nan_to_num(0, 0), temperature)
             drawn.append(token.masked_fill(ended, -1))
             ended = ended | torch.isin(token, stops)
@@ -57,7 +58,7 @@ def answer_logits(model: LanguageModel, contexts: Rows, answers: Rows, **options
     tokens, mask = _padded(answers, model.device, left=False)
     require_fit(model, left.shape[1], tokens.shape[1])
     ids, seen = torch.cat([left, tokens[:, :-1]], 1), torch.cat([left_mask, mask[:, :-1]], 1)
-    output = call_network(model, ids, seen, tokens.shape[1], use_cache=False, **options)
+    output = _call(model, ids, seen, tokens.shape[1], use_cache=False, **options)
     output.logits = output.logits[:, -tokens.shape[1] :].float()
     return output, tokens, mask.bool()
 
@@ -84,6 +85,18 @@ def _log_probs(model: LanguageModel, contexts: Rows, answers: Rows) -> Tensor:
 def supervised_loss(model: LanguageModel, contexts: Rows, answers: Rows) -> Tensor:
     """Nats per answer token. The contexts are not trained on."""
     return -answer_log_probs(model, contexts, answers).sum() / sum(map(len, answers))
+
+
+def _call(model: LanguageModel, ids: Tensor, mask: Tensor, last: int, **options: Any) -> Any:
+    """The head gets its last positions in one block. Given a slice, torch reads a frozen head's weights once a row."""
+    head = model.network.get_output_embeddings()
+    with head.register_forward_pre_hook(_in_one_block) if head is not None else nullcontext():
+        return call_network(model, ids, mask, last, **options)
+
+
+def _in_one_block(_head: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    # contiguous() would keep the strides of a slice one position long.
+    return tuple(each.clone(memory_format=torch.contiguous_format) for each in inputs)
 
 
 def _draw(logits: Tensor, temperature: float) -> Tensor:
