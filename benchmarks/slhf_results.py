@@ -36,7 +36,8 @@ def tiny() -> None:
 
 def real(pairs: str, model: str = "EleutherAI/pythia-70m") -> None:
     began = time.process_time()
-    result = run("slhf.train", model=model, data=pairs, steps=60, max_tokens=16, trials=214, baselines=True, fresh=True)
+    sizes = {"steps": 50, "batch": 6, "warm_up": 20, "max_tokens": 10, "trials": 214, "learning_rate": 5e-4}
+    result = run("slhf.train", model=model, data=pairs, fresh=True, **sizes)
     print(result.tables["contests"].round(3).to_string(), result.tables["examples"].to_string(), sep="\n")
     print(result.metrics, result.warnings, f"{time.process_time() - began:.0f} CPU s", sep="\n")
 
