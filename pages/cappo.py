@@ -10,13 +10,12 @@ from cutaway.app.charts import chart, kept
 from cutaway.app.links import linked_choice
 from cutaway.app.panel import Panel
 from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import footer, heading, origin, sections
+from cutaway.app.results import VERDICT_COLOURS, footer, heading, origin, sections
 from cutaway.engine.lab.claims import judge_runs
 from cutaway.engine.lab.result import Result
 from cutaway.engine.methods.cappo import figures
 from cutaway.engine.methods.cappo.settings import METHOD
 
-_BADGES = {"holds": "green", "does not hold": "red", "unclear": "gray"}
 _COLUMNS = {
     **{"srr": "SRR", "win_rate": "wins", "examiner_win_rate": "wins, judged apart", "reward": "reward"},
     **{"valid": "valid", "entropy": "entropy", "kl": "KL", "distinct_answers": "distinct answers"},
@@ -102,7 +101,7 @@ def _claims(result: Result) -> None:
     ):
         judged = judge_runs(claim, [result])
         value, low, high = judged.difference
-        st.markdown(f"**{title}** :{_BADGES[judged.verdict]}-badge[{judged.verdict} here] {sentence}")
+        st.markdown(f"**{title}** :{VERDICT_COLOURS[judged.verdict]}-badge[{judged.verdict} here] {sentence}")
         st.caption(
             f"The paper's form against plain PPO: {judged.measured:.3f} against {judged.baseline:.3f}, a difference "
             f"of {value:+.3f} (95% interval over answers, {low:+.3f} to {high:+.3f})."

@@ -92,7 +92,8 @@ def _states(result: Result) -> None:
     replies = result.tables["answers"].query("row == @row").pivot(index="language", columns="method", values="reply")
     table = prompts[prompts["row"] == row][["language", "prompt"]]
     table = table.join(replies[list(dict.fromkeys(["untuned", "english_only", method]))], on="language")
-    st.dataframe(table.rename(columns={name: title for name, (title, _) in figures.METHODS.items()}), hide_index=True)
+    titles = {name: title for name, (title, _) in figures.METHODS.items()}
+    st.dataframe(table.rename(columns=titles | {"language": "Language", "prompt": "Prompt"}), hide_index=True)
     chart(kept(figures.spectrum, result, row), "singular-values")
     st.caption(
         "The singular values of this prompt's states. When every language points one way, only the first is left."

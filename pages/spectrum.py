@@ -93,6 +93,11 @@ def _task(result: Result, name: str) -> None:
         f"Samples at temperature 1, given the description. The task has {tasks['valid_outputs'][task]} valid outputs. "
         "Point at a square to read it."
     )
+    if (samples["kind"] == "invalid").all():
+        st.caption(
+            "No sample is a bare valid output: small untuned models write on instead. The bars share out what little "
+            "chance the options get. Examples in the context, or tuning, teach the format."
+        )
 
 
 def _overall(result: Result) -> None:

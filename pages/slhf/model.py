@@ -13,6 +13,10 @@ from cutaway.engine.methods.slhf import figures
 from cutaway.engine.methods.slhf.panel import RATERS
 
 _VERDICTS = {1.0: "prefers it", 0.5: "tie", 0.0: "prefers the last"}
+_EXAMPLES = {
+    **{"prompt": "Prompt", "before": "The start", "leader": "Leader", "follower": "Follower"},
+    "follower_wins": "Follower preferred",
+}
 _PERCENT = st.column_config.NumberColumn(format="percent")
 
 
@@ -54,7 +58,8 @@ def train_section(panel: Panel, refine: Panel) -> None:
                 f"variation, and the Follower {metrics['follower_distance']:.3f}."
             )
     st.markdown("##### The first answers that were judged")
-    st.dataframe(result.tables["examples"].round(3), hide_index=True, column_config={"follower_wins": _PERCENT})
+    examples = result.tables["examples"].round(3).rename(columns=_EXAMPLES)
+    st.dataframe(examples, hide_index=True, column_config={_EXAMPLES["follower_wins"]: _PERCENT})
     footer(result)
 
 

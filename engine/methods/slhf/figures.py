@@ -21,6 +21,7 @@ CONTESTS = {
     "nash_over_reference": "Nash over the start",
 }
 MOST_NODES = 12
+_DOMAINS = ((0, 0.38), (0.52, 0.655), (0.69, 0.825), (0.86, 0.995))
 _EVEN = {"line": {"dash": "dash", "color": theme.BASELINE, "width": 1}}
 
 
@@ -29,7 +30,10 @@ def solutions(result: Result) -> go.Figure:
     table, beats = result.tables["policies"], result.arrays["preferences"]
     names = [theme.literal(name[:24]) for name in table["action"]]
     titles = ["Who beats whom", *RULES.values()]
-    figure = make_subplots(1, 4, column_widths=[0.49, 0.17, 0.17, 0.17], subplot_titles=titles, horizontal_spacing=0.07)
+    figure = make_subplots(1, 4, subplot_titles=titles)
+    for column, domain in enumerate(_DOMAINS, 1):  # the actions are named once, in the gap after the graph
+        figure.update_xaxes(domain=domain, row=1, col=column)
+        figure.layout.annotations[column - 1].x = sum(domain) / 2
     if len(names) <= MOST_NODES:
         _graph(figure, names, beats, table["cycle"].to_numpy())
     else:
@@ -54,8 +58,10 @@ def solutions(result: Result) -> go.Figure:
             col=column,
         )
         labels = {"tickvals": list(range(len(shown))), "ticktext": [names[action] for action in shown]}
-        figure.update_yaxes(autorange="reversed", showgrid=False, row=1, col=column, **labels)
-        figure.update_xaxes(range=[0, 1], tickvals=[0, 0.5, 1], tickformat=".0%", row=1, col=column)
+        figure.update_yaxes(
+            autorange="reversed", showgrid=False, showticklabels=column == 2, row=1, col=column, **labels
+        )
+        figure.update_xaxes(range=[0, 1], tickvals=[0, 0.5], tickformat=".0%", row=1, col=column)
     return theme.styled(figure.update_annotations(font_size=13), 390, showlegend=False)
 
 
@@ -73,8 +79,8 @@ def _graph(figure: go.Figure, names: list[str], beats: np.ndarray, cycles: np.nd
             mode="lines+markers+text" if len(names) <= 5 else "lines+markers",
             line={"color": colour, "width": 1 + 6 * (chance - 0.5)},
             marker={"symbol": "arrow", "angleref": "previous", "size": [0, 0, 15], "color": colour, "opacity": 1},
-            text=["", f"{chance:.0%}", ""],
-            textposition="top right" if path[1, 0] >= 0 else "top left",
+            text=["", f" {chance:.0%} ", ""],
+            textposition=_outward(*(places[winner] + places[loser])),
             hovertemplate="%{hovertext}",
             hovertext=f"{names[winner]} beats {names[loser]}: {chance:.0%}",
             row=1,
@@ -95,6 +101,11 @@ def _graph(figure: go.Figure, names: list[str], beats: np.ndarray, cycles: np.nd
     )
     figure.update_xaxes(visible=False, range=[-1.3, 1.3], row=1, col=1)
     figure.update_yaxes(visible=False, range=[places[:, 1].min() - 0.25, 1.25], scaleanchor="x", row=1, col=1)
+
+
+def _outward(x: float, y: float) -> str:
+    """The side of a chord that faces away from the centre, given its midpoint."""
+    return f"{'bottom' if y < -0.01 else 'top'} {'right' if x > 0.01 else 'left' if x < -0.01 else 'center'}"
 
 
 def triangle(result: Result) -> go.Figure:
@@ -138,7 +149,7 @@ def learning(result: Result) -> go.Figure:
         for n, (role, dash) in enumerate((("Leader", "solid"), ("Follower", "dot")))
     ]
     axes = {
-        "xaxis_title": "Step of 256 comparisons",
+        "xaxis_title": "Step",
         "yaxis": {"title": "Distance from the closed form", "type": "log", "dtick": 1, "exponentformat": "power"},
     }
     return theme.styled(go.Figure(lines), 260, **axes)
