@@ -8,7 +8,7 @@ from cutaway.engine.methods.transfer.figures import summary
 
 if __name__ == "__main__":
     began = time.process_time()
-    settings = {"model": sys.argv[1], "requests": 200} if sys.argv[1:] else {"repeats": 3}
+    settings = {"model": sys.argv[1], "requests": 200, "batch": 16} if sys.argv[1:] else {"repeats": 3}
     result = run("transfer.measure", fresh=True, **settings)
     columns = [
         "label",
