@@ -36,7 +36,7 @@ def scales() -> None:
 
 def real(pairs: str, model: str = "EleutherAI/pythia-70m") -> None:
     sizes = {"steps": 50, "batch": 4, "max_tokens": 10, "samples": 100, "learning_rate": 5e-4, "warm_up": 25}
-    print(policies(model=model, data=pairs, kl_weights=[0.02], **sizes).round(3).to_string())
+    print(policies(model=model, data=pairs, kl_weights=[0.02], floor=0.58, kl_share=0, **sizes).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -52,12 +52,19 @@ class TrainSettings(Settings):
         ge=0,
         le=1,
         title="Reward's least weight",
-        description="Higher wins more often, and keeps less. Empty for 0.58, or 0.6 in the paper's form.",
+        description="Higher wins more often, and keeps less. Empty for 0.68, or 0.6 in the paper's form.",
     )
     form: Literal["support", "paper"] = Field(
         "support",
         title="Form",
         description="support holds up the start's answers that near the threshold. paper stays close by KL.",
+    )
+    kl_share: float = Field(
+        0.1,
+        ge=0,
+        le=100,
+        title="Support form's KL weight",
+        description="In standard deviations of the start's rewards, so that their scale does not matter.",
     )
     entropy_target: float = Field(
         0.8, ge=0, le=2, title="Entropy target", description="As a share of the start's entropy."

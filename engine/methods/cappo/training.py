@@ -36,7 +36,7 @@ _TINY = {
 _FEWER = {"kl_weights": (0.02, 0.2), "support_weights": (), "ablations": False, "temperatures": (1.0,)}
 _TINY_ON_PAIRS = _TINY | _FEWER | {"batch": 24, "max_tokens": 20, "samples": 400, "learning_rate": 1e-3}
 _PRETRAINED = _FEWER | {"steps": 100, "batch": 8, "passes": 1, "learning_rate": 3e-4, "max_tokens": 24, "samples": 200}
-_FLOORS = {"support": 0.58, "paper": 0.6}
+_FLOORS = {"support": 0.68, "paper": 0.6}
 _MARGIN = 0.1  # nats a token above the threshold, so that an answer is held up before it is lost
 _TINY_TEMPLATE = (
     "{% for m in messages %}{{ m.content + ':' if m.role == 'user' else ' ' + m.content + '\\n' }}{% endfor %}"
@@ -68,9 +68,11 @@ def train(given: TrainSettings, progress: Progress) -> Output:
         answers = texts.draw(gauge.reference, prompts, progress=progress)
     wall = _Wall(prompts, answers, gauge.likelihoods(gauge.reference, prompts, answers), math.ceil(plan.steps / looks))
     entropy = gauge.spread(gauge.reference, prompts, answers)["entropy"]
+    said = texts.read(answers)
+    rewards = task.reward(prompts, said)
 
     models, histories, frames = {}, [], {}
-    for arm in _arms(plan):
+    for arm in _arms(plan, plan.reward_scale * float(rewards.std())):
         tunable.rewind(gauge.reference)
         history, frames[arm.name], notes = _train_arm(arm, tunable, gauge, task, wall, entropy, plan)
         models[arm], warnings = tunable.snapshot(), warnings + notes
@@ -80,9 +82,8 @@ def train(given: TrainSettings, progress: Progress) -> Output:
 
     if pd.DataFrame(output.tables["support"])["reward"].nunique() == 1:
         warnings.append("Every answer of the start earns the same reward, so there was little to learn. Raise warm_up.")
-    said = texts.read(answers)
     output.tables["training"] = pd.concat(histories, ignore_index=True)
-    output.tables["wall"] = pd.DataFrame({"prompt": prompts, "answer": said, "reward": task.reward(prompts, said)})
+    output.tables["wall"] = pd.DataFrame({"prompt": prompts, "answer": said, "reward": rewards})
     output.arrays = {f"wall_{name}": frames[name] for name in ("ppo", "cappo")}
     output.metrics |= task.metrics | {"entropy_target": plan.entropy_target * entropy}
     saved = {arm.name: model for arm, model in models.items()} | {"start": gauge.reference}
@@ -100,16 +101,16 @@ def _usual(given: TrainSettings, task: Task) -> dict[str, Any]:
     return _PRETRAINED | whole | {"warm_up": 40 if given.data is not None and task.examples else 0}
 
 
-def _arms(plan: Any) -> list[Arm]:
+def _arms(plan: Any, reward_spread: float) -> list[Arm]:
+    kl_weights = {"support": plan.kl_share * reward_spread, "paper": 0.0}
     plain, *others = sorted(set(plan.kl_weights))
-    arms = [Arm("cappo", "CaPPO", has_controller=True, floor=plan.floor, form=plan.form)]
+    arms = [Arm("cappo", "CaPPO", kl_weights[plan.form], has_controller=True, floor=plan.floor, form=plan.form)]
     arms += [Arm("ppo", f"PPO, KL weight {plain:g}", plain)]
     arms += [Arm(f"ppo_{weight:g}", f"PPO, KL weight {weight:g}", weight) for weight in others]
     if plan.ablations:
         other: Any = "paper" if plan.form == "support" else "support"
-        arms.append(
-            Arm(f"cappo_{other}", f"CaPPO, {other} form", has_controller=True, floor=_FLOORS[other], form=other)
-        )
+        names = f"cappo_{other}", f"CaPPO, {other} form"
+        arms.append(Arm(*names, kl_weights[other], has_controller=True, floor=_FLOORS[other], form=other))
         arms.append(Arm("controller", "PPO with the controller", plain, has_controller=True))
     penalties = sorted(set(plan.support_weights))
     return arms + [Arm(f"support_{w:g}", f"PPO, support weight {w:g}", support_weight=w) for w in penalties]

@@ -55,7 +55,7 @@ def entropy_of(log_probs: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Arm:
-    """A way to train. PPO has no `floor`; CaPPO has no `kl_weight`."""
+    """A way to train. PPO has no `floor`; CaPPO in the paper's form has no `kl_weight`."""
 
     name: str
     title: str
