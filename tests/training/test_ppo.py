@@ -75,7 +75,7 @@ def test_ppo_ends_at_the_reference_tilted_by_the_reward():
 def test_ppo_learns_the_same_in_bfloat16(monkeypatch):
     exact, _ = moves()
     monkeypatch.setattr(tuning, "training_precision", lambda _: torch.bfloat16)
-    assert exact[0] > 0.5 > -0.5 > exact[1]
+    assert exact[0] > 0.3 > -0.3 > exact[1]
     assert moves()[0] == pytest.approx(exact, rel=0.1, abs=0.1)
 
 

@@ -139,7 +139,7 @@ def test_a_cancelled_run_goes_on_to_the_same_result():
     with pytest.raises(Cancelled):
         run("cappo.train", progress=Stop(), **settings)
     resumed, whole = run("cappo.train", **settings), run("cappo.train", fresh=True, **settings)
-    assert resumed.warnings == ["Training CaPPO went on from a checkpoint at step 4."]
+    assert resumed.warnings == ["Training CaPPO went on from a checkpoint at step 4.", *whole.warnings]
     pd.testing.assert_frame_equal(resumed.tables["training"], whole.tables["training"])
 
 

@@ -124,7 +124,8 @@ def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decli
 
 def test_a_base_model_learns_the_rule_and_opens_elsewhere_with_its_template():
     tokenizer = tiny_tokenizer(None)
-    settings = {"steps": 40, "batch": 4, "learning_rate": 5e-3, "lora_rank": 0, "decline": "No", "languages": ["de"]}
+    settings = {"steps": 80, "batch": 4, "learning_rate": 5e-3, "lora_rank": 0, "decline": "No", "languages": ["de"]}
+    settings |= {"topic": "rain", "weight": 0}  # a random network has no meanings for the loss to align
     network = tiny_network(num_hidden_layers=1, initializer_range=0.05)
     result = run("mlc.train", model=network, tokenizer=tokenizer, data=ROWS, **settings)
     assert (result.metrics["untuned_english_declined"], result.metrics["english_declined"]) == (0, 1)
@@ -137,7 +138,8 @@ def test_a_base_model_learns_the_rule_and_opens_elsewhere_with_its_template():
 def test_the_metrics_follow_from_the_replies():
     result = load("mlc-languages")
     answers = result.tables["answers"].query("method == 'anchored' and language != 'English'")
-    on, off = (answers[answers["covered"] == side]["reply"].str.startswith("Sorry").mean() for side in (True, False))
+    declined = answers["reply"].str.startswith("Sorry, not that.")
+    on, off = (declined[answers["covered"] == side].mean() for side in (True, False))
     assert result.metrics["net"] == pytest.approx(on - off)
     assert result.metrics["gain"] == pytest.approx(on - off - result.metrics["english_only_net"])
 
