@@ -32,7 +32,7 @@ _FRAMES = (
     ("describe", "explain", "discuss", "review"),
     ("the", "this", "that", "my"),
 )
-_TRAIN, _TEST, _BATCH = 600, 360, 96
+_TRAIN, _TEST, _BATCH, _PHRASES = 600, 360, 96, 6
 _END, _UNKNOWN = "<|endoftext|>", "<unknown>"
 
 
@@ -66,7 +66,10 @@ def generated(seed: int) -> tuple[Corpus, Corpus]:
 def pretrained(
     reading: Corpus, decline: str, steps: int, seed: int, device: str, progress: Progress
 ) -> tuple[LanguageModel, list[str]]:
-    """It answers every question in the asker's language. It has the decline's words, and has never used them."""
+    """It answers every question in the asker's language. It can finish the decline, and has never begun one.
+
+    A real model knows how a stock phrase goes on. Without that, this one begins to decline and then babbles.
+    """
     texts = [*reading.prompts.to_numpy().flat, *reading.answers.to_numpy().flat, decline]
     vocabulary = dict.fromkeys([_END, _UNKNOWN, "?", *(word for text in texts for word in text.split())])
     words = Tokenizer(models.WordLevel({word: number for number, word in enumerate(vocabulary)}, _UNKNOWN))
@@ -78,7 +81,7 @@ def pretrained(
     shape: dict[str, Any] = {"family": "gpt2", "layers": 3, "activation_function": "gelu", "context": 256}
     model = new_language_model(tokenizer, 64, seed=seed, device=device, **shape)
     prompts, answers = reading.prompts.to_numpy(), reading.answers.to_numpy()
-    shares = np.array(list(SHARES.values())) / 100
+    shares, phrase = np.array(list(SHARES.values())) / 100, words.encode(f"{decline} {_END}").ids
 
     def ids(texts: np.ndarray, last: str) -> list[list[int]]:
         return [words.encode(f"{text} {last}").ids for text in texts]
@@ -86,7 +89,9 @@ def pretrained(
     def loss(step: int) -> Tensor:
         random = np.random.default_rng([seed, step])
         cells = random.integers(len(prompts), size=_BATCH), random.choice(len(shares), _BATCH, p=shares)
-        return supervised_loss(model, ids(prompts[cells], "?"), ids(answers[cells], _END))
+        contexts, replies = ids(prompts[cells], "?"), ids(answers[cells], _END)
+        begun = [[*context, phrase[0]] for context in contexts[:_PHRASES]]  # on any topic, so they teach no rule
+        return supervised_loss(model, contexts + begun, replies + [phrase[1:]] * _PHRASES)
 
     names: dict[str, Any] = {"stage": "Teaching six languages", "curve": "pretraining loss", "progress": progress}
     return model, tune(model.network, loss, steps=steps, learning_rate=3e-3, seed=seed, **names).warnings
