@@ -37,6 +37,7 @@ _PRETRAINED = {
 
 def train(given: TrainSettings, progress: Progress) -> Output:
     if given.model is None and given.data != SUMS:
+        make_task(given.data, given.seed)  # a fault in the file comes first, or naming a model would not help
         raise CutawayError("The tiny model learns the sums alone. Name a model to train on your own data.")
     usual: dict[str, Any] = _TINY if given.model is None else _PRETRAINED
     if given.model is not None and not given.lora_rank:
