@@ -211,9 +211,10 @@ def test_local_workers_give_the_same_metrics_listen_on_loopback_and_end():
 
 
 @pytest.mark.parametrize("name", ["graphshield.scan", "t3.scan"])
-def test_a_split_scan_gives_the_table_of_a_whole_one(name, scheduler, request, monkeypatch):
+def test_a_split_scan_gives_the_table_of_a_whole_one(name, scheduler, request, monkeypatch, home):
     from cutaway.engine import experiments
 
+    monkeypatch.setenv("CUTAWAY_HOME", str(home))  # where the tiny detectors are stored
     method = sys.modules[experiments()[name].code("function").__module__]
     monkeypatch.setattr(method, "SHARE_ROWS", 7)
     tiny = {

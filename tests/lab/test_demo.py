@@ -4,9 +4,10 @@ import time
 
 import pytest
 
-from cutaway.engine import CutawayError, experiments, export, import_bundle, label_run, load, run, runs, sql
+from cutaway.engine import CutawayError, export, import_bundle, label_run, load, run, runs, sql
 from cutaway.engine.inputs.tables import read_table
 from cutaway.engine.lab import upkeep
+from cutaway.engine.lab.catalog import find_experiment
 from cutaway.engine.lab.demo import Limits
 from cutaway.engine.lab.history import find_runs, trash
 from cutaway.engine.lab.owners import acting_for
@@ -103,7 +104,7 @@ def test_a_visitors_work_expires_and_nobody_elses(demo, empty_home, monkeypatch)
 def test_the_default_list_holds_every_model_of_the_examples():
     named = set()
     for entry in find_runs(shelf="recorded"):
-        kinds = experiments()[entry.run.experiment].references()
+        kinds = find_experiment(entry.run.experiment).references()
         models = {
             name: value for name, value in entry.settings.items() if name in kinds and kinds[name].kind == "model"
         }
