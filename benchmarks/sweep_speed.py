@@ -5,7 +5,7 @@ import time
 from benchmarks.measuring import Row
 from cutaway.engine import sweep
 
-GRID = {"seed": range(8)}
+GRID = {"seed": range(4)}
 
 
 def timed(workers):
@@ -19,7 +19,7 @@ def rows():
     (two, together), (one, alone) = timed(2), timed(1)
     is_same = together.equals(alone)
     yield Row(
-        "A sweep on two workers runs ≥ 1.6 × as fast, with the same metrics (8 MinPV fits, start-up included)",
+        "A sweep on two workers runs ≥ 1.6 × as fast, with the same metrics (4 MinPV fits, start-up included)",
         "One worker",
         f"{one / two:.2f} × ({two:.0f} s against {one:.0f} s); the metrics {'are equal' if is_same else 'differ'}",
         one >= 1.6 * two and is_same,

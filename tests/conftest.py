@@ -15,6 +15,22 @@ pytest_plugins = [
 ]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """All the browser tests take ten minutes, so `make test` has only one pass of them."""
+    for item in items:
+        if "browser" in item.fixturenames and not item.get_closest_marker("browser_pass"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_component_scan():
+    """Each AppTest would spend a second searching the installed packages for components, and the lab uses none."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", lambda *_, **__: [])
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

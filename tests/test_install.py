@@ -1,4 +1,4 @@
-"""The dependencies, installs away from the checkout, and the examples in the docs."""
+"""The dependencies, and installs away from the checkout."""
 
 import json
 import os
@@ -111,24 +111,3 @@ def test_the_wheel_holds_one_namespace_and_runs_outside_the_checkout(tmp_path, t
     command = [sys.executable, "-S", "-c", code, "run", "graphshield.inspect", "--detector", tiny_detector]
     printed = subprocess.check_output([*command, "--json", "--fresh"], cwd=site, env=os.environ | {"PYTHONPATH": paths})
     assert "score" in json.loads(printed)["metrics"]
-
-
-@pytest.mark.real_model
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("README.md", "extended"),
-        ("docs/graphshield.md", "False passed"),
-        ("docs/rav.md", "(569, 96)"),
-        ("docs/slhf.md", "[1. 0. 0.] [0.5 0.2 0.3]"),
-        ("docs/transfer.md", "value=0.416"),
-        ("docs/audit.md", "0.58"),
-        ("docs/dp.md", "[["),
-    ],
-)
-def test_the_python_examples_run(page, printed, few_prompts, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(few_prompts, "labelled.csv")
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
-        exec(example, {})
-    assert printed in capsys.readouterr().out

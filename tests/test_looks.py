@@ -8,6 +8,7 @@ from cutaway.app.navigation import page_addresses
 pytestmark = pytest.mark.browser
 
 
+@pytest.mark.browser_pass
 def test_every_page_opens_from_the_navigation(page):
     page.goto("/")
     faults = {"home": faults_of(page)}

@@ -217,7 +217,8 @@ def test_odd_ids_and_names_pass_through_history_sql_and_exports(request, tmp_pat
 
     given_rows, quoted = pd.read_csv(odd["data"]), (ODD + "id").replace('"', '""')
     answer = sql(f'SELECT "{quoted}", text, name FROM {scans[0].id}.scores JOIN runs ON runs.id = run_id')
-    assert answer.to_numpy().tolist() == [[*row, ODD] for row in given_rows[list(_CHOSEN.values())].to_numpy()]
+    expected = [[*row, ODD] for row in given_rows[list(_CHOSEN.values())].to_numpy()]
+    assert sorted(answer.to_numpy().tolist()) == sorted(expected)  # a join keeps no order
     header, first, *_ = csv.reader(io.StringIO(csv_bytes(answer).decode()))
     assert header[0] == f"'{ODD}id" and first == [f"'{cell}" for cell in answer.iloc[0]]
 
@@ -263,6 +264,7 @@ MARKUP = [
 
 
 @pytest.mark.browser
+@pytest.mark.browser_pass
 def test_the_browser_shows_escaped_text_as_it_was_typed(page):
     name = "<b>a</b> &lt; $x$ %{y}"
     points = pd.DataFrame({name: [0.0, 1, 3], "y": [1.0, 0, 2], **dict.fromkeys(MARKUP, "words")})

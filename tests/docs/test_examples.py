@@ -79,3 +79,25 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "prepare", on_a_tiny_model)
     monkeypatch.chdir(tmp_path)
     exec(compile(code, PAGES[page].name, "exec"), GIVEN.get(page, lambda _: {})(fixture))
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("README", "extended"),
+        ("graphshield", "False passed"),
+        ("rav", "(569, 96)"),
+        ("slhf", "[1. 0. 0.] [0.5 0.2 0.3]"),
+        ("transfer", "value=0.416"),
+        ("audit", "0.58"),
+        ("dp", "[["),
+    ],
+)
+def test_on_the_real_models_they_print_what_they_should(page, printed, few_prompts, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(few_prompts, "labelled.csv")
+    for example in blocks(page, "python"):
+        exec(example, {})
+    assert printed in capsys.readouterr().out

@@ -30,6 +30,7 @@ def run_in(page, key):
     return load(re.search(rf"{key}=(r\w+)", page.url)[1])
 
 
+@pytest.mark.browser_pass
 def test_a_drawing_is_sampled_and_a_click_fans_out_its_futures(page):
     page.goto("/glass")
     settle(page)

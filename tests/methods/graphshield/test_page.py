@@ -46,6 +46,7 @@ def test_a_newcomer_explores_the_recorded_graph_and_shares_a_link(page):
 
 
 @pytest.mark.real_model
+@pytest.mark.browser_pass
 def test_a_typed_prompt_runs_on_the_real_model_and_stays_text(page):
     page.goto("/graphshield")
     box, button = page.get_by_role("textbox", name="Prompt"), page.get_by_test_id("stBaseButton-primary")
@@ -59,6 +60,7 @@ def test_a_typed_prompt_runs_on_the_real_model_and_stays_text(page):
     assert "Rye" not in page.url
 
 
+@pytest.mark.browser_pass
 def test_an_upload_is_fitted_across_a_reload_then_used_to_scan(page, tiny_model, few_prompts):
     rows = pd.read_csv(few_prompts).rename(columns={"text": "Prompt"})
     page.goto("/graphshield?view=Fit")
@@ -94,6 +96,7 @@ def test_a_click_on_the_map_opens_that_prompts_graph(page, tiny_model, few_promp
     settle(page)
     click_point(page, point)
     expect(page).to_have_url(re.compile("prompt=r"))
+    expect(page.get_by_role("textbox", name="Prompt")).not_to_have_value("")
     assert page.get_by_role("textbox", name="Prompt").input_value() in fit.tables["scores"]["text"].tolist()
     expect(page.get_by_text(tiny_model).first).to_be_visible()
 
