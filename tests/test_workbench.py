@@ -55,6 +55,7 @@ RECORDED = [
 
 
 @pytest.mark.parametrize("entry", sorted(RECORDED, key=lambda entry: entry.run.id), ids=lambda entry: entry.run.id)
+@pytest.mark.slow
 def test_any_run_opens_on_its_page(entry, visit, empty_home):
     copy = shutil.copytree(load(entry.run.id).folder, empty_home / "runs" / "rcopy")
     (copy / "run.json").write_text(json.dumps(json.loads((copy / "run.json").read_text()) | {"recorded": False}))
@@ -132,6 +133,7 @@ def test_find_name_rerun_compare_delete_and_undo(page):
 
 
 @pytest.mark.parametrize("name", experiments())
+@pytest.mark.slow
 def test_drawing_a_whole_form_changes_no_setting(name, monkeypatch):
     def form(name):
         import streamlit as st
