@@ -37,10 +37,10 @@ def render() -> None:
         origin(result)
     claims, tables, export = st.tabs(["Claims", "Tables", "Export"], key="footer", on_change="rerun")
     if claims.open:
-        chosen = st.query_params.get("claim")
+        chosen, held = st.query_params.get("claim"), set(runs_within(result))
         with claims:
             for row in sorted(result.tables["claims"].to_dict("records"), key=lambda row: row["method"] != chosen):
-                _claim(row, set(runs_within(result)))
+                _claim(row, held)
     if tables.open:
         with tables:
             tables_tab(result)

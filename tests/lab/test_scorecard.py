@@ -117,11 +117,9 @@ def test_the_shipped_scorecard_follows_from_its_runs_and_todays_claims(capsys):
     card = load("scorecard")
     claims, metrics = card.tables["claims"].set_index("method"), card.tables["run_metrics"]
     assert set(claims.index) == set(catalog.methods()) - {"toy"}
+    of_runs = {run: dict(zip(rows["metric"], rows["value"], strict=True)) for run, rows in metrics.groupby("run_id")}
     for name, row in claims.iterrows():
         claim = catalog.methods()[name].claim
-        of_runs = {
-            run: dict(zip(rows["metric"], rows["value"], strict=True)) for run, rows in metrics.groupby("run_id")
-        }
         judged = judge_runs(claim, [SimpleNamespace(id=run, metrics=of_runs[run]) for run in row["runs"].split()])
         assert (row["verdict"], row["claim"], row["measure"]) == (judged.verdict, claim.sentence, claim.measure)
         assert claim.measure and claim.against
