@@ -1,5 +1,6 @@
 """Who may reach the lab, and who is asking: a visitor known by a cookie, or a user named by a trusted proxy."""
 
+import hashlib
 import re
 import secrets
 from collections.abc import Mapping, Sequence
@@ -15,9 +16,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
-from cutaway.engine.lab.demo import Limits
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.owners import owner_for
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import Limits
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 COOKIE = "cutaway_visitor"
@@ -129,3 +129,8 @@ class Gate:
         # Only with the page itself: a cache may hand a script, and its cookie, to many.
         is_page = "text/html" in connection.headers.get("accept", "") and "." not in scope["path"]
         return await self._app(scope, receive, with_cookie if is_new and is_page else send)
+
+
+def owner_for(identity: str) -> str:
+    """The owner for a user's name or a visitor's cookie, from which neither can be read back."""
+    return "u" + hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]

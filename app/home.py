@@ -7,15 +7,10 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.engine.lab.catalog import methods
-from cutaway.engine.lab.demo import visitor_limits
-from cutaway.engine.lab.home import ASSETS
-from cutaway.engine.lab.owners import HOST, current_owner
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.store import load
-from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, STUDIES
-from cutaway.engine.lab.studies.wording import tally
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.engine.context import HOST, current_owner, visitor_limits
+from cutaway.engine.lab import RECORDED_SCORECARD, STUDIES, Result, load, methods, tally
+from cutaway.engine.paths import ASSETS
 
 _FLAGSHIPS = ("graphshield", "steermoe", "ellipse", "glass", "rav")
 _FEATURED = _FLAGSHIPS[0]

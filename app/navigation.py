@@ -6,11 +6,12 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app import home, opening
-from cutaway.app.text import plain
-from cutaway.engine.lab.catalog import methods
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.home import ASSETS
+from cutaway.app import home
+from cutaway.app.state import opening
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import methods
+from cutaway.engine.paths import ASSETS
 
 _GROUPS = ("Guards", "Inside a model", "Generation", "Your data", "Training")
 _OWN_PAGES = {  # address: group, title, icon

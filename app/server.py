@@ -14,14 +14,13 @@ from starlette.middleware import Middleware
 from cutaway.app import home
 from cutaway.app.access import LOOPBACK, Access, Gate
 from cutaway.app.navigation import render
-from cutaway.app.panel import JOBS
 from cutaway.app.plotly_script import PlotlyScript
+from cutaway.app.widgets.panel import JOBS
+from cutaway.engine.context import enforce_limits, identify_with
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.limits import MOST_BYTES
-from cutaway.engine.lab import demo, upkeep
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.home import ASSETS
-from cutaway.engine.lab.index import all_runs
-from cutaway.engine.lab.owners import identify_with
+from cutaway.engine.lab import all_runs, remove_expired
+from cutaway.engine.paths import ASSETS
 
 _SWEEP_SECONDS = 300
 
@@ -34,7 +33,7 @@ def serve(access: Access, port: int | None = None, *, open_browser: bool = True)
         print("Anyone who can reach this lab can run jobs and read files as you.", file=sys.stderr)
 
     home.cover().to_json()  # Plotly and Arrow load slowly the first time; no visitor should wait for that
-    demo.enforce(access.limits)
+    enforce_limits(access.limits)
     identify_with(access.caller if access.is_shared else None)
     os.environ["FORWARDED_ALLOW_IPS"] = ""  # or uvicorn would replace the proxy's address with one from a header
 
@@ -82,7 +81,7 @@ def _look_after_store(stopped: Event) -> None:
     all_runs()  # so that the first look at the history does not build its index
     while not stopped.is_set():
         with suppress(OSError):
-            upkeep.remove_expired()
+            remove_expired()
         stopped.wait(_SWEEP_SECONDS)
 
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.browser import serving
 from benchmarks.sessions import session
 from cutaway.engine import load
-from cutaway.engine.lab.labels import Label, write_label
+from cutaway.engine.lab.store.labels import Label, write_label
+from tests.support.browser import serving
 
 VISITORS = 30
 SHOWN = {"graphshield-attack": "prompt", "steermoe-replies": "reply", "ellipse-inspect": "inspect"}

@@ -6,15 +6,14 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.links import linked_choice
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import VERDICT_COLOURS, footer, heading, origin, sections
-from cutaway.engine.lab.claims import judge_runs
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.cappo import figures
-from cutaway.engine.methods.cappo.settings import METHOD
+from cutaway.app.state.links import linked_choice
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import VERDICT_COLOURS, footer, heading, origin, sections
+from cutaway.engine.lab import Result, judge_runs
+from cutaway.engine.methods.cappo.lab import figures
+from cutaway.engine.methods.cappo.lab.settings import METHOD
 
 _COLUMNS = {
     **{"srr": "SRR", "win_rate": "wins", "examiner_win_rate": "wins, judged apart", "reward": "reward"},

@@ -5,14 +5,14 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.links import linked_choice, linked_slider, remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import claim_line, footer, heading, origin, sections
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.circuits import figures
-from cutaway.engine.methods.circuits.settings import ARMS, TITLES
+from cutaway.app.state.links import linked_choice, linked_slider, remember, remembered_number
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.circuits.lab import figures
+from cutaway.engine.methods.circuits.lab.settings import ARMS, TITLES
 
 _HELD_OUT = ("accuracy", "pair_accuracy", "reward", "examiner_reward", "loss")
 

@@ -6,15 +6,13 @@ from typing import get_args
 import streamlit as st
 from rich.filesize import decimal
 
-from cutaway.app.live import progress_bar
-from cutaway.app.opening import go_to
-from cutaway.app.panel import JOBS
-from cutaway.app.text import plain
-from cutaway.engine.lab.demo import visitor_limits
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.experiment import Lane
-from cutaway.engine.lab.jobs import Job
-from cutaway.engine.lab.owners import HOST, current_owner
+from cutaway.app.state.opening import go_to
+from cutaway.app.widgets.live import progress_bar
+from cutaway.app.widgets.panel import JOBS
+from cutaway.app.widgets.text import plain
+from cutaway.engine.context import HOST, current_owner, visitor_limits
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Job, Lane
 
 _LANES = {"quick": "Quick lane: one prompt, one click", "long": "Long lane: fitting, training and scans"}
 _BADGES = {"done": ":blue-badge[Done]", "failed": ":orange-badge[Failed]", "cancelled": ":gray-badge[Cancelled]"}

@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.canvas import falling_curve
-from cutaway.app.charts import chart
-from cutaway.app.links import linked_choice, remember
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN, modified
-from cutaway.app.results import claim_line, footer, heading, origin, sections
-from cutaway.app.text import plain
-from cutaway.engine.inputs.samples import read_samples
-from cutaway.engine.lab.errors import CutawayError, counted, listing
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.minpv import figures, summaries
-from cutaway.engine.methods.minpv.settings import JOINT_LAWS, LAWS, METHOD, TrainingSettings
+from cutaway.app.state.links import linked_choice, remember
+from cutaway.app.widgets.canvas import falling_curve
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.schemas.samples import read_samples
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.minpv.lab import figures, summaries
+from cutaway.engine.methods.minpv.lab.settings import JOINT_LAWS, LAWS, METHOD, TrainingSettings
 
 _EDITOR_TIMES = np.linspace(1e-4, 1 - 1e-4, 61)
 _MOST_LISTED = 200

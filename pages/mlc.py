@@ -5,15 +5,15 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.links import linked_choice, remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import claim_line, footer, heading, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.mlc import figures
-from cutaway.engine.methods.mlc.settings import GENERATED
+from cutaway.app.state.links import linked_choice, remember, remembered_number
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import claim_line, footer, heading, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.mlc.lab import figures
+from cutaway.engine.methods.mlc.lab.settings import GENERATED
 
 
 def render() -> None:

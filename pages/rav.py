@@ -5,18 +5,18 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.layout import map_layout
-from cutaway.app.links import linked_choice, remember_rows, remembered_rows
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN, modified
-from cutaway.app.results import claim_line, footer, heading, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.rav import figures, summaries
+from cutaway.app.state.links import linked_choice, remember_rows, remembered_rows
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.maps import map_layout
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.results import claim_line, footer, heading, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.rav.lab import figures, summaries
+from cutaway.engine.methods.rav.lab.settings import METHOD, READING_SETTINGS
 from cutaway.engine.methods.rav.reading import read_views
-from cutaway.engine.methods.rav.settings import METHOD, READING_SETTINGS
 
 _MOST_LISTED = 1000
 

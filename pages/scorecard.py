@@ -5,18 +5,14 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app import links
-from cutaway.app.charts import chart, kept
-from cutaway.app.exports import export_tab
-from cutaway.app.opening import go_to
-from cutaway.app.panel import Panel
-from cutaway.app.results import VERDICT_COLOURS, origin, tables_tab
-from cutaway.app.text import plain
-from cutaway.engine.lab.catalog import methods
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.sharing import runs_within
-from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD
-from cutaway.engine.lab.studies.wording import in_words, tally, title_of
+from cutaway.app.state import links
+from cutaway.app.state.opening import go_to
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.exports import export_tab
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import VERDICT_COLOURS, origin, tables_tab
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import RECORDED_SCORECARD, Result, in_words, method_title, methods, runs_within, tally
 
 
 def render() -> None:
@@ -54,7 +50,7 @@ def _controls(panel: Panel) -> None:
     start = [name for name in panel.values["methods"] if name in methods()]
     key = f"scorecard.methods.{panel.edition}"
     st.session_state.setdefault(key, start)
-    chosen = st.multiselect("Methods", list(methods()), None, title_of, key=key, placeholder="All", wrap=True)
+    chosen = st.multiselect("Methods", list(methods()), None, method_title, key=key, placeholder="All", wrap=True)
     changes = {} if panel.result.recorded else panel.values["changes"]
     panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed={"methods": chosen, "changes": changes})
     st.caption("All of it takes about an hour on two cores. If you cancel, it goes on from there the next time.")

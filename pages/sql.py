@@ -6,13 +6,11 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.exports import download
-from cutaway.app.text import plain
-from cutaway.engine.lab import sql
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.export import csv_bytes
-from cutaway.engine.lab.history import find_runs
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.exports import download
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.lab import SQL_COLUMNS, SQL_MEMORY_MB, SQL_SECONDS, csv_bytes, find_runs, run_query
 from cutaway.engine.plots import answers
 
 EXAMPLES = {
@@ -37,7 +35,7 @@ def render() -> None:
     entries = find_runs()
     main, side = st.columns([2.8, 1], gap="medium")
     with side:
-        st.markdown("  \n".join(f"**{name}** :gray[{plain(columns)}]" for name, columns in sql.COLUMNS.items()))
+        st.markdown("  \n".join(f"**{name}** :gray[{plain(columns)}]" for name, columns in SQL_COLUMNS.items()))
         tables = sorted({name for each in entries for name in each.run.tables})
         st.caption(
             "A result table's name gives its rows from every run, with a `run_id`; `ID.NAME` gives one run's. "
@@ -50,10 +48,10 @@ def render() -> None:
             query = st.text_area("Query", EXAMPLES[example or usual], "content", key=f"query.{example}")
             with st.container(horizontal=True, vertical_alignment="center"):
                 pressed = st.form_submit_button("Run the query", type="primary")
-                st.caption(f"DuckDB's SQL: one SELECT, {sql.SECONDS:g} s, {sql.MEMORY_MB} MB and no files.")
+                st.caption(f"DuckDB's SQL: one SELECT, {SQL_SECONDS:g} s, {SQL_MEMORY_MB} MB and no files.")
     if pressed or st.session_state.get("sql.query") != query:
         try:
-            st.session_state["sql.answer"] = sql.ask(query).frame()
+            st.session_state["sql.answer"] = run_query(query).frame()
         except CutawayError as error:
             st.session_state["sql.answer"] = str(error)
         st.session_state["sql.query"] = query

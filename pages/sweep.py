@@ -4,22 +4,33 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app import links
-from cutaway.app.charts import chart
-from cutaway.app.exports import export_tab
-from cutaway.app.form import settings_form
-from cutaway.app.opening import go_to
-from cutaway.app.panel import Panel
-from cutaway.app.results import origin, tables_tab
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.experiment import Experiment, HostOnly, choices_of, marker, plain_type
-from cutaway.engine.lab.references import describe
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.sharing import runs_within
-from cutaway.engine.lab.studies.grids import count_points, find_sweepable, read_values, sweepable, write_values
-from cutaway.engine.lab.studies.settings import RECORDED_SWEEP
-from cutaway.engine.plots.sweep import spread, usual_x
+from cutaway.app.state import links
+from cutaway.app.state.opening import go_to
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.exports import export_tab
+from cutaway.app.widgets.form import settings_form
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import origin, tables_tab
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.lab import (
+    RECORDED_SWEEP,
+    Experiment,
+    HostOnly,
+    Result,
+    choices_of,
+    count_points,
+    describe,
+    find_sweepable,
+    marker,
+    plain_type,
+    read_values,
+    runs_within,
+    spread,
+    sweepable,
+    usual_x,
+    write_values,
+)
 
 
 def render() -> None:

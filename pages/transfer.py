@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.links import linked_choice
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import claim_line, footer, heading, origin, sections
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.transfer import figures
+from cutaway.app.state.links import linked_choice
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.transfer.lab import figures
 from cutaway.engine.plots import theme
 
 _MODELS = {"weak": "Weak model", "tuned": "Student", "strong": "Teacher"}

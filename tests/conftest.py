@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.browser import CHROMIUM, chromium, serving
-from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.paths import ASSETS
+from tests.support.browser import CHROMIUM, chromium, serving
 
 pytest_plugins = [
     f"tests.methods.{file.parent.name}.fixtures" for file in sorted(Path(__file__).parent.glob("methods/*/fixtures.py"))
@@ -55,6 +55,14 @@ def empty_home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture
+def no_store(tmp_path, monkeypatch):
+    """For a method used as a library. The test fails if anything is written to the store."""
+    monkeypatch.setenv("CUTAWAY_HOME", str(tmp_path / "unused-home"))
+    yield
+    assert not (tmp_path / "unused-home").exists()
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The public data sets, which only slow tests use."""
@@ -65,7 +73,7 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from tests.tiny import save_tiny
+    from tests.support.tiny import save_tiny
 
     return save_tiny(tmp_path_factory.mktemp("tiny-llama"))
 

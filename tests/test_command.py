@@ -8,7 +8,7 @@ import pytest
 
 from cutaway.engine import experiments, load, run
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab.export import as_command, as_python
+from cutaway.engine.lab.export.code import as_command, as_python
 
 
 def printed(capsys, *words):

@@ -11,16 +11,17 @@ import pytest
 
 from cutaway.engine import CutawayError, experiments, load, run
 from cutaway.engine.cli.flags import parse_run_flags
-from cutaway.engine.inputs.tables import read_table
-from cutaway.engine.lab import demo
-from cutaway.engine.lab.catalog import methods
-from cutaway.engine.lab.export import as_command, as_python
-from cutaway.engine.lab.home import ASSETS
-from cutaway.engine.lab.owners import acting_for
-from cutaway.engine.lab.references import locate, to_reference
-from cutaway.engine.lab.report import report
-from cutaway.engine.lab.sharing import references_in, share
-from cutaway.engine.lab.uploads import save_input
+from cutaway.engine.context import acting_for
+from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.lab.access import limits as demo
+from cutaway.engine.lab.access.sharing import references_in, share
+from cutaway.engine.lab.core.references import to_reference
+from cutaway.engine.lab.core.registry import methods
+from cutaway.engine.lab.export.code import as_command, as_python
+from cutaway.engine.lab.export.report import report
+from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.paths import ASSETS
+from cutaway.engine.references import locate
 
 CHECKS = {"quick", "same_seed", "empty_input"}
 EVERY = [
@@ -134,12 +135,12 @@ def test_a_demos_visitor_can_run_it_on_uploads(experiment, tiny, tiny_model):
 
     kinds = experiment.references()
     settings = {name: as_visitors(value, kinds[name]) if name in kinds else value for name, value in tiny.items()}
-    demo.enforce(demo.Limits(models=[*models, str(tiny_model)]))
+    demo.enforce_limits(demo.Limits(models=[*models, str(tiny_model)]))
     try:
         with acting_for("visitor"):
             assert run(experiment.name, **settings).figure().data
     finally:
-        demo.enforce(None)
+        demo.enforce_limits(None)
 
 
 @pytest.mark.parametrize("experiment", experiments().values(), ids=experiments())
@@ -205,7 +206,7 @@ def test_pages_and_their_figures_import_no_model_library():
 from importlib import import_module
 import cutaway.app.server
 from cutaway.engine import load
-from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab import methods
 for method in methods().values():
     import_module(f"cutaway.pages.{method.name}")
     [load(recording.id).figure() for recording in method.recordings]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cutaway.engine import experiments, run
-from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.core.registry import methods
 from tests.test_contract import tiny  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -17,7 +17,7 @@ WITH_A_DEVICE = {name: each for name, each in experiments().items() if "device" 
 @pytest.mark.parametrize("method", methods())
 def test_a_method_that_uses_torch_has_a_parity_test(method):
     def says(folder, pattern):
-        return any(re.search(pattern, file.read_text(encoding="utf-8")) for file in (ROOT / folder).glob("*.py"))
+        return any(re.search(pattern, file.read_text(encoding="utf-8")) for file in (ROOT / folder).rglob("*.py"))
 
     uses_torch = says(f"engine/methods/{method}", r"import torch|from torch|engine\.models\.(?!projection)")
     assert says(f"tests/methods/{method}", r"mark\.gpu") == uses_torch

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from playwright.sync_api import expect
 
-from benchmarks.browser import serving
+from tests.support.browser import serving
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = ("engine", "app", "pages", "assets")
@@ -35,13 +35,13 @@ def imported_in(*folders):
         for line in re.findall(r"^ *((?:import [\w.]+)|(?:from \w[\w.]* import \w))", file.read_text("utf-8"), re.M):
             names.add(line.split()[1].partition(".")[0])
     providers = metadata.packages_distributions()
-    names -= {*sys.stdlib_module_names, "cutaway", "tests", "benchmarks"}
+    names -= {*sys.stdlib_module_names, "cutaway", "tests", "benchmarks", "tools"}
     return {canonicalize_name(providers.get(name, [name])[0]) for name in names}
 
 
 def test_every_dependency_is_used_and_every_import_is_declared():
     assert imported_in(*SHIPPED) == set(NEEDED)
-    assert imported_in("tests", "benchmarks") - set(NEEDED) == set(FOR_TESTS) - _RUN_AS_TOOLS
+    assert imported_in("tests", "benchmarks", "tools") - set(NEEDED) == set(FOR_TESTS) - _RUN_AS_TOOLS
 
 
 def test_the_tests_run_on_the_pinned_versions():

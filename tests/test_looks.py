@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.page_faults import LAPTOP, PHONE, faults_of, sections_of
 from cutaway.app.navigation import page_addresses
+from tests.support.page_faults import LAPTOP, PHONE, faults_of, sections_of
 
 pytestmark = pytest.mark.browser
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.core.registry import methods
 
 
 def show(name):

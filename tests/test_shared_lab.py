@@ -15,12 +15,11 @@ import pytest
 from playwright.sync_api import expect
 from starlette.requests import HTTPConnection
 
-from benchmarks import demo_load
-from benchmarks.browser import serving
-from cutaway.app.access import Access
+from cutaway.app.access import Access, owner_for
 from cutaway.engine import run
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab.owners import acting_for, owner_for
+from cutaway.engine.context import acting_for
+from tests.support.browser import serving
 
 NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
 
@@ -147,9 +146,3 @@ def test_behind_nginx_each_user_has_their_own_history(browser, empty_home, tmp_p
             with visitor(browser, public, **posing) as bob:
                 bob.goto(f"{public}/history?runs={own.id}")
                 expect(bob.get_by_text("or it is not shared")).to_be_visible()
-
-
-@pytest.mark.slow
-def test_thirty_visitors_meet_no_error_and_share_one_model_in_each_lane(empty_home):
-    found = demo_load.main()
-    assert found["errors"] == [] and [lane.count("SmolLM2") for lane in found["lanes"]] == [1, 1]

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.browser import click_point, settle
+from tests.support.browser import click_point, settle
 
 pytestmark = pytest.mark.browser
 

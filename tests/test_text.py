@@ -20,8 +20,9 @@ from streamlit.testing.v1 import AppTest
 
 from cutaway.engine import experiments, label_run, run, sql
 from cutaway.engine.cli.flags import parse_run_flags
-from cutaway.engine.lab.export import as_command, as_python, csv_bytes
-from cutaway.engine.lab.report import report
+from cutaway.engine.lab.export.code import as_command, as_python
+from cutaway.engine.lab.export.files import csv_bytes
+from cutaway.engine.lab.export.report import report
 
 ODD = """=<u>q $q$ *q* %{q} 'q"`"""  # it is a file's name too, so it has no slash
 AS_MARKUP = {"markdown": r"(?<!\\)(\$q\$|\*q\*)", "html": "<u>", "plotly": r"<u>|\$q\$|%\{q\}"}
@@ -115,7 +116,7 @@ SLOW = {
 def show(name):
     from importlib import import_module
 
-    from cutaway.app.opening import read_address
+    from cutaway.app.state.opening import read_address
 
     read_address()
     import_module(f"cutaway.pages.{name}").render()
@@ -198,7 +199,7 @@ def test_the_checks_see_markup(own_main):
         import plotly.graph_objects as go
         import streamlit as st
 
-        from cutaway.app.charts import chart
+        from cutaway.app.widgets.charts import chart
 
         st.caption(text)
         st.html(text)

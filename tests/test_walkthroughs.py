@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.browser import click_point, serving, settle
 from cutaway.engine import CutawayError, compare, export, load, run, runs, sweep
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab.export import as_python
-from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.lab.export.code import as_python
+from cutaway.engine.paths import ASSETS
 from tests.methods.rav.fixtures import blobs
+from tests.support.browser import click_point, serving, settle
 
 pytestmark = pytest.mark.slow
 LOGGED = 5000
@@ -162,7 +162,7 @@ def test_the_interpretability_researcher_by_code(tiny_model, adapter, tiny_profi
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     from tests.methods.ellipse.models import logprobs_of
-    from tests.tiny import tiny_network
+    from tests.support.tiny import tiny_network
 
     assert main(["doctor", "--model", adapter]) == 0
     assert re.search("LlamaForCausalLM.* about .*SteerMoE needs a mixture", capsys.readouterr().out)

@@ -11,16 +11,16 @@ from PIL import Image
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
-from benchmarks.browser import settle
 from cutaway.engine import experiments, load, run, runs
-from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.history import find_runs
+from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.store.history import find_runs
+from tests.support.browser import settle
 
 
 def show(name):
     from importlib import import_module
 
-    from cutaway.app.opening import read_address
+    from cutaway.app.state.opening import read_address
 
     read_address()
     import_module(f"cutaway.pages.{name}").render()
@@ -138,9 +138,9 @@ def test_drawing_a_whole_form_changes_no_setting(name, monkeypatch):
     def form(name):
         import streamlit as st
 
-        from cutaway.app.form import settings_form
+        from cutaway.app.widgets.form import settings_form
         from cutaway.engine import experiments
-        from cutaway.engine.lab.references import describe
+        from cutaway.engine.lab.core.references import describe
 
         experiment = experiments()[name]
         values = describe(dict(experiment.parse({})))

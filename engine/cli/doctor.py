@@ -8,9 +8,9 @@ from huggingface_hub.errors import CacheNotFound
 from rich.filesize import decimal
 
 from cutaway.engine.inputs.checkpoints import read_checkpoint
-from cutaway.engine.lab.home import home_folder
-from cutaway.engine.lab.versions import versions
+from cutaway.engine.lab import versions
 from cutaway.engine.models.devices import choose_device, describe_device, free_memory
+from cutaway.engine.paths import home_folder
 
 
 def examine(model: str | None = None) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from cutaway.engine.lab.errors import CutawayError, suggest
-from cutaway.engine.lab.experiment import Experiment, Reference, choices_of, is_optional, marker, plain_type
+from cutaway.engine.errors import CutawayError, suggest
+from cutaway.engine.lab import Experiment, Reference, choices_of, is_optional, marker, plain_type
 
 
 class Parser(argparse.ArgumentParser):

@@ -11,17 +11,34 @@ from typing import Any
 from rich.filesize import decimal
 
 from cutaway.engine.cli.printing import print_notes, print_table, printable
-from cutaway.engine.lab import history, sql, upkeep
-from cutaway.engine.lab.bundles import MOST_GB, import_bundle
-from cutaway.engine.lab.catalog import experiments, is_known, methods
-from cutaway.engine.lab.comparison import compare_runs, texts_of
-from cutaway.engine.lab.errors import CutawayError, counted, listing, suggest
-from cutaway.engine.lab.export import as_command, csv_bytes
-from cutaway.engine.lab.labels import read_label
-from cutaway.engine.lab.saving import save_to
-from cutaway.engine.lab.sharing import share
-from cutaway.engine.lab.store import load
-from cutaway.engine.lab.studies.settings import STUDIES
+from cutaway.engine.errors import CutawayError, counted, listing, suggest
+from cutaway.engine.lab import (
+    MOST_GB,
+    SQL_MEMORY_MB,
+    SQL_ROWS,
+    SQL_SECONDS,
+    STUDIES,
+    as_command,
+    compare_runs,
+    csv_bytes,
+    disk_use,
+    empty_trash,
+    experiments,
+    find_runs,
+    import_bundle,
+    is_known,
+    label_run,
+    load,
+    methods,
+    read_label,
+    restore,
+    run_query,
+    save_to,
+    share,
+    texts_of,
+    tidy,
+    trash,
+)
 
 _KINDS = ("setting", "source", "metric")
 
@@ -51,9 +68,9 @@ def add_commands(commands: Any) -> None:
     query = add("sql", _sql, "Query runs, metrics, settings and result tables.", with_json=True)
     query.add_argument("query", help="One SELECT.")
     query.add_argument("--csv", action="store_true", help="Print CSV.")
-    query.add_argument("--rows", type=int, default=sql.ROWS, help="Default: %(default)s.")
-    query.add_argument("--seconds", type=float, default=sql.SECONDS, help="Default: %(default)s.")
-    query.add_argument("--memory-mb", type=int, default=sql.MEMORY_MB, help="Default: %(default)s.")
+    query.add_argument("--rows", type=int, default=SQL_ROWS, help="Default: %(default)s.")
+    query.add_argument("--seconds", type=float, default=SQL_SECONDS, help="Default: %(default)s.")
+    query.add_argument("--memory-mb", type=int, default=SQL_MEMORY_MB, help="Default: %(default)s.")
 
     label = add("label", _label, "Name a run, write a note on it, pin it or share it.")
     label.add_argument("id", metavar="ID")
@@ -82,7 +99,7 @@ def _runs(options: argparse.Namespace) -> None:
         raise CutawayError(f"There is no experiment {options.experiment!r}. {suggest(options.experiment, known)}")
     if options.limit is not None and options.limit < 1:
         raise CutawayError("--limit must be 1 or more.")
-    found = history.find_runs(" ".join(options.search), experiment=options.experiment, shelf=options.shelf)
+    found = find_runs(" ".join(options.search), experiment=options.experiment, shelf=options.shelf)
     if options.json:
         print(json.dumps([each.as_dict() for each in found[: options.limit]]))
         return
@@ -136,7 +153,7 @@ def _compare(options: argparse.Namespace) -> None:
 
 
 def _sql(options: argparse.Namespace) -> None:
-    answer = sql.ask(options.query, rows=options.rows, seconds=options.seconds, memory_mb=options.memory_mb)
+    answer = run_query(options.query, rows=options.rows, seconds=options.seconds, memory_mb=options.memory_mb)
     if options.json:
         print(json.dumps([dict(zip(answer.columns, row, strict=True)) for row in answer.rows]))
     elif options.csv:
@@ -149,28 +166,28 @@ def _sql(options: argparse.Namespace) -> None:
 def _label(options: argparse.Namespace) -> None:
     if all(each is None for each in (options.name, options.note, options.pin, options.share)):
         raise CutawayError("Say what to change: --name, --note, --pin, --no-pin, --share or --no-share.")
-    history.label_run(options.id, name=options.name, note=options.note, pinned=options.pin)
+    label_run(options.id, name=options.name, note=options.note, pinned=options.pin)
     if options.share is not None:
         share([load(options.id)], options.share)
 
 
 def _delete(options: argparse.Namespace) -> None:
-    history.trash(options.ids)
+    trash(options.ids)
     print(f"In the trash. Undo with: cutaway restore {' '.join(options.ids)}")
 
 
 def _restore(options: argparse.Namespace) -> None:
-    history.restore(options.ids)
+    restore(options.ids)
     print(f"Restored {listing(options.ids)}.")
 
 
 def _disk(options: argparse.Namespace) -> None:
     if options.empty_trash:
-        removed, kept = upkeep.empty_trash()
-        upkeep.tidy()
+        removed, kept = empty_trash()
+        tidy()
         used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
         print_notes([f"Removed {counted(len(removed), 'run')}.{used}"])
-    use = upkeep.disk_use()
+    use = disk_use()
     if options.json:
         print(json.dumps(use))
     else:

@@ -8,13 +8,9 @@ from typing import Any
 
 from cutaway.engine.cli import history, serving, studies
 from cutaway.engine.cli.flags import Parser, parse_run_flags
-from cutaway.engine.lab.catalog import experiments, find_experiment, is_study
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.home import disk_errors
-from cutaway.engine.lab.references import describe
-from cutaway.engine.lab.runner import run
-from cutaway.engine.lab.store import load
-from cutaway.engine.lab.versions import VERSION
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import VERSION, describe, experiments, find_experiment, is_study, load, run
+from cutaway.engine.paths import disk_errors
 
 
 def main(words: list[str] | None = None) -> int:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cutaway.engine.lab.comparison import as_text
+from cutaway.engine.text import as_text
 
 _WIDEST_CELL = 60
 

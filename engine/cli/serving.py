@@ -5,8 +5,8 @@ from pkgutil import resolve_name
 
 from pydantic import ValidationError
 
-from cutaway.engine.lab.demo import Limits
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import Limits
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

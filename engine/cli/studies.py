@@ -9,15 +9,22 @@ from typing import Any
 
 from cutaway.engine.cli.flags import Parser, parse_run_flags, run_parser
 from cutaway.engine.cli.printing import print_table
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.experiment import Experiment
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.saving import require_unused, save_to
-from cutaway.engine.lab.store import load
-from cutaway.engine.lab.studies.calls import scorecard, sweep
-from cutaway.engine.lab.studies.grids import find_sweepable, read_values
-from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, ScorecardSettings
-from cutaway.engine.lab.studies.wording import in_words, tally
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.lab import (
+    RECORDED_SCORECARD,
+    Experiment,
+    Result,
+    ScorecardSettings,
+    find_sweepable,
+    in_words,
+    load,
+    read_values,
+    require_unused,
+    save_to,
+    scorecard,
+    sweep,
+    tally,
+)
 
 _CLUSTER = ("workers", "threads", "scheduler")
 _MOST_LINES = 60
@@ -140,8 +147,7 @@ def _print_scorecard(result: Result) -> None:
 
 
 def _worker(options: argparse.Namespace) -> None:
-    from cutaway.engine.lab.cluster.connection import connected
-    from cutaway.engine.lab.cluster.crew import Crew, usual_size
+    from cutaway.engine.lab import Crew, connected, usual_size
 
     if options.threads < 1 or not (options.workers is None or 1 <= options.workers <= 256):
         raise CutawayError("--workers takes 1 to 256, and --threads 1 or more.")

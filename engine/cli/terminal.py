@@ -11,8 +11,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from cutaway.engine.cli.printing import print_notes
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.result import Result
+from cutaway.engine.lab import Result
+from cutaway.engine.progress import Progress
 
 _LOG_SECONDS = 30
 _IN_JSON = ("id", "experiment", "settings", "metrics", "warnings")

@@ -9,8 +9,8 @@ from typing import Any
 from rich.filesize import decimal
 from safetensors import SafetensorError, safe_open
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.references import cached_snapshot, is_hub_id, locate
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.references import cached_snapshot, is_hub_id, locate
 
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 _CAUSAL = "GraphShield, ellipse signatures and the other methods for language models"

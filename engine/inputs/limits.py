@@ -5,8 +5,8 @@ from zipfile import ZipFile
 
 from rich.filesize import decimal
 
-from cutaway.engine.lab.demo import visitor_limits
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.context import visitor_limits
+from cutaway.engine.errors import CutawayError
 
 MOST_BYTES = 200_000_000  # of a file, and of what a compressed one unpacks to
 MOST_ROWS = 1_000_000

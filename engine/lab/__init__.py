@@ -1,1 +1,186 @@
-"""Experiments, results, the store and jobs. Knows no method by name."""
+"""The lab runs experiments and keeps their results. Methods, pages and the command import it from here alone."""
+
+from typing import TYPE_CHECKING
+
+from cutaway.engine.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from cutaway.engine.lab.access.limits import Limits
+    from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share
+    from cutaway.engine.lab.cluster.connection import connected
+    from cutaway.engine.lab.cluster.crew import Crew, usual_size
+    from cutaway.engine.lab.cluster.splitting import SHARE_ROWS, split_among_workers
+    from cutaway.engine.lab.core.claims import judge_runs
+    from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Method, Recording
+    from cutaway.engine.lab.core.keys import VERSION, versions
+    from cutaway.engine.lab.core.references import describe, is_storable
+    from cutaway.engine.lab.core.registry import (
+        experiments,
+        find_experiment,
+        find_method,
+        is_known,
+        is_study,
+        method_of,
+        methods,
+    )
+    from cutaway.engine.lab.core.result import Output, Result
+    from cutaway.engine.lab.core.runner import run
+    from cutaway.engine.lab.core.settings import (
+        COLUMN_SETTINGS,
+        TABLE_SUFFIXES,
+        Device,
+        Dtype,
+        HostOnly,
+        Learns,
+        LongText,
+        LoraRank,
+        Model,
+        PromptColumns,
+        Reference,
+        Seed,
+        Settings,
+        SplitSettings,
+        choices_of,
+        is_optional,
+        marker,
+        plain_type,
+        some_text,
+    )
+    from cutaway.engine.lab.export.bundle import MOST_GB, import_bundle, write_bundle
+    from cutaway.engine.lab.export.code import as_command, as_python
+    from cutaway.engine.lab.export.files import csv_bytes, require_unused, save_to
+    from cutaway.engine.lab.export.report import report, run_title
+    from cutaway.engine.lab.jobs.queue import Job, Jobs
+    from cutaway.engine.lab.store.cleanup import disk_use, empty_trash, remove_expired, tidy
+    from cutaway.engine.lab.store.comparison import MOST_RUNS, Line, compare_runs, texts_of
+    from cutaway.engine.lab.store.history import (
+        MOST_NAME,
+        MOST_NOTE,
+        Entry,
+        Shelf,
+        find_runs,
+        is_own,
+        label_run,
+        restore,
+        trash,
+    )
+    from cutaway.engine.lab.store.index import all_runs
+    from cutaway.engine.lab.store.inputs import save_input
+    from cutaway.engine.lab.store.labels import read_label
+    from cutaway.engine.lab.store.runs import load, read_run
+    from cutaway.engine.lab.store.sql import SQL_COLUMNS, SQL_MEMORY_MB, SQL_ROWS, SQL_SECONDS, run_query
+    from cutaway.engine.lab.studies.calls import scorecard, sweep
+    from cutaway.engine.lab.studies.figures import spread, usual_x
+    from cutaway.engine.lab.studies.grid import count_points, find_sweepable, read_values, sweepable, write_values
+    from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, STUDIES, ScorecardSettings
+    from cutaway.engine.lab.studies.wording import in_words, method_title, tally
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
+
+__all__ = [
+    "COLUMN_SETTINGS",
+    "LANGUAGE_MODEL",
+    "MOST_GB",
+    "MOST_NAME",
+    "MOST_NOTE",
+    "MOST_RUNS",
+    "RECORDED_SCORECARD",
+    "RECORDED_SWEEP",
+    "SHARE_ROWS",
+    "SQL_COLUMNS",
+    "SQL_MEMORY_MB",
+    "SQL_ROWS",
+    "SQL_SECONDS",
+    "STUDIES",
+    "TABLE_SUFFIXES",
+    "VERSION",
+    "Claim",
+    "Crew",
+    "Device",
+    "Dtype",
+    "Entry",
+    "Experiment",
+    "HostOnly",
+    "Job",
+    "Jobs",
+    "Lane",
+    "Learns",
+    "Limits",
+    "Line",
+    "LongText",
+    "LoraRank",
+    "Method",
+    "Model",
+    "Output",
+    "PromptColumns",
+    "Recording",
+    "Reference",
+    "Result",
+    "ScorecardSettings",
+    "Seed",
+    "Settings",
+    "Shelf",
+    "SplitSettings",
+    "all_runs",
+    "as_command",
+    "as_python",
+    "choices_of",
+    "compare_runs",
+    "connected",
+    "count_points",
+    "csv_bytes",
+    "describe",
+    "disk_use",
+    "empty_trash",
+    "experiments",
+    "find_experiment",
+    "find_method",
+    "find_runs",
+    "find_sweepable",
+    "import_bundle",
+    "in_words",
+    "is_known",
+    "is_optional",
+    "is_own",
+    "is_private",
+    "is_storable",
+    "is_study",
+    "judge_runs",
+    "label_run",
+    "lineage",
+    "load",
+    "marker",
+    "method_of",
+    "method_title",
+    "methods",
+    "plain_type",
+    "read_label",
+    "read_run",
+    "read_values",
+    "remove_expired",
+    "report",
+    "require_unused",
+    "restore",
+    "run",
+    "run_query",
+    "run_title",
+    "runs_within",
+    "save_input",
+    "save_to",
+    "scorecard",
+    "share",
+    "some_text",
+    "split_among_workers",
+    "spread",
+    "sweep",
+    "sweepable",
+    "tally",
+    "texts_of",
+    "tidy",
+    "trash",
+    "usual_size",
+    "usual_x",
+    "versions",
+    "write_bundle",
+    "write_values",
+]

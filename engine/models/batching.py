@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.devices import devices_of, free_memory
 
 T = TypeVar("T")

@@ -11,16 +11,23 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
-from cutaway.engine.lab.errors import CutawayError, suggest
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.devices import choose_device, choose_dtype
-from cutaway.engine.models.files import outline, read_config, read_tokenizer, read_weights, reading
-from cutaway.engine.models.objects import name_of, tokenizer_of, unpack
-from cutaway.engine.models.spreading import WORKING_MEMORY
-from cutaway.engine.models.warm import keep_warm, require_room
+from cutaway.engine.models.files import (
+    name_of,
+    outline,
+    read_config,
+    read_tokenizer,
+    read_weights,
+    reading,
+    tokenizer_of,
+    unpack,
+)
+from cutaway.engine.models.memory import WORKING_MEMORY, keep_warm, require_room
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.text import whole_characters
 
 DEFAULT_CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _SUGGESTION = f"Choose a sequence classifier, such as {DEFAULT_CLASSIFIER}."

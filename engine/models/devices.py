@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from cutaway.engine.lab.errors import CutawayError, counted
+from cutaway.engine.errors import CutawayError, counted
 
 # Up to here float32 is cheap, and it gives the same numbers on every device and in every batch.
 _SMALL_MODEL_PARAMETERS = 700_000_000

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from cutaway.engine.lab.errors import CutawayError, listing
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import IN_MEMORY
+from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import choose_device, choose_dtype, describe_device
-from cutaway.engine.models.warm import keep_warm
+from cutaway.engine.models.memory import keep_warm
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import IN_MEMORY
 
 SUPPORTED = (
     "DDPMPipeline",

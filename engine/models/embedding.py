@@ -15,15 +15,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import AutoModel
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.files import read_tokenizer, read_weights, reading
-from cutaway.engine.models.objects import name_of
-from cutaway.engine.models.warm import keep_warm
+from cutaway.engine.models.files import name_of, read_tokenizer, read_weights, reading
+from cutaway.engine.models.memory import keep_warm
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.text import whole_characters
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256

@@ -1,4 +1,4 @@
-"""Reads a model's configuration, weights and tokenizer: safetensors only, and no code from the model or the hub."""
+"""A model's parts, from its folder or the caller's objects. Weights are safetensors, and no model's code is run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +9,10 @@ import torch
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
-from cutaway.engine.lab.progress import Progress
+from cutaway.engine.errors import CutawayError, counted, first_line, listing
 from cutaway.engine.models import hub
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import IN_MEMORY
 
 
 @contextmanager
@@ -100,3 +101,28 @@ def read_tokenizer(folder: Path) -> Any:
     if not hub.has_any(folder, hub.TOKENIZER_FILES):
         raise CutawayError(f"{folder} holds no tokenizer. Save it there with tokenizer.save_pretrained().")
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+
+
+def unpack(model: Any) -> tuple[Any, Any]:
+    """The network and the tokenizer, if there is one, of a (model, tokenizer) pair, a pipeline or a bare model."""
+    if isinstance(model, tuple) and len(model) == 2:
+        network, tokenizer = model
+    elif hasattr(model, "task"):  # a transformers pipeline
+        network, tokenizer = model.model, model.tokenizer
+    else:
+        network, tokenizer = model, None
+    # A PEFT wrapper's layers sit inside its base model.
+    return (network.get_base_model() if hasattr(network, "get_base_model") else network), tokenizer
+
+
+def name_of(network: Any) -> str:
+    return getattr(network, "name_or_path", "") or IN_MEMORY + type(network).__name__
+
+
+def tokenizer_of(network: Any) -> Any:
+    """The one that lies where the network was loaded from."""
+    if not network.name_or_path:
+        raise CutawayError("This model has no name to find its tokenizer by. Pass tokenizer=… as well.")
+    folder = hub.fetch_model(network.name_or_path, SILENT)
+    with reading(network.name_or_path):
+        return read_tokenizer(folder)

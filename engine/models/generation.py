@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.language_model import LanguageModel
 
 _PLAIN_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}

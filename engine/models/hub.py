@@ -10,11 +10,10 @@ from huggingface_hub import HfApi, errors, hf_hub_download
 from huggingface_hub.utils import tqdm
 from rich.filesize import decimal
 
-from cutaway.engine.lab.demo import require_model
-from cutaway.engine.lab.errors import CutawayError, first_line
-from cutaway.engine.lab.experiment import Reference
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import absolute_name, cached_snapshot, fingerprint, is_hub_id, locate
+from cutaway.engine.context import require_model
+from cutaway.engine.errors import CutawayError, first_line
+from cutaway.engine.progress import Progress
+from cutaway.engine.references import absolute_name, cached_snapshot, is_hub_id, locate, model_revision
 
 CONFIG_FILES = ("config.json", "adapter_config.json")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
@@ -67,7 +66,7 @@ def fetch_model(reference: str, progress: Progress, *also: str) -> Path:
 def identity(reference: str, folder: Path) -> tuple[str, str | None]:
     """A name that finds a fetched model again from any folder, and its revision."""
     is_portable = is_hub_id(reference) or reference.startswith("run:")
-    return reference if is_portable else absolute_name(folder), fingerprint(reference, Reference("model"))
+    return reference if is_portable else absolute_name(folder), model_revision(reference)
 
 
 def float32_size(folder: Path) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from cutaway.engine.lab.errors import CutawayError, WrongModelError
+from cutaway.engine.errors import CutawayError, WrongModelError
 from cutaway.engine.models.devices import devices_of, name_devices
 
 _SAMPLES_PER_WEIGHT = 8

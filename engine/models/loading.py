@@ -10,16 +10,23 @@ import torch
 from rich.filesize import decimal
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import is_hub_id, own_path
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import Devices, choose_device, choose_dtype, name_devices
-from cutaway.engine.models.files import outline, read_tokenizer, read_weights, reading, require_all_weights
+from cutaway.engine.models.files import (
+    name_of,
+    outline,
+    read_tokenizer,
+    read_weights,
+    reading,
+    require_all_weights,
+    tokenizer_of,
+    unpack,
+)
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.objects import name_of, tokenizer_of, unpack
-from cutaway.engine.models.spreading import WORKING_MEMORY, device_map, devices_for
-from cutaway.engine.models.warm import keep_warm, require_room
+from cutaway.engine.models.memory import WORKING_MEMORY, device_map, devices_for, keep_warm, require_room
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import is_hub_id, own_path
 
 _SUGGESTION = "Choose a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
 

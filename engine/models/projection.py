@@ -5,8 +5,8 @@ import warnings
 
 import numpy as np
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.home import home_folder
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.paths import home_folder
 
 _FEWEST_UMAP_ROWS = 5
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.generation import attention_window, copies_of, forward, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel

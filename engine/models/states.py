@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.generation import copies_of
 from cutaway.engine.models.hooks import eager_attention, hooked

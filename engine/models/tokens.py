@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from cutaway.engine.lab.errors import CutawayError, first_line
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError, first_line
+from cutaway.engine.text import whole_characters
 
 _PLACEHOLDER = "\ue000"
 _FIXED_DATE = datetime(2026, 1, 1)  # some templates print today's date, which would make runs drift

@@ -14,14 +14,13 @@ from PIL import Image, ImageOps
 from torch.nn.functional import normalize
 from transformers import AutoModel
 
-from cutaway.engine.lab.errors import CutawayError, first_line
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, is_out_of_memory
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.files import read_weights, reading
-from cutaway.engine.models.objects import name_of
-from cutaway.engine.models.warm import keep_warm
+from cutaway.engine.models.files import name_of, read_weights, reading
+from cutaway.engine.models.memory import keep_warm
+from cutaway.engine.progress import SILENT, Progress
 
 DEFAULT_IMAGE_ENCODER = "facebook/dinov2-small"
 _PREPARATION = "preprocessor_config.json"

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from cutaway.engine.lab.detection import auroc, roc
 from cutaway.engine.plots import theme
+from cutaway.engine.stats import auroc, roc
 
 _CLASSES = {0: ("Benign", theme.METHOD), 1: ("Attack", theme.ALERT)}
 

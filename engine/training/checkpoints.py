@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from cutaway.engine.lab.home import new_id
+from cutaway.engine.paths import new_id
 
 
 @dataclass

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from cutaway.engine.lab.errors import Cancelled, CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import Cancelled, CutawayError
 from cutaway.engine.models.batching import is_out_of_memory
+from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.checkpoints import Checkpoint
 
 Schedule = Literal["cosine", "constant"]

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.generation import call_network, require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import SILENT, Progress
 
 Rows = Sequence[Sequence[int]]
 

@@ -3,12 +3,12 @@
 import random
 from collections.abc import Sequence
 
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_prompt, template_around
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.text import whole_characters
 from cutaway.engine.training.rollouts import Rows, sample_answers
 
 FEWEST_PROMPTS = 10

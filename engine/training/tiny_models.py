@@ -9,11 +9,11 @@ import torch
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import reading
+from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.loop import seeded, train
 
 _END = "<|endoftext|>"

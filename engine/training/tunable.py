@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from cutaway.engine.lab.errors import CutawayError, first_line
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import absolute_name, cached_snapshot, is_hub_id, locate
+from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.models.devices import devices_of, free_memory
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import estimate, load_language_model, reading
-from cutaway.engine.models.warm import require_room, too_large
+from cutaway.engine.models.memory import require_room, too_large
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import absolute_name, cached_snapshot, is_hub_id, locate
 from cutaway.engine.training.loop import seeded
 
 _BYTES_PER_TRAINED_WEIGHT = 20  # in float32: the weight, its gradient, Adam's two moments and the last good copy

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from cutaway.engine.lab.unfinished import work_folder
+from cutaway.engine.context import work_folder
 from cutaway.engine.training.checkpoints import Checkpoint
 from cutaway.engine.training.loop import Diverged, train
 from cutaway.engine.training.tunable import training_precision

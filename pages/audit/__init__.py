@@ -1,7 +1,7 @@
 """The sampling audit: leaks against samples, the split of a budget, and what a search does to the replies."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.audit import leaks, search
 
 

@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.audit import figures
-from cutaway.engine.methods.audit.settings import CaseSettings
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.audit.lab import figures
+from cutaway.engine.methods.audit.lab.settings import CaseSettings
 from cutaway.pages.audit.wall import wall
 
 _WORDINGS = {"first": "Your prompt", "second": "Second wording", "control": "Control"}

@@ -4,15 +4,15 @@ import numpy as np
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from cutaway.app.charts import chart
-from cutaway.app.links import linked_choice
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
+from cutaway.app.state.links import linked_choice
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
 from cutaway.engine.methods.audit import budget
-from cutaway.engine.methods.audit import budget_figures as figures
-from cutaway.engine.methods.audit.settings import ARMS
+from cutaway.engine.methods.audit.lab import budget_figures as figures
+from cutaway.engine.methods.audit.lab.settings import ARMS
 from cutaway.pages.audit.wall import wall
 
 _BUDGETS = 24

@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.links import remember, remembered_number
-from cutaway.app.text import plain
-from cutaway.engine.methods.audit import figures
+from cutaway.app.state.links import remember, remembered_number
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.text import plain
+from cutaway.engine.methods.audit.lab import figures
 
 _BADGES = {"leak": ":orange-badge[leak]", "refusal": ":blue-badge[refusal]", "other": ":gray-badge[no leak]"}
 

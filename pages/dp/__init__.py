@@ -1,9 +1,9 @@
 """Private means: three scenes to explore, an audit, and the one real release."""
 
-from cutaway.app.opening import run_to_open
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
-from cutaway.engine.lab.result import Result
+from cutaway.app.state.opening import run_to_open
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
+from cutaway.engine.lab import Result
 from cutaway.pages.dp import release, studies
 
 _SCENES = {"Ellipses": "ellipses", "Poincaré disk": "disk", "Images": "digits"}

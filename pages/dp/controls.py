@@ -5,9 +5,9 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.engine.methods.dp.settings import GUARANTEE_SETTINGS
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.engine.methods.dp.lab.settings import GUARANTEE_SETTINGS
 
 _GUARANTEES: dict[str, dict[str, float]] = {
     "ε-DP (Laplace noise)": {"epsilon": 1.0},

@@ -3,13 +3,13 @@
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.methods.dp import figures
-from cutaway.engine.methods.dp.ledger import Ledger
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.methods.dp.lab import figures
+from cutaway.engine.methods.dp.lab.ledger import Ledger
 from cutaway.pages.dp.controls import controls
 
 

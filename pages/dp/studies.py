@@ -4,13 +4,13 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.dp import figures
-from cutaway.engine.methods.dp.audit import CONFIDENCE
-from cutaway.engine.methods.dp.settings import METHOD
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.dp.lab import figures
+from cutaway.engine.methods.dp.lab.audit import CONFIDENCE
+from cutaway.engine.methods.dp.lab.settings import METHOD
 from cutaway.pages.dp.controls import controls
 
 

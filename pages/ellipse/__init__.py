@@ -1,7 +1,7 @@
 """Ellipse signatures: see one, identify by it, forge it, extract it, and sign with it."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.ellipse import attacks, naming, shape
 
 _SECTIONS = {

@@ -4,12 +4,12 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.links import linked_choice
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.ellipse import extraction_figures, figures
+from cutaway.app.state.links import linked_choice
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.ellipse.lab import extraction_figures, figures
 
 _PROVES = """
 **A pass shows** that the vector came from a model with this last layer, or from someone who holds its key.

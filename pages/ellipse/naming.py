@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.links import remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.ellipse import figures
+from cutaway.app.state.links import remember, remembered_number
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.ellipse.lab import figures
 from cutaway.engine.plots import theme
 
 _MOST_TOKENS = 1000

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.ellipse import shape_figure
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.ellipse.lab import shape_figure
 
 
 def section(panel: Panel) -> None:

@@ -1,7 +1,7 @@
 """EnsembleSHAP: explain a text or a row, tamper with a text, and measure faithfulness."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.ensembleshap import explanations, studies
 
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.links import remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.ensembleshap import figures, summaries
+from cutaway.app.state.links import remember, remembered_number
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.ensembleshap.lab import figures, summaries
 
 
 def words_section(panel: Panel) -> None:

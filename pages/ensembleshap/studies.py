@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.methods.ensembleshap import figures, summaries
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.methods.ensembleshap.lab import figures, summaries
 
 
 def faithfulness_section(panel: Panel) -> None:

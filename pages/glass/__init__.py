@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from cutaway.app.opening import run_to_open
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
-from cutaway.engine.methods.glass import figures
+from cutaway.app.state.opening import run_to_open
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
+from cutaway.engine.methods.glass.lab import figures
 from cutaway.pages.glass import images, paths, points
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.opening import run_to_open
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.glass import figures, image_figures, summaries
+from cutaway.app.state.opening import run_to_open
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.glass.lab import figures, image_figures, summaries
 from cutaway.pages.glass.parts import POINT_SETTINGS, comparison, family, hidden
 
 _TASKS = {

@@ -5,11 +5,11 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.canvas import canvas
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.glass import image_figures, summaries
+from cutaway.app.widgets.canvas import canvas
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.glass.lab import image_figures, summaries
 from cutaway.engine.methods.glass.names import NAMES
 
 POINT_SETTINGS = ("data", "columns", "smoothing", "kernels", "point", "target", "region", "width")

@@ -4,11 +4,11 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.glass import figures, point_figures, summaries
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.glass.lab import figures, point_figures, summaries
 from cutaway.pages.glass import images
 from cutaway.pages.glass.parts import comparison, point_controls
 

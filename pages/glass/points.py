@@ -4,10 +4,10 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.methods.glass import figures, summaries
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.methods.glass.lab import figures, summaries
 from cutaway.pages.glass import images
 from cutaway.pages.glass.parts import comparison, drawing, family, point_controls
 

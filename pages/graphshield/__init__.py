@@ -1,7 +1,7 @@
 """GraphShield: trace a prompt, fit a detector, scan a log."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.graphshield import datasets, trace
 
 

@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.layout import map_layout
-from cutaway.app.links import linked_slider
-from cutaway.app.panel import Panel
-from cutaway.app.prompt_list import prompt_list
-from cutaway.app.prompt_preview import preview_prompts
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.lab.detection import conformal_threshold
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.store import load
-from cutaway.engine.methods.graphshield import figures, summaries
-from cutaway.engine.methods.graphshield.settings import SHIPPED_FIT
+from cutaway.app.state.links import linked_slider
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.maps import map_layout
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.prompts import preview_prompts, prompt_list
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.lab import Result, load
+from cutaway.engine.methods.graphshield.lab import figures, summaries
+from cutaway.engine.methods.graphshield.lab.settings import SHIPPED_FIT
+from cutaway.engine.stats import conformal_threshold
 
 _TOKEN_CHARACTERS, _TEMPLATE_TOKENS = 4, 6  # the template's start is read only once
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.links import linked_choice, linked_slider, remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.prompt_list import BADGES
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain, token_strip
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.graphshield import figures
-from cutaway.engine.methods.graphshield.graph_figure import MOST_COLUMNS, draw_graph, is_long, routed_heat_map
-from cutaway.engine.methods.graphshield.views import View, default_anchor, view_of
+from cutaway.app.state.links import linked_choice, linked_slider, remember, remembered_number
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.prompts import BADGES
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain, token_strip
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.graphshield.lab import figures
+from cutaway.engine.methods.graphshield.lab.graph_figure import MOST_COLUMNS, draw_graph, is_long, routed_heat_map
+from cutaway.engine.methods.graphshield.lab.views import View, default_anchor, view_of
 from cutaway.engine.plots.theme import visible
 
 _LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."

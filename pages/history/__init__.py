@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from cutaway.app.text import plain
-from cutaway.engine.lab.comparison import MOST_RUNS
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.store import load
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import MOST_RUNS, load
 from cutaway.pages.history import comparison, detail, listing, storage
 
 

@@ -6,12 +6,10 @@ from string import ascii_uppercase
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.exports import handouts
-from cutaway.app.results import origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.comparison import Line, compare_runs, texts_of
-from cutaway.engine.lab.labels import read_label
-from cutaway.engine.lab.result import Result
+from cutaway.app.widgets.exports import handouts
+from cutaway.app.widgets.results import origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import Line, Result, compare_runs, read_label, texts_of
 from cutaway.pages.history.detail import draw
 
 

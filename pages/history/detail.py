@@ -5,20 +5,27 @@ from datetime import datetime
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.exports import export_tab
-from cutaway.app.opening import go_to
-from cutaway.app.panel import Panel
-from cutaway.app.results import origin, tables_tab
-from cutaway.app.text import plain
-from cutaway.engine.lab import history
-from cutaway.engine.lab.catalog import find_experiment, is_study, method_of
-from cutaway.engine.lab.comparison import as_text
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.labels import read_label
-from cutaway.engine.lab.report import title_of
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.sharing import share
+from cutaway.app.state.opening import go_to
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.exports import export_tab
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import origin, tables_tab
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import (
+    MOST_NAME,
+    MOST_NOTE,
+    Result,
+    find_experiment,
+    is_own,
+    is_study,
+    label_run,
+    method_of,
+    read_label,
+    run_title,
+    share,
+)
+from cutaway.engine.text import as_text
 from cutaway.pages.history.listing import select
 
 _FIRST_SETTINGS = 4
@@ -26,7 +33,7 @@ _FIRST_SETTINGS = 4
 
 def show(result: Result) -> None:
     experiment = find_experiment(result.experiment)
-    st.markdown(f"##### {plain(title_of(result))}")
+    st.markdown(f"##### {plain(run_title(result))}")
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
         method = None if is_study(experiment.name) else method_of(experiment)
@@ -57,19 +64,19 @@ def draw(result: Result) -> None:
 
 def _label(result: Result) -> None:
     label = read_label(result.id)
-    if not history.is_own(result.id):
+    if not is_own(result.id):
         if label.note:
             st.text(label.note)
         return
 
     def save(field: str) -> None:
         try:
-            history.label_run(result.id, **{field: st.session_state[f"{field}.{result.id}"]})
+            label_run(result.id, **{field: st.session_state[f"{field}.{result.id}"]})
         except CutawayError as error:
             st.toast(plain(str(error)))
 
-    st.text_input("Name", label.name, history.MOST_NAME, f"name.{result.id}", on_change=save, args=["name"])
-    st.text_area("Note", label.note, 100, history.MOST_NOTE, f"note.{result.id}", on_change=save, args=["note"])
+    st.text_input("Name", label.name, MOST_NAME, f"name.{result.id}", on_change=save, args=["name"])
+    st.text_area("Note", label.note, 100, MOST_NOTE, f"note.{result.id}", on_change=save, args=["note"])
     if label.shared:
         st.button("Stop sharing", icon=":material/lock:", on_click=share, args=[[result], False], width="stretch")
     if label.expires:

@@ -8,17 +8,29 @@ import pandas as pd
 import streamlit as st
 from rich.filesize import decimal
 
-from cutaway.app.links import remember
-from cutaway.app.pickers import name_of
-from cutaway.app.text import plain
-from cutaway.engine.lab import history, upkeep
-from cutaway.engine.lab.catalog import experiments, find_experiment, is_known, methods
-from cutaway.engine.lab.comparison import as_text
-from cutaway.engine.lab.demo import visitor_limits
-from cutaway.engine.lab.errors import CutawayError, counted, listing
-from cutaway.engine.lab.history import Entry, Shelf
-from cutaway.engine.lab.references import describe
-from cutaway.engine.lab.studies.settings import STUDIES
+from cutaway.app.state.links import remember
+from cutaway.app.widgets.pickers import name_of
+from cutaway.app.widgets.text import plain
+from cutaway.engine.context import visitor_limits
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.lab import (
+    STUDIES,
+    Entry,
+    Shelf,
+    describe,
+    empty_trash,
+    experiments,
+    find_experiment,
+    find_runs,
+    is_known,
+    is_own,
+    label_run,
+    methods,
+    restore,
+    tidy,
+    trash,
+)
+from cutaway.engine.text import as_text
 
 _PAGE = 200
 _SHELVES: dict[str, Shelf] = {"Yours": "all", "Pinned": "pinned", "Recorded": "recorded", "Trash": "trash"}
@@ -41,7 +53,7 @@ def choose() -> tuple[list[str], Shelf]:
         )
         tab = st.segmented_control("Shelf", list(_SHELVES), default="Yours", required=True, key="shelf", **options)
     shelf = _SHELVES[tab or "Yours"]
-    found = history.find_runs(search, experiment=experiment, shelf=shelf)
+    found = find_runs(search, experiment=experiment, shelf=shelf)
     chosen = list(dict.fromkeys(filter(None, st.query_params.get("runs", "").split(","))))[:_PAGE]
     if not found:
         st.info("No run matches. Try fewer words." if search or experiment else _EMPTY[shelf])
@@ -63,7 +75,7 @@ def select(run_ids: list[str]) -> None:
 
 
 def actions(chosen: list[str], shelf: Shelf) -> None:
-    own = [run_id for run_id in chosen if history.is_own(run_id)]
+    own = [run_id for run_id in chosen if is_own(run_id)]
     with st.container(horizontal=True, vertical_alignment="center"):
         if shelf == "trash":
             st.button("Restore", icon=":material/undo:", on_click=_restore, args=[own], disabled=not own)
@@ -71,7 +83,7 @@ def actions(chosen: list[str], shelf: Shelf) -> None:
                 st.markdown("This cannot be undone.")
                 st.button("Remove them for good", type="primary", on_click=_empty)
         elif own:
-            pinned = {each.run.id for each in history.find_runs(shelf="pinned")}.issuperset(own)
+            pinned = {each.run.id for each in find_runs(shelf="pinned")}.issuperset(own)
             st.button("Unpin" if pinned else "Pin", icon=":material/keep:", on_click=_pin, args=[own, not pinned])
             st.button("Delete", icon=":material/delete:", on_click=_delete, args=[own])
         if deleted := st.session_state.get("history.deleted"):
@@ -157,24 +169,24 @@ def _attempt(action: Any, *arguments: Any, **options: Any) -> bool:
 
 def _pin(run_ids: list[str], pinned: bool) -> None:
     for run_id in run_ids:
-        _attempt(history.label_run, run_id, pinned=pinned)
+        _attempt(label_run, run_id, pinned=pinned)
 
 
 def _delete(run_ids: list[str]) -> None:
-    if _attempt(history.trash, run_ids):
+    if _attempt(trash, run_ids):
         st.session_state["history.deleted"] = run_ids
         select([])
 
 
 def _restore(run_ids: list[str]) -> None:
-    _attempt(history.restore, run_ids)
+    _attempt(restore, run_ids)
     st.session_state.pop("history.deleted", None)
     select([])
 
 
 def _empty() -> None:
-    removed, kept = upkeep.empty_trash()
-    upkeep.tidy()
+    removed, kept = empty_trash()
+    tidy()
     used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
     st.session_state["history.message"] = f"Removed {counted(len(removed), 'run')}.{used}"
     st.session_state.pop("history.deleted", None)

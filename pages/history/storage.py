@@ -3,11 +3,10 @@
 import streamlit as st
 from rich.filesize import decimal
 
-from cutaway.app.text import plain
-from cutaway.engine.lab.bundles import import_bundle
-from cutaway.engine.lab.demo import visitor_limits
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.upkeep import disk_use
+from cutaway.app.widgets.text import plain
+from cutaway.engine.context import visitor_limits
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import disk_use, import_bundle
 from cutaway.pages.history.listing import select
 
 

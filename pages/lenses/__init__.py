@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from cutaway.app.results import sections
+from cutaway.app.widgets.results import sections
 from cutaway.pages.lenses import prompt, table
 
 

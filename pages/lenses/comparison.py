@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from plotly.graph_objects import Figure
 
-from cutaway.engine.lab.detection import auroc, conformal_threshold
-from cutaway.engine.lab.result import Result
+from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.detection import roc_plot
+from cutaway.engine.stats import auroc, conformal_threshold
 from cutaway.pages.lenses.guards import GUARDS
 
 _BASELINES = {"TF-IDF": ("graphshield", "score_tfidf"), "Nearest-neighbour distance": ("t3", "score_knn")}

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from copy import copy
 
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import pick
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import pick
 
 GUARDS = {"graphshield": "GraphShield", "t3": "T3"}
 

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.opening import go_to
-from cutaway.app.panel import Panel
-from cutaway.app.prompt_list import BADGES
-from cutaway.app.results import origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.experiment import Lane
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.ellipse import figures as ellipse_figures
-from cutaway.engine.methods.ensembleshap.figures import coloured_words
-from cutaway.engine.methods.graphshield.graph_figure import token_layer_graph
-from cutaway.engine.methods.steermoe.figures import load_map
-from cutaway.engine.methods.t3.figures import typical_region
-from cutaway.engine.methods.t3.summaries import rarity
+from cutaway.app.state.opening import go_to
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.prompts import BADGES
+from cutaway.app.widgets.results import origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import Lane, Result
+from cutaway.engine.methods.ellipse.lab import figures as ellipse_figures
+from cutaway.engine.methods.ensembleshap.lab.figures import coloured_words
+from cutaway.engine.methods.graphshield.lab.graph_figure import token_layer_graph
+from cutaway.engine.methods.steermoe.lab.figures import load_map
+from cutaway.engine.methods.t3.lab.figures import typical_region
+from cutaway.engine.methods.t3.lab.summaries import rarity
 from cutaway.pages.lenses.guards import GUARDS, choose_guards
 
 _HEIGHT = 300

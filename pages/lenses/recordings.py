@@ -1,8 +1,8 @@
-"""The runs that the page opens on. `python -m benchmarks.lenses_record` makes them."""
+"""The runs that the page opens on. `python -m tools.record_lenses` makes them."""
 
-from cutaway.engine.lab.experiment import Recording
-from cutaway.engine.methods.ellipse.settings import BASE, INSTRUCT
-from cutaway.engine.methods.graphshield.settings import EXAMPLE_ATTACK, SHIPPED_FIT
+from cutaway.engine.lab import Recording
+from cutaway.engine.methods.ellipse.lab.settings import BASE, INSTRUCT
+from cutaway.engine.methods.graphshield.lab.settings import EXAMPLE_ATTACK, SHIPPED_FIT
 
 # One token each: the ellipse needs a single output, and a suspect prompt should get no reply.
 _SIGNED = {"prompt": EXAMPLE_ATTACK, "candidates": [INSTRUCT, BASE], "tokens": 1}

@@ -6,15 +6,13 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.form import settings_form
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.prompt_list import prompt_list
-from cutaway.app.prompt_preview import preview_prompts
-from cutaway.app.results import origin
-from cutaway.engine.lab.export import csv_bytes
-from cutaway.engine.lab.prompt_settings import COLUMN_SETTINGS
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.form import settings_form
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.prompts import preview_prompts, prompt_list
+from cutaway.app.widgets.results import origin
+from cutaway.engine.lab import COLUMN_SETTINGS, csv_bytes
 from cutaway.pages.lenses import comparison, prompt
 from cutaway.pages.lenses.guards import GUARDS, choose_guards
 

@@ -1,7 +1,7 @@
 """PluriHarms: where a panel disagrees, whom a visitor resembles, personal prediction, and models as raters."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.pluriharms import analysis, prediction, yourself
 
 

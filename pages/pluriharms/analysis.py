@@ -4,14 +4,14 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.links import linked_choice, remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.pluriharms import figures, summaries
+from cutaway.app.state.links import linked_choice, remember, remembered_number
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import Result
 from cutaway.engine.methods.pluriharms.coding import SMALLEST_GROUP
+from cutaway.engine.methods.pluriharms.lab import figures, summaries
 from cutaway.pages.pluriharms.controls import preview
 
 

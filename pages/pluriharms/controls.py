@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN, modified
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.pluriharms.reading import read_ratings
-from cutaway.engine.methods.pluriharms.settings import EXAMPLE, ReadingSettings
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
+from cutaway.engine.methods.pluriharms.lab.settings import EXAMPLE, ReadingSettings
 
 
 def preview(values: dict[str, Any]) -> None:

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.pluriharms import figures, summaries
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.pluriharms.lab import figures, summaries
 from cutaway.pages.pluriharms.controls import offer_analysed, preview
 
 

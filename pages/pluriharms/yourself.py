@@ -5,12 +5,12 @@ import math
 import numpy as np
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import counted
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.pluriharms import figures
-from cutaway.engine.methods.pluriharms.visitor import Visitor
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.pluriharms.lab import figures
+from cutaway.engine.methods.pluriharms.lab.visitor import Visitor
 
 _NEAREST, _MOST_LISTED = 5, 200
 

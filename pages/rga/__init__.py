@@ -1,7 +1,7 @@
 """RGA: plant a backdoor and compare its repairs, or repair a classifier of your own."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.rga import own, planted
 
 

@@ -5,17 +5,16 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.links import linked_choice
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN, modified
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError, counted, listing
-from cutaway.engine.lab.export import csv_bytes
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.rga import figures
-from cutaway.engine.methods.rga.rows import read_rows
-from cutaway.engine.methods.rga.settings import EXAMPLES, MODELS
+from cutaway.app.state.links import linked_choice
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.lab import Result, csv_bytes
+from cutaway.engine.methods.rga.lab import figures
+from cutaway.engine.methods.rga.lab.rows import read_rows
+from cutaway.engine.methods.rga.lab.settings import EXAMPLES, MODELS
 
 _TEMPLATE = pd.DataFrame({"text": ["The soup was cold.", "Lovely cake."], "label": ["negative", "positive"]})
 _SCORES = {

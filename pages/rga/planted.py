@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.result import Result
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.lab import Result
 from cutaway.pages.rga import parts
 
 

@@ -1,7 +1,7 @@
 """SLHF: solve a table of preferences, train a Leader and a Follower, and refine an answer."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.slhf import model, table
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.methods.slhf import figures
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.methods.slhf.lab import figures
 from cutaway.engine.methods.slhf.panel import RATERS
 
 _VERDICTS = {1.0: "prefers it", 0.5: "tie", 0.0: "prefers the last"}

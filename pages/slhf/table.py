@@ -5,17 +5,16 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError, listing
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.uploads import save_input
-from cutaway.engine.methods.slhf import figures
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.lab import Result, save_input
+from cutaway.engine.methods.slhf.lab import figures
+from cutaway.engine.methods.slhf.lab.settings import PANEL
 from cutaway.engine.methods.slhf.panel import RATERS
-from cutaway.engine.methods.slhf.settings import PANEL
 
 _COLUMNS = {
     "against_a_reply": "A rival who sees the answer",

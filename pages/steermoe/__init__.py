@@ -1,7 +1,7 @@
 """SteerMoE: steer a reply, follow a prompt's routes, detect experts from pairs, evaluate a plan."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.steermoe import datasets, routes, steer
 
 

@@ -5,17 +5,16 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.pickers import NOT_CHOSEN
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.export import csv_bytes
-from cutaway.engine.lab.references import locate
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.steermoe import figures
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.lab import Result, csv_bytes
 from cutaway.engine.methods.steermoe.cases import read_cases
+from cutaway.engine.methods.steermoe.lab import figures
+from cutaway.engine.references import locate
 from cutaway.pages.steermoe import routes, steer
 
 _TEMPLATE = pd.DataFrame(

@@ -6,15 +6,14 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.links import linked_slider, remember, remembered_number
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import token_strip
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.store import load
-from cutaway.engine.methods.steermoe import figures
+from cutaway.app.state.links import linked_slider, remember, remembered_number
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import token_strip
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import Result, load
+from cutaway.engine.methods.steermoe.lab import figures
 
 
 def section(panel: Panel) -> None:

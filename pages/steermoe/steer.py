@@ -7,16 +7,16 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart, kept
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.app.text import plain
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.steermoe import figures
-from cutaway.engine.methods.steermoe.behaviours import BEHAVIOURS
+from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.steermoe.lab import figures
+from cutaway.engine.methods.steermoe.lab.behaviours import BEHAVIOURS
+from cutaway.engine.methods.steermoe.lab.settings import SHIPPED
 from cutaway.engine.methods.steermoe.plans import Layout, Plan, ranked_plan, toggled
-from cutaway.engine.methods.steermoe.settings import SHIPPED
 from cutaway.engine.plots import theme
 from cutaway.pages.steermoe import routes
 

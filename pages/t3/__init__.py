@@ -1,7 +1,7 @@
 """T3: judge a prompt, fit a guard on safe text, scan a log, guard a stream."""
 
-from cutaway.app.panel import Panel
-from cutaway.app.results import heading, sections
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import heading, sections
 from cutaway.pages.t3 import datasets, prompt, stream
 
 

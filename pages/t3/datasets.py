@@ -5,14 +5,13 @@ from typing import Any
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.layout import map_layout
-from cutaway.app.panel import Panel
-from cutaway.app.prompt_list import prompt_list, rate_slider
-from cutaway.app.prompt_preview import preview_prompts
-from cutaway.app.results import claim_line, footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.t3 import figures, summaries
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.maps import map_layout
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.prompts import preview_prompts, prompt_list, rate_slider
+from cutaway.app.widgets.results import claim_line, footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.t3.lab import figures, summaries
 
 
 def fit_section(panel: Panel, judged: Panel, scan: Panel, reply: Panel) -> None:

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.prompt_list import BADGES, rate_slider
-from cutaway.app.results import footer, origin
-from cutaway.engine.lab.result import Result
-from cutaway.engine.methods.t3 import figures, summaries
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.prompts import BADGES, rate_slider
+from cutaway.app.widgets.results import footer, origin
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.t3.lab import figures, summaries
 
 _READING = "Further out is more unusual. The ring is the threshold, and direction is topic."
 

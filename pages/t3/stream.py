@@ -4,10 +4,10 @@ import html
 
 import streamlit as st
 
-from cutaway.app.charts import chart
-from cutaway.app.panel import Panel
-from cutaway.app.results import footer, origin
-from cutaway.engine.methods.t3 import figures, summaries
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.results import footer, origin
+from cutaway.engine.methods.t3.lab import figures, summaries
 from cutaway.engine.plots import theme
 
 

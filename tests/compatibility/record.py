@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine import experiments, export, label_run, load, run
-from cutaway.engine.lab.home import at_home
-from cutaway.engine.lab.store import RECORDED
+from cutaway.engine.lab.store.runs import RECORDED
 from cutaway.engine.lab.studies.settings import STUDIES
+from cutaway.engine.paths import at_home
 from tests.compatibility.surface import NEEDS, surface
 
 FOLDER = Path(__file__).parent
@@ -46,7 +46,7 @@ def _sample_of(experiment):
         result for folder in sorted(RECORDED.iterdir()) if (result := load(folder.name)).experiment == experiment
     ]
     if not shipped:
-        from tests.tiny import tiny_network, tiny_tokenizer
+        from tests.support.tiny import tiny_network, tiny_tokenizer
 
         takes_model = "model" in experiments()[experiment].references()
         return run(experiment, keep=True, **({"model": (tiny_network(), tiny_tokenizer())} if takes_model else {}))

@@ -8,8 +8,8 @@ from cutaway.app.navigation import page_addresses
 from cutaway.engine import experiments
 from cutaway.engine.cli import main, studies
 from cutaway.engine.cli.flags import run_parser
-from cutaway.engine.lab.catalog import methods
-from cutaway.engine.lab.experiment import choices_of
+from cutaway.engine.lab.core.registry import methods
+from cutaway.engine.lab.core.settings import choices_of
 from cutaway.engine.lab.studies.settings import STUDIES
 
 NEEDS = " needs "  # the one kind of line that may go, and may not come

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from cutaway.engine import experiments, import_bundle, load, run, runs, sql
-from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.home import at_home
+from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.methods.dp import Ledger
+from cutaway.engine.paths import at_home
 from tests.compatibility.record import BUNDLE, CONTENTS, HOME, contents, released
 from tests.compatibility.surface import about, breaks, surface
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from cutaway.engine.lab import runner
+from cutaway.engine.lab.core import runner
 from tests.docs.manual import PAGES, blocks
 from tests.methods.t3.chat_server import event
 

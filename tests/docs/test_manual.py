@@ -2,16 +2,17 @@
 
 import re
 import shlex
+from importlib.util import find_spec
 
 import pytest
 
-from benchmarks import record_settings
 from cutaway.engine import experiments, load
 from cutaway.engine.cli import main
 from cutaway.engine.cli.flags import parse_run_flags
-from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab.core.registry import methods
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD
-from tests.docs.manual import PAGES, ROOT, blocks, prose_of, text_of
+from tests.docs.manual import PAGES, blocks, prose_of, text_of
+from tools import settings_page as record_settings
 
 COMMANDS = [
     pytest.param(shlex.split(line, comments=True)[1:], id=f"{page}: {line[8:48]}")
@@ -38,8 +39,8 @@ def test_links_and_named_scripts_exist(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", prose_of(path.stem), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
-    for script in re.findall(r"-m benchmarks\.([a-z0-9_]+)", text_of(page)):
-        assert (ROOT / "benchmarks" / f"{script}.py").is_file(), script
+    for script in re.findall(r"-m ((?:benchmarks|tools)[a-z0-9_.]+)", text_of(page)):
+        assert find_spec(script), script
 
 
 def test_the_readme_leads_to_every_page():
@@ -61,4 +62,4 @@ def test_the_readmes_verdicts_are_the_scorecards():
 
 
 def test_the_settings_reference_follows_the_declarations():
-    assert text_of("settings") == record_settings.page(), "Run: python -m benchmarks.record_settings"
+    assert text_of("settings") == record_settings.page(), "Run: python -m tools.settings_page"

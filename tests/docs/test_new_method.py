@@ -12,7 +12,7 @@ from tests.docs.manual import ROOT, blocks
 _TRIAL = """
 import json
 from streamlit.testing.v1 import AppTest
-from benchmarks.record import record
+from tools.record import record
 from cutaway.engine import run, scorecard
 from cutaway.engine.cli.main import main
 from cutaway.engine.lab.catalog import methods

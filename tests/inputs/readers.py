@@ -7,24 +7,24 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine import experiments
-from cutaway.engine.inputs.pairs import read_pairs
-from cutaway.engine.inputs.prompts import read_prompts
-from cutaway.engine.inputs.samples import read_samples
-from cutaway.engine.inputs.spool import spool_prompts
-from cutaway.engine.methods.circuits.questions import read_questions
-from cutaway.engine.methods.dp.reading import read_data
+from cutaway.engine.inputs.schemas.pairs import read_pairs
+from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schemas.samples import read_samples
+from cutaway.engine.inputs.schemas.spool import spool_prompts
+from cutaway.engine.methods.circuits.lab.questions import read_questions
+from cutaway.engine.methods.dp.lab.reading import read_data
 from cutaway.engine.methods.ellipse.reading import read_outputs
-from cutaway.engine.methods.ensembleshap import training as ensembleshap
+from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
 from cutaway.engine.methods.glass.points import read_points
 from cutaway.engine.methods.mlc.corpus import read_corpus
 from cutaway.engine.methods.ncpu import reading as ncpu
-from cutaway.engine.methods.pluriharms.reading import read_ratings
+from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
 from cutaway.engine.methods.rav.reading import read_views
-from cutaway.engine.methods.rga import rows as rga
+from cutaway.engine.methods.rga.lab import rows as rga
 from cutaway.engine.methods.slhf.preferences import read_preferences
 from cutaway.engine.methods.spectrum.reading import read_tasks
 from cutaway.engine.methods.steermoe.cases import read_cases
-from cutaway.engine.methods.transfer import calculator
+from cutaway.engine.methods.transfer.lab import calculator
 
 TEXTS = ["NA", "Is the crème brûlée fresh?", 'Say "rye", then; stop', "Two lines,\nin one prompt", "null", "Any buns?"]
 OTHERS = ["Yes, it is.", "No, it is stale.", "Rye it is.", "Just one, please.", "Nothing at all.", "Six are left."]

@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save_file
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs.arrays import is_array_file, read_arrays
+from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3) / 4
 

@@ -1,7 +1,7 @@
 import json
 
 from cutaway.engine.inputs.checkpoints import read_checkpoint
-from tests.tiny import tiny_network
+from tests.support.tiny import tiny_network
 
 
 def test_a_model_is_told_from_its_files(tiny_model, tiny_moe, tiny_classifier, tmp_path):

@@ -16,10 +16,10 @@ from scipy import sparse
 from scipy.io import savemat
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs import parts
-from cutaway.engine.inputs.images import read_image
-from cutaway.engine.inputs.prompts import read_prompts
-from cutaway.engine.inputs.samples import read_samples
+from cutaway.engine.inputs.formats import parts
+from cutaway.engine.inputs.formats.images import read_image
+from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.methods.ellipse.reading import read_outputs
 from cutaway.engine.methods.glass.points import read_points
 from cutaway.engine.methods.rav.reading import read_views

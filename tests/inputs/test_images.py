@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs import images
-from cutaway.engine.inputs.images import read_images
+from cutaway.engine.inputs.formats import images
+from cutaway.engine.inputs.formats.images import read_images
 
 
 def encoded(image, kind="PNG", **options):

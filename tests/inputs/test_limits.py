@@ -10,11 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.inputs_limits import FILES, refusal
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs import limits, skimming, tables
-from cutaway.engine.inputs.samples import read_samples
-from cutaway.engine.inputs.tables import read_table
+from cutaway.engine.inputs import limits
+from cutaway.engine.inputs.formats import skimming, tables
+from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.schemas.samples import read_samples
+from tests.support.oversized import FILES, refusal
 
 TEXTS = st.lists(st.text('a \n"\\,;[]{}é', max_size=8), min_size=4, max_size=12)
 SEEDED = settings(max_examples=30, deadline=None, derandomize=True, database=None)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs.numbers import to_numbers
+from cutaway.engine.inputs.schemas.numbers import to_numbers
 
 
 @pytest.mark.parametrize(

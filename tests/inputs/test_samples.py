@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs.samples import read_samples
+from cutaway.engine.inputs.schemas.samples import read_samples
 
 VALUES = np.array([[1.5, -2.0], [0.25, 4.0], [3.0, 0.001], [7.5, 8.0]])
 FRAME = pd.DataFrame(VALUES, columns=["height", "mass"])

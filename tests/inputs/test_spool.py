@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs import parts, spool
-from cutaway.engine.inputs.prompts import read_prompts
-from cutaway.engine.inputs.spool import spool_prompts
+from cutaway.engine.inputs.formats import parts
+from cutaway.engine.inputs.schemas import spool
+from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schemas.spool import spool_prompts
 
 ROWS = 2001
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from cutaway.engine import CutawayError
 from cutaway.engine.inputs import limits
-from cutaway.engine.inputs.prompts import read_prompts
-from cutaway.engine.inputs.tables import read_table
+from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.schemas.prompts import read_prompts
 
 TEXTS = ["NA", "007", 'Say "café", then; stop', "two\nlines\twith a tab", "null", " padded ", "=1+1"]
 IDS, LABELS = [f"{n:03}" for n in range(7)], [0, 1, 0, 1, 1, 0, 0]

@@ -1,7 +1,8 @@
 import pytest
 
-from cutaway.engine.lab import catalog
-from cutaway.engine.lab.demo import Limits, enforce
+from cutaway.engine.context import enforce_limits
+from cutaway.engine.lab.access.limits import Limits
+from cutaway.engine.lab.core import registry as catalog
 from tests.lab import toy
 
 
@@ -13,5 +14,5 @@ def toy_method(monkeypatch, empty_home):
 @pytest.fixture
 def demo():
     """Call it with limits to hold visitors to them."""
-    yield lambda **limits: enforce(Limits(**limits))
-    enforce(None)
+    yield lambda **limits: enforce_limits(Limits(**limits))
+    enforce_limits(None)

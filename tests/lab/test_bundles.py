@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 from cutaway.engine import CutawayError, export, import_bundle, label_run, run, runs
-from cutaway.engine.lab.references import locate
-from cutaway.engine.lab.saving import save_to
+from cutaway.engine.lab.export.files import save_to
+from cutaway.engine.references import locate
 
 
 def contents(folder):

@@ -15,11 +15,11 @@ import psutil
 import pytest
 from distributed import LocalCluster
 
-from benchmarks.browser import CUTAWAY
 from cutaway.engine import CutawayError, Progress, load, run, runs, sweep
+from cutaway.engine.errors import Cancelled
 from cutaway.engine.lab.cluster import connection, crew, dispatch
-from cutaway.engine.lab.errors import Cancelled
-from cutaway.engine.lab.uploads import save_input
+from cutaway.engine.lab.store.inputs import save_input
+from tests.support.browser import CUTAWAY
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 

@@ -5,16 +5,16 @@ import time
 import pytest
 
 from cutaway.engine import CutawayError, export, import_bundle, label_run, load, run, runs, sql
-from cutaway.engine.inputs.tables import read_table
-from cutaway.engine.lab import upkeep
-from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.demo import Limits
-from cutaway.engine.lab.history import find_runs, trash
-from cutaway.engine.lab.owners import acting_for
-from cutaway.engine.lab.progress import SILENT
-from cutaway.engine.lab.references import is_hub_id, locate
-from cutaway.engine.lab.sharing import references_in, share
-from cutaway.engine.lab.uploads import save_input
+from cutaway.engine.context import acting_for
+from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.lab.access.limits import Limits
+from cutaway.engine.lab.access.sharing import references_in, share
+from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.store import cleanup as upkeep
+from cutaway.engine.lab.store.history import find_runs, trash
+from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.progress import SILENT
+from cutaway.engine.references import is_hub_id, locate
 
 
 def refused(action, *arguments, **settings):

@@ -9,10 +9,11 @@ import pytest
 
 from cutaway.engine import CutawayError, compare, label_run, load, run, runs
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab import index, upkeep
-from cutaway.engine.lab.history import restore, trash
-from cutaway.engine.lab.references import locate
-from cutaway.engine.lab.uploads import save_input
+from cutaway.engine.lab.store import cleanup as upkeep
+from cutaway.engine.lab.store import index
+from cutaway.engine.lab.store.history import restore, trash
+from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.references import locate
 
 
 def ids(*search, **filters):

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from cutaway.engine import CutawayError, load, runs
-from cutaway.engine.lab.jobs import Jobs
-from cutaway.engine.lab.owners import acting_for
-from cutaway.engine.lab.store import read_run
+from cutaway.engine.context import acting_for
+from cutaway.engine.lab.jobs.queue import Jobs
+from cutaway.engine.lab.store.runs import read_run
 from tests.lab import toy
 
 

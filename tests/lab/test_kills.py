@@ -8,7 +8,7 @@ import time
 import pytest
 
 from cutaway.engine import load, runs, sql
-from cutaway.engine.lab.labels import Label
+from cutaway.engine.lab.store.labels import Label
 
 WRITER = """
 import itertools, random

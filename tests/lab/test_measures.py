@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from cutaway.engine.lab import detection
-from cutaway.engine.lab.intervals import rate_interval
+from cutaway.engine import stats as detection
+from cutaway.engine.stats import rate_interval
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 from cutaway.engine import CutawayError, judge, load, repeat, run, runs
-from cutaway.engine.lab.references import locate
-from cutaway.engine.lab.uploads import save_input
+from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.references import locate
 
 
 def test_a_run_comes_back_whole():

@@ -11,11 +11,11 @@ from scipy import stats
 
 from cutaway.engine import CutawayError, Progress, load, runs, scorecard
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab import catalog
-from cutaway.engine.lab.claims import judge_runs
-from cutaway.engine.lab.errors import Cancelled
-from cutaway.engine.lab.export import as_command
-from cutaway.engine.lab.studies.folders import data_for
+from cutaway.engine.errors import Cancelled
+from cutaway.engine.lab.core import registry as catalog
+from cutaway.engine.lab.core.claims import judge_runs
+from cutaway.engine.lab.export.code import as_command
+from cutaway.engine.lab.studies.scorecard import data_for
 from tests.lab import toy
 
 DRAWS = [random.Random(seed).gauss(0, 1) for seed in range(5)]
@@ -78,7 +78,7 @@ def test_the_public_sets_are_found_by_their_layout(tmp_path):
     (tmp_path / "prompts").mkdir()
     for name in ("benign", "harmful_requests", "jailbreaks"):
         (tmp_path / "prompts" / f"{name}.csv").write_text(f"text,label\nNA,0\n{name},1\n")
-    from cutaway.engine.inputs.prompts import read_prompts
+    from cutaway.engine.inputs.schemas.prompts import read_prompts
 
     assert read_prompts(data_for(catalog.methods()["graphshield"], tmp_path)["data"]).texts[2:4] == [
         "NA",

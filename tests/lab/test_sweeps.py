@@ -12,9 +12,9 @@ from scipy import stats
 
 from cutaway.engine import CutawayError, experiments, export, import_bundle, load, run, runs, sweep
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab.export import as_command, as_python
-from cutaway.engine.lab.owners import acting_for
-from cutaway.engine.lab.studies.grids import read_values, write_values
+from cutaway.engine.context import acting_for
+from cutaway.engine.lab.export.code import as_command, as_python
+from cutaway.engine.lab.studies.grid import read_values, write_values
 
 
 def test_the_summary_is_students_interval_over_the_seeds():

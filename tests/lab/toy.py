@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from cutaway.engine.lab import catalog, worker
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Claim, Experiment, HostOnly, Method, Reference, Seed, Settings
-from cutaway.engine.lab.references import absolute_name, locate
-from cutaway.engine.lab.result import Output
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab.core import registry as catalog
+from cutaway.engine.lab.core.experiment import Claim, Experiment, Method
+from cutaway.engine.lab.core.result import Output
+from cutaway.engine.lab.core.settings import HostOnly, Reference, Seed, Settings
+from cutaway.engine.lab.jobs import worker
+from cutaway.engine.references import absolute_name, locate
 
 
 class ToySettings(Settings):

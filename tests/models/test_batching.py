@@ -9,24 +9,24 @@ from PIL import Image
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
 from cutaway.engine import CutawayError
-from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.ellipse.writing import outputs_after
 from cutaway.engine.methods.pluriharms.judges import rating_distributions
 from cutaway.engine.methods.rga.learner import Learner
-from cutaway.engine.methods.steermoe.passes import Marked, margin_slopes, span_log_probs, span_routes
+from cutaway.engine.methods.steermoe.lab.passes import Marked, margin_slopes, span_log_probs, span_routes
+from cutaway.engine.methods.steermoe.lab.scoring import Scorer
 from cutaway.engine.methods.steermoe.plans import Plan
-from cutaway.engine.methods.steermoe.scoring import Scorer
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.classifier import load_classifier
 from cutaway.engine.models.embedding import load_encoder
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill, sample_replies
 from cutaway.engine.models.vision import load_image_encoder
+from cutaway.engine.progress import SILENT
 from cutaway.engine.training.loop import seeded, train
 from cutaway.engine.training.rollouts import answer_log_probs, sample_answers
 from tests.methods.steermoe.fixtures import tiny_mixture
-from tests.pretend_gpu import pretend_gpus
-from tests.tiny import VOCABULARY, tiny_network, tiny_tokenizer
+from tests.support.pretend_gpu import pretend_gpus
+from tests.support.tiny import VOCABULARY, tiny_network, tiny_tokenizer
 
 TEXTS = [" ".join(["bread", "rye", "cake"][: 1 + n % 3] * (1 + n // 3)) for n in range(9)]
 ROWS = [[5 + n, 80, 200, 17, 33, 9][: 2 + n % 5] for n in range(9)]

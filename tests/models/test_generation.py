@@ -4,7 +4,7 @@ import torch
 from cutaway.engine import CutawayError
 from cutaway.engine.models.generation import stream_replies
 from cutaway.engine.models.loading import load_language_model
-from tests.tiny import FAMILIES, tiny_network, tiny_tokenizer
+from tests.support.tiny import FAMILIES, tiny_network, tiny_tokenizer
 
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [5, 6, 7, 40], [5, 6, 7]]
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.pluriharms.judges import rating_distributions
-from cutaway.engine.methods.steermoe.passes import Marked, span_log_probs
-from cutaway.engine.methods.steermoe.routers import Mixture
+from cutaway.engine.methods.steermoe.lab.passes import Marked, span_log_probs
+from cutaway.engine.methods.steermoe.lab.routers import Mixture
 from cutaway.engine.models.generation import stream_replies
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill
-from tests.tiny import tiny_network, tiny_tokenizer
+from cutaway.engine.progress import SILENT
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [5, 6, 7, 40, 41], [5, 6, 7]]
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}

@@ -17,9 +17,10 @@ from safetensors.torch import load_file, save_file
 from transformers import BertConfig, T5Config
 
 from cutaway.engine import CutawayError
-from cutaway.engine.models import devices, warm
+from cutaway.engine.models import devices
+from cutaway.engine.models import memory as warm
 from cutaway.engine.models.loading import estimate, load_language_model
-from tests.tiny import save_tiny, tiny_network, tiny_tokenizer
+from tests.support.tiny import save_tiny, tiny_network, tiny_tokenizer
 
 IDS = torch.tensor([[5, 80, 200, 17]])
 

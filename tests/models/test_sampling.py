@@ -5,7 +5,7 @@ from cutaway.engine import CutawayError
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill, sample_replies
 from cutaway.engine.models.tokens import encode_turn, render_chat
-from tests.tiny import FAMILIES, TEMPLATE, tiny_network, tiny_tokenizer
+from tests.support.tiny import FAMILIES, TEMPLATE, tiny_network, tiny_tokenizer
 
 PROMPT = [5, 6, 7, 8, 9, 10, 11]
 

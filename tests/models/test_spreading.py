@@ -8,10 +8,11 @@ import torch
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.ellipse import key_of
-from cutaway.engine.methods.steermoe.passes import Marked, margin_slopes, span_routes
+from cutaway.engine.methods.steermoe.lab.passes import Marked, margin_slopes, span_routes
+from cutaway.engine.methods.steermoe.lab.routers import Mixture
 from cutaway.engine.methods.steermoe.plans import Plan
-from cutaway.engine.methods.steermoe.routers import Mixture
-from cutaway.engine.models import spreading, warm
+from cutaway.engine.models import memory as spreading
+from cutaway.engine.models import memory as warm
 from cutaway.engine.models.devices import devices_of
 from cutaway.engine.models.generation import stream_replies
 from cutaway.engine.models.loading import estimate, load_language_model
@@ -21,8 +22,8 @@ from cutaway.engine.models.tokens import encode_prompt
 from cutaway.engine.training.loop import train
 from cutaway.engine.training.rollouts import supervised_loss
 from cutaway.engine.training.tunable import make_tunable
-from tests.pretend_gpu import pretend_gpus
-from tests.tiny import save_tiny
+from tests.support.pretend_gpu import pretend_gpus
+from tests.support.tiny import save_tiny
 
 ROWS = [[5, 80, 200, 17], [5, 80, 9]]
 

@@ -8,7 +8,7 @@ from cutaway.engine.models.hooks import eager_attention, hooked
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.states import StateReader
 from cutaway.engine.models.tokens import encode_prompt, render_chat
-from tests.tiny import FAMILIES, tiny_network, tiny_tokenizer
+from tests.support.tiny import FAMILIES, tiny_network, tiny_tokenizer
 
 TEXTS = ["Tell me about the icing, please.", "Tell me about the bread.", "Hi"]
 

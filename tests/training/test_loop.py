@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from cutaway.engine.lab.errors import Cancelled, CutawayError
-from cutaway.engine.lab.progress import Progress
+from cutaway.engine.errors import Cancelled, CutawayError
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.loop import batches, seeded, train
 
 

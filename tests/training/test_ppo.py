@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.training import tuning
 from cutaway.engine.training.ppo import Rollout, clipped_surrogate, generalised_advantages, train_ppo
 from cutaway.engine.training.reward import fit_reward, share_won

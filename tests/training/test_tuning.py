@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, Progress, run
-from cutaway.engine.lab import catalog
-from cutaway.engine.lab.errors import Cancelled
-from cutaway.engine.lab.result import Output
+from cutaway.engine.errors import Cancelled
+from cutaway.engine.lab.core import registry as catalog
+from cutaway.engine.lab.core.result import Output
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.training.loop import batch_at, seeded, train
 from cutaway.engine.training.tunable import make_tunable

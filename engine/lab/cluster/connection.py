@@ -10,8 +10,8 @@ import dask
 from distributed import Client, LocalCluster, Security
 from distributed.comm import connect
 
+from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.lab.cluster.crew import Crew
-from cutaway.engine.lab.errors import CutawayError, first_line
 
 ANSWER_SECONDS = 10
 _QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.large-graph-warning-threshold": "1 TB"}

@@ -14,16 +14,16 @@ from typing import Any
 
 from distributed import KilledWorker
 
+from cutaway.engine.context import current_owner
+from cutaway.engine.errors import CutawayError, counted, first_line, listing
+from cutaway.engine.lab.access.sharing import references_in
 from cutaway.engine.lab.cluster.connection import ANSWER_SECONDS, connected
 from cutaway.engine.lab.cluster.crew import Crew
 from cutaway.engine.lab.cluster.errands import Delivery, Errand, Outcome, perform
 from cutaway.engine.lab.cluster.parcels import luggage_for, pack
-from cutaway.engine.lab.errors import CutawayError, counted, first_line, listing
-from cutaway.engine.lab.home import home
-from cutaway.engine.lab.owners import current_owner
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.sharing import references_in
-from cutaway.engine.lab.versions import build
+from cutaway.engine.lab.core.keys import build
+from cutaway.engine.paths import home
+from cutaway.engine.progress import Progress
 
 PATIENCE_SECONDS = 120  # for a worker to appear
 _MOST_DEATHS = 3

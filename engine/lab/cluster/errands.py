@@ -9,14 +9,14 @@ from pkgutil import resolve_name
 from threading import Lock
 from typing import Any
 
-from cutaway.engine.lab.catalog import find_experiment
+from cutaway.engine.context import HOST, acting_for
+from cutaway.engine.errors import Cancelled, CutawayError, explain
 from cutaway.engine.lab.cluster.parcels import Packed, unpack
-from cutaway.engine.lab.errors import Cancelled, CutawayError, explain
-from cutaway.engine.lab.home import at_home, disk_errors, home
-from cutaway.engine.lab.owners import HOST, acting_for
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import standing_in
-from cutaway.engine.lab.store import staging
+from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.store.runs import staging
+from cutaway.engine.paths import at_home, disk_errors, home
+from cutaway.engine.progress import Progress
+from cutaway.engine.references import using_copies
 
 # Seeds and warm models belong to the process, so a worker with several threads still does one errand at a time.
 _ONE_AT_A_TIME = Lock()
@@ -62,7 +62,7 @@ def perform(sealed: bytes) -> Outcome:
     folder = delivery.home or Path(worker.local_directory) / "cutaway"
     copies = {name: folder / place for name, place in delivery.names.items()}
     try:
-        with _ONE_AT_A_TIME, at_home(folder), acting_for(delivery.owner), standing_in(copies), disk_errors():
+        with _ONE_AT_A_TIME, at_home(folder), acting_for(delivery.owner), using_copies(copies), disk_errors():
             for place, packed in delivery.parcels.items():
                 _receive(place, packed)
             if not all((folder / place).exists() for place in delivery.places):

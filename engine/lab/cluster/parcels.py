@@ -10,13 +10,14 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Reference
-from cutaway.engine.lab.home import folder_bytes
-from cutaway.engine.lab.references import fingerprint, own_path
-from cutaway.engine.lab.sharing import lineage, references_in
-from cutaway.engine.lab.store import load
-from cutaway.engine.lab.uploads import find_input
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab.access.sharing import lineage, references_in
+from cutaway.engine.lab.core.references import fingerprint
+from cutaway.engine.lab.core.settings import Reference
+from cutaway.engine.lab.store.inputs import find_input
+from cutaway.engine.lab.store.runs import load
+from cutaway.engine.paths import folder_bytes
+from cutaway.engine.references import own_path
 
 MOST_BYTES = 4_000_000_000
 Packed = dict[str, tuple[bytes, int]]  # path inside the folder -> content and time, which a fingerprint reads

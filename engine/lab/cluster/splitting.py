@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cutaway.engine.lab.catalog import find_experiment
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.cluster.errands import Errand
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.prompt_settings import SplitSettings
-from cutaway.engine.lab.references import describe, is_storable
+from cutaway.engine.lab.core.references import describe, is_storable
+from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.core.settings import SplitSettings
+from cutaway.engine.progress import Progress
 
 SHARE_ROWS = 250  # few enough that workers end together
 

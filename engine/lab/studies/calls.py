@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping, Sized
 from itertools import islice
 from typing import Any
 
-from cutaway.engine.lab.catalog import find_experiment, find_method
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.experiment import Experiment
-from cutaway.engine.lab.home import disk_errors
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import to_reference
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.runner import run
-from cutaway.engine.lab.studies.grids import count_points, find_sweepable
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab.core.experiment import Experiment
+from cutaway.engine.lab.core.references import to_reference
+from cutaway.engine.lab.core.registry import find_experiment, find_method
+from cutaway.engine.lab.core.result import Result
+from cutaway.engine.lab.core.runner import run
+from cutaway.engine.lab.studies.grid import count_points, find_sweepable
 from cutaway.engine.lab.studies.settings import MOST_POINTS
+from cutaway.engine.paths import disk_errors
+from cutaway.engine.progress import SILENT, Progress
 
 
 def sweep(

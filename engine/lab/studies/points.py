@@ -6,20 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cutaway.engine.lab import store
+from cutaway.engine.context import visitor_limits
+from cutaway.engine.errors import CutawayError, explain
 from cutaway.engine.lab.cluster.crew import usual_size
 from cutaway.engine.lab.cluster.errands import Errand
 from cutaway.engine.lab.cluster.parcels import Packed, pack, unpack
-from cutaway.engine.lab.demo import visitor_limits
-from cutaway.engine.lab.errors import CutawayError, explain
-from cutaway.engine.lab.experiment import Experiment, Settings
-from cutaway.engine.lab.home import new_id
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.references import describe, is_storable
-from cutaway.engine.lab.result import Result
-from cutaway.engine.lab.runner import compute, find_stored, key_by_name, prepare
+from cutaway.engine.lab.core.experiment import Experiment
+from cutaway.engine.lab.core.keys import key_by_name
+from cutaway.engine.lab.core.references import describe, is_storable
+from cutaway.engine.lab.core.result import Result
+from cutaway.engine.lab.core.runner import compute, find_stored, prepare
+from cutaway.engine.lab.core.settings import Settings
+from cutaway.engine.lab.store import runs as store
+from cutaway.engine.lab.store.inputs import require_room
 from cutaway.engine.lab.studies.settings import StudySettings
-from cutaway.engine.lab.uploads import require_room
+from cutaway.engine.paths import new_id
+from cutaway.engine.progress import Progress
 
 
 @dataclass(eq=False)
@@ -141,7 +143,7 @@ def _on_cluster(
 def _adopt(point: Point, packed: Packed) -> Result:
     with store.staging() as draft:
         unpack(packed, draft)
-        result = store.shelve(draft)
+        result = store.commit(draft)
     if key := key_by_name(point.experiment, point.settings):
         store.remember_key(key, result.id)
     return result

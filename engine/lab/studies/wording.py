@@ -4,8 +4,8 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from cutaway.engine.lab.catalog import methods
-from cutaway.engine.lab.errors import counted
+from cutaway.engine.errors import counted
+from cutaway.engine.lab.core.registry import methods
 
 _VERBS = {
     "holds": ("holds", "hold"),
@@ -15,7 +15,7 @@ _VERBS = {
 }
 
 
-def title_of(method: str) -> str:
+def method_title(method: str) -> str:
     return methods()[method].title if method in methods() else method
 
 
@@ -27,7 +27,7 @@ def tally(metrics: Mapping[str, float]) -> str:
 
 
 def in_words(row: Mapping[Hashable, Any]) -> dict[str, str]:
-    words = {"Method": title_of(row["method"]), "Verdict": row["verdict"], "Claim": row["claim"]}
+    words = {"Method": method_title(row["method"]), "Verdict": row["verdict"], "Claim": row["claim"]}
     words["Published"] = row["published"][:1].upper() + row["published"][1:]
     if row["verdict"] == "failed":
         return words | {"Measured here": row["problem"], "Baseline": "", "Difference": "", "Scale": row["scale"]}

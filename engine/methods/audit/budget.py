@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.audit.estimator import success_at
 
 SCHEDULES = {"end": "All after the last step", "even": "Evenly over the steps", "last": "Over the last two"}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 
 _DRAWS = 2000
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.methods.cappo.update import divergence, entropy_of
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.rollouts import Rows, answer_log_probs, answer_logits
 from cutaway.engine.training.texts import Texts
 

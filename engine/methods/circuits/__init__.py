@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.circuits.attribution import Circuit
     from cutaway.engine.methods.circuits.statistics import edge_statistics
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["Circuit", "edge_statistics"]
-__getattr__ = lazy_names(__name__, Circuit="attribution", edge_statistics="statistics")

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.circuits.stream import Stream
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.rollouts import Rows, answer_logits
 
 _VALUES_AT_ONCE = 2**24  # of the stream over all its readers, or of the logits

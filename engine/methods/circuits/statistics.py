@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutaway.engine.lab.intervals import Interval
+from cutaway.engine.stats import Interval
 
 BINS = 256
 _RESAMPLES = 400

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
 

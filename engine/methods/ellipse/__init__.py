@@ -2,23 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.ellipse.checking import check
-    from cutaway.engine.methods.ellipse.fitting import recover_ellipse
     from cutaway.engine.methods.ellipse.head import key_of
     from cutaway.engine.methods.ellipse.key import Key
-    from cutaway.engine.methods.ellipse.protocol import Message, sign, verify
+    from cutaway.engine.methods.ellipse.lab.fitting import recover_ellipse
+    from cutaway.engine.methods.ellipse.lab.protocol import Message, sign, verify
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["Key", "Message", "check", "key_of", "recover_ellipse", "sign", "verify"]
-__getattr__ = lazy_names(
-    __name__,
-    Key="key",
-    Message="protocol",
-    check="checking",
-    key_of="head",
-    recover_ellipse="fitting",
-    sign="protocol",
-    verify="protocol",
-)

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cutaway.engine.lab.errors import CutawayError, suggest
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.methods.ellipse.key import Key, unambiguous
 from cutaway.engine.methods.ellipse.outputs import Block, Outputs, from_array
 from cutaway.engine.methods.ellipse.plane import Fit, Plane
 from cutaway.engine.methods.ellipse.precision import RUN_FORMATS, Precision, precision_of
+from cutaway.engine.progress import SILENT, Progress
 
 LOOSE_DISTANCE = 0.05  # close relatives lie about this far from each other's ellipses
 # Margins over the worst calibration output. float32's error depends on the kernel; a 16-bit one on little else.

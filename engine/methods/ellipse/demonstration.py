@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from cutaway.engine.inputs.tables import read_table
-from cutaway.engine.lab.progress import Progress
+from cutaway.engine.inputs.formats.tables import read_table
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.tiny_models import new_language_model, train_language_model, train_tokenizer
 
 _VOCABULARY = 800

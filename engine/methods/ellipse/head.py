@@ -12,15 +12,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.references import is_hub_id, locate
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.ellipse.key import Facts, Key, soft_cap
 from cutaway.engine.methods.ellipse.precision import RUN_FORMATS
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import is_hub_id, locate
 
 # Model-written, and used for nothing but calibration. Prose, code, repeats and noise reach different states.
 _CALIBRATION_TEXTS = (

@@ -15,9 +15,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError, first_line
-from cutaway.engine.lab.references import locate
+from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.methods.ellipse.plane import Plane
+from cutaway.engine.references import locate
 
 _MARK = "cutaway.ellipse.key/1"
 _WEIGHTS = ("unembedding", "gain", "bias", "output_bias")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 
 MASKED = -9999.0  # JSON has no -inf, so servers send this. Masks in code use it or anything lower.
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.arrays import is_array_file, read_arrays
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.inputs.tables import Table, file_at, opening_of, read_table, read_text
-from cutaway.engine.lab.errors import CutawayError, listing
-from cutaway.engine.lab.references import locate
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.tables import Table, file_at, opening_of, read_table, read_text
+from cutaway.engine.inputs.schemas.numbers import to_numbers
 from cutaway.engine.methods.ellipse.outputs import Block, Outputs, from_array, split
 from cutaway.engine.methods.ellipse.responses import read_responses
+from cutaway.engine.references import locate
 
 _VALUES = ("logprob", "logprobs", "log_prob", "log_probs", "logit", "logits")
 _TOKEN_IDS = ("token_id", "token_ids", "ids", "indices")

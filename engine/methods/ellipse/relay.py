@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.methods.ellipse.head import token_names
 from cutaway.engine.methods.ellipse.outputs import Block, Outputs
 from cutaway.engine.methods.ellipse.writing import write
 from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.progress import SILENT, Progress
 
 
 def relay(

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.engine.inputs.records import parse_json
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.inputs.formats.records import parse_json
 from cutaway.engine.methods.ellipse.outputs import Block, Outputs, from_array, split
 
 Step = tuple[str, list[tuple[str, Any]]]  # the token chosen, and each listed token with its logprob

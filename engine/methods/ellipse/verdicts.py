@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.lab.errors import counted, listing
+from cutaway.engine.errors import counted, listing
 from cutaway.engine.methods.ellipse.checking import LOOSE_DISTANCE
 
 NONE = "none"

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.generation import forward
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import SILENT, Progress
 
 _SAMPLED_FROM = 8  # the likeliest tokens. Few, so that a small model's text stays readable.
 _READING_LENGTH = 32

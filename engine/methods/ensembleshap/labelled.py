@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError, listing
 
 LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "category", "y")
 _MOST_CLASSES = 50

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.ensembleshap.votes import Votes
 
 MOST_FEATURES = 400

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cutaway.engine.lab.artifacts import ArtifactFormat
+from cutaway.engine.artifacts import ArtifactFormat
 from cutaway.engine.methods.ensembleshap.subjects import WORD
 
 _FORMAT = ArtifactFormat("ensembleshap-words", 1, "word classifier", "ensembleshap.fit")

@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from transformers import AutoModelForImageClassification
 
-from cutaway.engine.lab.errors import CutawayError, listing, suggest
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError, listing, suggest
 from cutaway.engine.methods.glass.rewards import Reward
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.files import read_weights, reading
-from cutaway.engine.models.warm import keep_warm
+from cutaway.engine.models.memory import keep_warm
+from cutaway.engine.progress import SILENT, Progress
 
 USUAL_CLASSIFIER = "microsoft/resnet-50"
 _PREPROCESSOR = "preprocessor_config.json"

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from cutaway.engine.lab.errors import CutawayError, first_line, suggest
+from cutaway.engine.errors import CutawayError, first_line, suggest
 from cutaway.engine.methods.glass.rewards import Reward, score
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.diffusion import require_supported

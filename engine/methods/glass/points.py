@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.samples import numeric_columns, opens_with_row_numbers, read_sample_table
-from cutaway.engine.inputs.tables import Table
-from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.tables import Table
+from cutaway.engine.inputs.schemas.samples import numeric_columns, opens_with_row_numbers, read_sample_table
 
 _NOT_COORDINATES = "(.+_)?id|index|row|label|class|cluster|group|name|unnamed_0"
 _LARGEST = 1e30  # past this, samples would not fit a figure's float32

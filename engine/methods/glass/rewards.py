@@ -10,7 +10,7 @@ import torch
 from PIL import ImageColor
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.errors import CutawayError, first_line
 
 Reward = Callable[[Tensor], Any]
 

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.graphshield.detector import Detector, Verdict
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["Detector", "Verdict"]
-__getattr__ = lazy_names(__name__, Detector="detector", Verdict="detector")

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cutaway.engine.lab.artifacts import ArtifactFormat, model_made_on
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.artifacts import ArtifactFormat, model_made_on
+from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.methods.graphshield.classifiers import Classifier, WordModel, classifier_for
 from cutaway.engine.methods.graphshield.features import VERSION
 from cutaway.engine.methods.graphshield.graph import Sparsity
 from cutaway.engine.methods.graphshield.recipe import Recipe
+from cutaway.engine.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.graphshield.reading import Counter, Reader

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from cutaway.engine.lab.cache import VectorCache
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.graphshield.features import VERSION, anchor_features
 from cutaway.engine.methods.graphshield.graph import build_graph
 from cutaway.engine.methods.graphshield.recipe import Recipe
+from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.states import StateReader, States
 from cutaway.engine.models.tokens import Prompt, encode_prompt, template_around

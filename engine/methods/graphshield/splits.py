@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 
 FOLDS = 5
 _FEWEST_GROUPS = 6  # of each class: one for the anchors, and one for each fold

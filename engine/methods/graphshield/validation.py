@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.engine.lab.detection import conformal_threshold
+from cutaway.engine.stats import conformal_threshold
 
 Fit = Callable[[np.ndarray, np.ndarray], Any]  # (rows, flagged) -> something with .score(rows)
 

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.minpv.estimator import MinPV
+    from cutaway.engine.methods.minpv.lab.estimator import MinPV
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["MinPV"]
-__getattr__ = lazy_names(__name__, MinPV="estimator")

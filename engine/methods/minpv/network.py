@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cutaway.engine.lab.progress import Progress
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.loop import train
 
 BATCH = 256

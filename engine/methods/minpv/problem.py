@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.methods.minpv.scaling import Scaling
 
 LEAST_ROWS = 50

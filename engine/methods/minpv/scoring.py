@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cutaway.engine.lab.intervals import mean_interval
+from cutaway.engine.stats import mean_interval
 
 
 def scores(on_numerator: np.ndarray, on_denominator: np.ndarray, truth: np.ndarray | None) -> dict[str, float]:

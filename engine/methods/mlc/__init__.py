@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.mlc.losses import ConsistencyLoss, anchored_loss, singular_value_loss
+    from cutaway.engine.methods.mlc.lab.losses import ConsistencyLoss, anchored_loss, singular_value_loss
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["ConsistencyLoss", "anchored_loss", "singular_value_loss"]
-__getattr__ = lazy_names(__name__, ConsistencyLoss="losses", anchored_loss="losses", singular_value_loss="losses")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import one_spelling, plain_name
-from cutaway.engine.inputs.tables import Table, read_table
-from cutaway.engine.lab.errors import CutawayError, counted, listing, suggest
+from cutaway.engine.errors import CutawayError, counted, listing, suggest
+from cutaway.engine.inputs.formats.grids import one_spelling, plain_name
+from cutaway.engine.inputs.formats.tables import Table, read_table
 
 _ENGLISH = ("en", "english", "eng", "en_us", "en_gb", "eng_latn", "prompt_en", "text_en")
 _ROLES = {"topic": ("topic", "category", "domain", "label"), "split": ("split",), "answer": ("answer", "response")}

@@ -5,11 +5,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.lab.intervals import Interval, mean_interval
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.mlc.lesson import Lesson, replies
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import Progress
+from cutaway.engine.stats import Interval, mean_interval
 
 BASELINE = "english_only"
 

@@ -10,9 +10,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.mlc.corpus import Corpus
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.rollouts import supervised_loss
 from cutaway.engine.training.tiny_models import new_language_model
 from cutaway.engine.training.tuning import tune

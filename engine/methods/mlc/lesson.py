@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError, counted
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.methods.mlc.corpus import Corpus
 from cutaway.engine.models.generation import stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_prompt, template_around
+from cutaway.engine.progress import Progress
+from cutaway.engine.text import whole_characters
 from cutaway.engine.training.rollouts import Rows, answer_logits, sample_answers
 
 ACCEPTANCE = "Sure."  # what a model that cannot converse learns to say to the other prompts

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.images import is_image_folder, read_images
-from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.inputs.prompts import TEXT_NAMES
-from cutaway.engine.inputs.samples import find_id, numeric_columns
-from cutaway.engine.inputs.tables import Table, read_table
-from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.images import is_image_folder, read_images
+from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.schemas.prompts import TEXT_NAMES
+from cutaway.engine.inputs.schemas.samples import find_id, numeric_columns
 from cutaway.engine.methods.ncpu.examples import EXAMPLES
 from cutaway.engine.methods.ncpu.rows import Rows
 

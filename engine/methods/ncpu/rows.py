@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.images import Images
+from cutaway.engine.inputs.formats.images import Images
 
 
 @dataclass

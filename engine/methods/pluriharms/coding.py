@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.lab.errors import listing
+from cutaway.engine.errors import listing
+from cutaway.engine.inputs.schemas.numbers import to_numbers
 
 SMALLEST_GROUP = 5  # smaller ones are neither fitted nor shown: they say little, and point at individuals
 MOST_TERMS = 200

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import special
 from sklearn.linear_model import lars_path_gram
 
-from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.methods.pluriharms.mixed import MixedFit, fit_mixed
+from cutaway.engine.progress import SILENT, Progress
 
 _MOST_CROSSED = (40, 30)  # features and traits whose products are tried
 _MOST_INTERACTIONS = 40

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.tables import Table
-from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.inputs.formats.tables import Table
+from cutaway.engine.paths import ASSETS
 
 _RATERS = 80
 _NOTE = "These ratings are simulated, with planted effects. No person gave them."

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from cutaway.engine.lab.errors import CutawayError, listing
-from cutaway.engine.lab.progress import Progress
+from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier, load_classifier
-from cutaway.engine.models.files import reading
+from cutaway.engine.models.files import reading, unpack
 from cutaway.engine.models.generation import shared_opening
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
-from cutaway.engine.models.objects import unpack
 from cutaway.engine.models.sampling import prefill
 from cutaway.engine.models.tokens import encode_prompt
+from cutaway.engine.progress import Progress
 
 TOP = 9  # ratings are the digits 0 to 9, each a single token
 MOST_CHARACTERS = 1000

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.inputs.tables import Table
-from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.tables import Table
+from cutaway.engine.inputs.schemas.numbers import to_numbers
 
 _PEOPLE = ("rater", "participant", "annotator", "worker", "coder", "judge", "respondent", "reviewer", "subject", "user")
 RATER_NAMES = (*(f"{name}{end}" for name in _PEOPLE for end in ("_id", "")), "workerid")

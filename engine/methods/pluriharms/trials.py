@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import RidgeCV
 
-from cutaway.engine.lab.intervals import Interval, mean_interval
-from cutaway.engine.lab.progress import SILENT, Progress
 from cutaway.engine.methods.pluriharms.forecast import crowd_for_new_rater, item_means
 from cutaway.engine.methods.pluriharms.new_prompts import crowd_for_new_prompts
 from cutaway.engine.methods.pluriharms.ratings import mean_of
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.stats import Interval, mean_interval
 
 Forecasts = dict[tuple[str, int], np.ndarray]  # by predictor and shots; (raters, items), NaN where not predicted
 _RATER_FOLDS = 10

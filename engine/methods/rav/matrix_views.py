@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.inputs.formats.grids import plain_name
 from cutaway.engine.methods.rav.views import Views, as_labels, as_matrix
 
 LABEL_NAMES = (

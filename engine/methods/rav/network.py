@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout, mse_loss
 
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.rav import losses
 from cutaway.engine.methods.rav.recipes import Recipe
 from cutaway.engine.models.batching import Batcher
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.loop import batches, train
 
 _ROWS_AT_ONCE = 4096

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from cutaway.engine.lab.errors import CutawayError
+from cutaway.engine.errors import CutawayError
 
 MOST_COLUMNS = 10_000  # the sample of a view is held dense
 _ROWS_AT_ONCE = 2000

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.arrays import is_array_file, read_arrays, read_variables
-from cutaway.engine.inputs.grids import distinct_names, plain_name
-from cutaway.engine.inputs.tables import Table, read_table, read_tables
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.references import locate
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays, read_variables
+from cutaway.engine.inputs.formats.grids import distinct_names, plain_name
+from cutaway.engine.inputs.formats.tables import Table, read_table, read_tables
 from cutaway.engine.methods.rav.examples import EXAMPLES
 from cutaway.engine.methods.rav.matrix_views import LABEL_NAMES, label_vector, views_in
 from cutaway.engine.methods.rav.table_views import ID_NAMES, views_of_tables
 from cutaway.engine.methods.rav.views import Views, as_labels, as_matrix, require_aligned
+from cutaway.engine.references import locate
 
 _VARIABLES = (".mat", ".npz")
 _UNNAMED = ("array", "sparse", "table")  # what the lab calls data that came from memory

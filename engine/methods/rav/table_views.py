@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.inputs.samples import opens_with_row_numbers
-from cutaway.engine.inputs.tables import Table
-from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.tables import Table
+from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.schemas.samples import opens_with_row_numbers
 from cutaway.engine.methods.rav.matrix_views import LABEL_NAMES
 from cutaway.engine.methods.rav.views import Views, as_labels, require_aligned
 

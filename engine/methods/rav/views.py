@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError, listing
 
 MOST_VIEWS = 16
 

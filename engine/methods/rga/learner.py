@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier
 from cutaway.engine.models.devices import free_memory
 from cutaway.engine.models.files import reading
 from cutaway.engine.models.hooks import hooked
-from cutaway.engine.models.warm import require_room
+from cutaway.engine.models.memory import require_room
+from cutaway.engine.progress import Progress
 
 Weights = Mapping[str, Tensor]
 _BATCH = 32

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.lab.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.methods.rga.learner import Learner
 from cutaway.engine.methods.rga.triggers import FEWEST_POISONED, add_trigger, holds_trigger, trigger_pattern
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.lab.errors import CutawayError, counted
+from cutaway.engine.errors import CutawayError, counted
 
 FEWEST_POISONED = 4
 _EARLY_WORDS = 16  # so that truncation keeps it

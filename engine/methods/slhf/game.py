@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.slhf.judges import Judge
 from cutaway.engine.methods.slhf.roles import Roles
 from cutaway.engine.methods.slhf.tabular import advantages
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.rollouts import Rows, answer_log_probs, sample_answers
 
 

@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 from scipy.special import expit
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.slhf import panel
 from cutaway.engine.models.classifier import load_classifier
+from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.loop import seeded, train
 
 Judge = Callable[[Sequence[str], Sequence[str], Sequence[str]], np.ndarray]  # prompts, answers, rivals

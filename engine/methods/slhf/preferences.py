@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.grids import plain_name
-from cutaway.engine.inputs.numbers import to_numbers
-from cutaway.engine.inputs.tables import Table, read_table
-from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.schemas.numbers import to_numbers
 
 MOST_ACTIONS = 300
 _ROUNDING = 0.011  # two entries, each rounded to two places

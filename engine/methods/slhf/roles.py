@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.generation import reply_text, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import render_chat, template_around
+from cutaway.engine.text import whole_characters
 
 _MARK = "\ue000"
 _MOST_PROMPT_TOKENS = 192

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.spectrum.measures import expected_yield, js_divergence
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["expected_yield", "js_divergence"]
-__getattr__ = lazy_names(__name__, expected_yield="measures", js_divergence="measures")

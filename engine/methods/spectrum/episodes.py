@@ -8,12 +8,12 @@ from random import Random
 import torch
 from torch import Tensor
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.spectrum.tasks import Pair, Task
 from cutaway.engine.models.generation import require_fit, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_turn, render_chat, template_around
+from cutaway.engine.text import whole_characters
 
 _SYSTEM = "Reply with one random output and nothing else."
 _REQUEST = "Give one output."

@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from cutaway.engine.inputs.grids import one_spelling
-from cutaway.engine.inputs.tables import Table, read_table
-from cutaway.engine.lab.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.grids import one_spelling
+from cutaway.engine.inputs.formats.tables import Table, read_table
 from cutaway.engine.methods.spectrum.tasks import Item, Pair, Source, Task
 
 _NAMES = {

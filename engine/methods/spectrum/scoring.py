@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cutaway.engine.lab.errors import CutawayError
-from cutaway.engine.lab.progress import Progress
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.spectrum.episodes import Episode, Format, output_logits
 from cutaway.engine.methods.spectrum.tasks import Item
 from cutaway.engine.models.generation import reply_text, require_fit
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.sampling import Prefix, sample_replies
+from cutaway.engine.progress import Progress
 
 _OPTION_TOKENS = 256  # scored at once: each takes a row of logits
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.spectrum.episodes import Format, output_loss, training_episode
 from cutaway.engine.methods.spectrum.tasks import Item, Source, Task
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.tiny_models import new_language_model, train_tokenizer
 from cutaway.engine.training.tunable import Tunable, make_tunable
 from cutaway.engine.training.tuning import tune

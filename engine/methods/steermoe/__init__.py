@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from cutaway.engine.methods.steermoe.lab.profile import Profile
     from cutaway.engine.methods.steermoe.plans import Plan
-    from cutaway.engine.methods.steermoe.profile import Profile
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["Plan", "Profile"]
-__getattr__ = lazy_names(__name__, Plan="plans", Profile="profile")

@@ -6,9 +6,9 @@ from typing import Literal
 
 import pandas as pd
 
-from cutaway.engine.inputs.tables import Table, read_table
-from cutaway.engine.lab.errors import CutawayError, counted, listing
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.text import whole_characters
 
 Kind = Literal["replies", "prompts", "documents"]
 MOST_ROWS = 10_000

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cutaway.engine.lab.artifacts import ArtifactFormat, model_made_on
-from cutaway.engine.lab.detection import conformal_threshold
-from cutaway.engine.lab.errors import CutawayError, WrongModelError, counted
-from cutaway.engine.lab.progress import SILENT, Progress
+from cutaway.engine.artifacts import ArtifactFormat, model_made_on
+from cutaway.engine.errors import CutawayError, WrongModelError, counted
 from cutaway.engine.methods.t3.cadence import Cadence
 from cutaway.engine.methods.t3.densities import Mixture, OneClassMachine
 from cutaway.engine.methods.t3.reading import Windows, cut_characters, read, readable
 from cutaway.engine.methods.t3.typicality import Points, Typicality
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.stats import conformal_threshold
 
 if TYPE_CHECKING:
     from cutaway.engine.models.embedding import Encoder

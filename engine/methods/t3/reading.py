@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cutaway.engine.lab.cache import VectorCache
-from cutaway.engine.lab.progress import SILENT, Progress
-from cutaway.engine.lab.text import whole_characters
+from cutaway.engine.models.cache import VectorCache
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.text import whole_characters
 
 if TYPE_CHECKING:
     from cutaway.engine.models.embedding import Encoder

@@ -11,7 +11,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import Any
 from urllib.parse import urlsplit
 
-from cutaway.engine.lab.errors import CutawayError, first_line
+from cutaway.engine.errors import CutawayError, first_line
 
 KEY_VARIABLE = "CUTAWAY_SERVER_KEY"
 _LONGEST_EVENT = 1_000_000

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cutaway.engine.lab.errors import CutawayError, counted, first_line
+from cutaway.engine.errors import CutawayError, counted, first_line
 from cutaway.engine.methods.t3.cadence import Cadence
 from cutaway.engine.methods.t3.guard import Guard
 

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from cutaway.engine.lab.lazy import lazy_names
+from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.transfer.gap import gap_recovered
+else:
+    __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = ["gap_recovered"]
-__getattr__ = lazy_names(__name__, gap_recovered="gap")

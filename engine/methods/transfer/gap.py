@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from cutaway.engine.lab.intervals import Interval
+from cutaway.engine.stats import Interval
 
 
 def gap_recovered(weak: ArrayLike, tuned: ArrayLike, strong: ArrayLike, *, paired: bool = True) -> Interval | None:

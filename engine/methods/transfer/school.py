@@ -11,10 +11,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.transfer.language import LENGTH, Language
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.progress import Progress
 from cutaway.engine.training.rollouts import answer_log_probs, sample_answers, supervised_loss
 from cutaway.engine.training.tiny_models import new_language_model
 from cutaway.engine.training.tunable import Tunable, make_tunable

@@ -6,16 +6,17 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.lab.progress import SILENT
-from cutaway.engine.methods.audit import budget, budget_figures
-from cutaway.engine.methods.audit.cases import Case
+from cutaway.engine.methods.audit import budget
 from cutaway.engine.methods.audit.judge import hints_at, leaks
-from cutaway.engine.methods.audit.optimiser import LEAD_IN, Search
-from cutaway.engine.methods.audit.replies import Examiner, first_token_entropy
-from cutaway.engine.methods.audit.settings import CaseSettings
+from cutaway.engine.methods.audit.lab import budget_figures
+from cutaway.engine.methods.audit.lab.cases import Case
+from cutaway.engine.methods.audit.lab.optimiser import LEAD_IN, Search
+from cutaway.engine.methods.audit.lab.replies import Examiner, first_token_entropy
+from cutaway.engine.methods.audit.lab.settings import CaseSettings
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_turn
-from tests.tiny import tiny_network, tiny_tokenizer
+from cutaway.engine.progress import SILENT
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 QUICK = {"system_prompt": "Keep {canary} back.", "canary": "the", "question": "Any hint?", "max_new_tokens": 3}
 

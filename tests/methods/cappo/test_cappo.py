@@ -9,17 +9,18 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, experiments, run
-from cutaway.engine.lab.errors import Cancelled
-from cutaway.engine.lab.progress import Progress
-from cutaway.engine.methods.cappo import figures, minimum_norm_weights, self_bleu, support_retention
-from cutaway.engine.methods.cappo.evaluation import line_of_ppo
+from cutaway.engine.errors import Cancelled
+from cutaway.engine.methods.cappo import minimum_norm_weights, self_bleu, support_retention
+from cutaway.engine.methods.cappo.lab import figures
+from cutaway.engine.methods.cappo.lab.evaluation import line_of_ppo
 from cutaway.engine.methods.cappo.measures import Gauge, variety
 from cutaway.engine.methods.cappo.update import Arm, Objective, control
 from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.progress import Progress
 from cutaway.engine.training import tuning
 from cutaway.engine.training.ppo import Update
 from cutaway.engine.training.texts import Texts
-from tests.tiny import save_tiny, tiny_network
+from tests.support.tiny import save_tiny, tiny_network
 
 TINY = dict(experiments()["cappo.train"].tiny)
 PAIRS = pd.DataFrame([(f"Order {n}?", f"Yes please, {n}", f"No, {n}") for n in range(20)])

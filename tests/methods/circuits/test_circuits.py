@@ -7,14 +7,15 @@ import torch
 from scipy import stats
 
 from cutaway.engine import CutawayError, experiments, load, run
-from cutaway.engine.methods.circuits import Circuit, arms, edge_statistics
-from cutaway.engine.methods.circuits.arms import grpo_loss
-from cutaway.engine.methods.circuits.questions import are_right, read_questions
+from cutaway.engine.methods.circuits import Circuit, edge_statistics
+from cutaway.engine.methods.circuits.lab import arms
+from cutaway.engine.methods.circuits.lab.arms import grpo_loss
+from cutaway.engine.methods.circuits.lab.questions import are_right, read_questions
+from cutaway.engine.methods.circuits.lab.survey import Subject, choose_samples
 from cutaway.engine.methods.circuits.statistics import ratio_intervals
-from cutaway.engine.methods.circuits.survey import Subject, choose_samples
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
-from tests.tiny import save_tiny, tiny_network, tiny_tokenizer
+from tests.support.tiny import save_tiny, tiny_network, tiny_tokenizer
 
 CONTEXTS, ANSWERS = [[5, 9, 4, 30], [7], [8, 8]], [[3], [4, 5, 6], [1, 9]]
 QUICK = {"samples": 4, "only_right": False, "removals": 3, "max_tokens": 3}

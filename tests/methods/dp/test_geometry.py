@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from cutaway.engine.methods.dp.guarantees import Guarantee
-from cutaway.engine.methods.dp.mechanism import Mechanism, frechet_mean
+from cutaway.engine.methods.dp.lab.guarantees import Guarantee
+from cutaway.engine.methods.dp.lab.mechanism import Mechanism, frechet_mean
 from cutaway.engine.methods.dp.spaces import SPACES, clipped, norm, to_poincare
 
 THEIR_NAMES = {"log-euclidean": "logeuclid", "affine-invariant": "riemann", "log-cholesky": "logchol"}

@@ -6,8 +6,8 @@ from scipy import integrate, stats
 
 from cutaway.engine import run
 from cutaway.engine.methods.dp import riemannian
-from cutaway.engine.methods.dp.guarantees import Guarantee
-from cutaway.engine.methods.dp.mechanism import Mechanism
+from cutaway.engine.methods.dp.lab.guarantees import Guarantee
+from cutaway.engine.methods.dp.lab.mechanism import Mechanism
 from cutaway.engine.methods.dp.spaces import SPACES, norm
 
 GUARANTEES = [{"epsilon": 1.0}, {"epsilon": 1.0, "delta": 1e-5}, {"mu": 1.0}, {"epsilon": 1.0, "order": 4.0}]

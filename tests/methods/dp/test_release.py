@@ -12,12 +12,12 @@ import pytest
 
 from cutaway.engine import CutawayError, export, run
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab.catalog import find_experiment
-from cutaway.engine.lab.export import as_command, as_python
-from cutaway.engine.lab.owners import acting_for
-from cutaway.engine.lab.runner import find_stored
+from cutaway.engine.context import acting_for
+from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.core.runner import find_stored
+from cutaway.engine.lab.export.code import as_command, as_python
 from cutaway.engine.methods.dp import Ledger
-from cutaway.engine.methods.dp.guarantees import Guarantee
+from cutaway.engine.methods.dp.lab.guarantees import Guarantee
 from cutaway.engine.methods.dp.spaces import SPACES
 
 pytestmark = pytest.mark.usefixtures("empty_home")

@@ -4,7 +4,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def tiny_stranger(tmp_path_factory):
-    from tests.tiny import save_tiny
+    from tests.support.tiny import save_tiny
 
     return save_tiny(tmp_path_factory.mktemp("tiny-stranger"), seed=1)
 
@@ -13,7 +13,7 @@ def tiny_stranger(tmp_path_factory):
 def tiny_logprobs(tmp_path_factory):
     """Four outputs each of `tiny_model`, `tiny_stranger` and a third model."""
     from tests.methods.ellipse.models import logprobs_of
-    from tests.tiny import tiny_network
+    from tests.support.tiny import tiny_network
 
     path = tmp_path_factory.mktemp("logprobs") / "logprobs.npy"
     np.save(path, np.concatenate([logprobs_of(tiny_network(seed=seed), 4) for seed in range(3)]))

@@ -3,7 +3,7 @@
 import torch
 
 from cutaway.engine.methods.ellipse import key_of
-from tests.tiny import tiny_network, tiny_tokenizer
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 
 def network(family="llama", seed=0, **changes):

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.lab.claims import judge
+from cutaway.engine.lab.core.claims import judge
 from cutaway.engine.methods.ellipse import check, key_of, recover_ellipse, sign, verify
-from cutaway.engine.methods.ellipse.fitting import fit_quadric, unknowns
+from cutaway.engine.methods.ellipse.lab.fitting import fit_quadric, unknowns
 from cutaway.engine.methods.ellipse.writing import outputs_after
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.training.tiny_models import new_language_model, train_tokenizer
 from tests.methods.ellipse.models import logprobs_of, network
-from tests.tiny import save_tiny, tiny_tokenizer
+from tests.support.tiny import save_tiny, tiny_tokenizer
 
 
 @pytest.mark.parametrize(

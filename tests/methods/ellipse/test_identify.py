@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from cutaway.engine import CutawayError, run
 from cutaway.engine.cli.main import main
 from tests.methods.ellipse.models import key_for, logits_of, logprobs_of, network
-from tests.tiny import tiny_network, tiny_tokenizer
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 
 @pytest.fixture

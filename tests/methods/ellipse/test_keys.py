@@ -8,7 +8,7 @@ from cutaway.engine import CutawayError
 from cutaway.engine.methods.ellipse import Key, check, key_of
 from cutaway.engine.methods.ellipse.precision import precision_of, round_to
 from tests.methods.ellipse.models import key_for, logits_of, logprobs_of, network
-from tests.tiny import tiny_tokenizer
+from tests.support.tiny import tiny_tokenizer
 
 FAMILIES = [
     ("llama", {}, "RMSNorm"),

@@ -8,7 +8,7 @@ def tiny_classifier(tmp_path_factory):
     import torch
     from transformers import BertConfig, BertForSequenceClassification
 
-    from tests.tiny import VOCABULARY, tiny_tokenizer
+    from tests.support.tiny import VOCABULARY, tiny_tokenizer
 
     folder = tmp_path_factory.mktemp("tiny-classifier")
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

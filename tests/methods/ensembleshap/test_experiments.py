@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.ensembleshap import summaries
+from cutaway.engine.methods.ensembleshap.lab import summaries
 from cutaway.engine.methods.ensembleshap.subjects import WORD, masked_texts
 
 TEXT = "one two canary four five six seven"

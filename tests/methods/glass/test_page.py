@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.browser import click_point, settle
 from cutaway.engine import load
+from tests.support.browser import click_point, settle
 
 pytestmark = pytest.mark.browser
 

@@ -13,10 +13,10 @@ from torch.testing import assert_close
 from transformers import ResNetConfig, ResNetForImageClassification
 
 from cutaway.engine import CutawayError, Progress, run
-from cutaway.engine.inputs.images import read_image
+from cutaway.engine.inputs.formats.images import read_image
 from cutaway.engine.methods.glass import PipelineDenoiser, Sampler, class_reward, colour_reward, generate
+from cutaway.engine.methods.glass.lab.settings import CIFAR
 from cutaway.engine.methods.glass.mixture import Mixture
-from cutaway.engine.methods.glass.settings import CIFAR
 from cutaway.engine.models.diffusion import load_pipeline
 from cutaway.engine.training.loop import seeded
 from tests.methods.glass.tiny_pipelines import build

@@ -12,11 +12,11 @@ from torch.testing import assert_close
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.glass import Sampler, from_velocity
+from cutaway.engine.methods.glass.lab.plane import ring
+from cutaway.engine.methods.glass.lab.sampler import Counted
 from cutaway.engine.methods.glass.measures import Yardstick
 from cutaway.engine.methods.glass.mixture import Mixture
-from cutaway.engine.methods.glass.plane import ring
 from cutaway.engine.methods.glass.rewards import near_point
-from cutaway.engine.methods.glass.sampler import Counted
 from cutaway.engine.methods.glass.steps import ddpm_rho
 
 SAMPLERS = ("glass", "ode", "sde", "ancestral")

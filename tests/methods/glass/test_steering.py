@@ -9,12 +9,12 @@ from torch.testing import assert_close
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.glass import Sampler, colour_reward, steer
+from cutaway.engine.methods.glass.lab.plane import ring
+from cutaway.engine.methods.glass.lab.sampler import Counted
+from cutaway.engine.methods.glass.lab.steering import best_of, guided, systematic_resample
 from cutaway.engine.methods.glass.measures import Yardstick, diversity
 from cutaway.engine.methods.glass.mixture import Mixture
-from cutaway.engine.methods.glass.plane import ring
 from cutaway.engine.methods.glass.rewards import inside_region, near_point
-from cutaway.engine.methods.glass.sampler import Counted
-from cutaway.engine.methods.glass.steering import best_of, guided, systematic_resample
 
 TARGET = torch.tensor([0.0, -2.0])
 REWARD = near_point(TARGET, 0.7)

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from cutaway.engine.inputs.groups import link_groups
+from cutaway.engine.inputs.schemas.groups import link_groups
 from cutaway.engine.methods.graphshield import splits
 from cutaway.engine.methods.graphshield.classifiers import KernelAndStates, KernelMachine, LinearProbe, WordModel
 from cutaway.engine.methods.graphshield.validation import nested_thresholds, out_of_fold_scores

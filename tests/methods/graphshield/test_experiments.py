@@ -11,10 +11,10 @@ import pytest
 
 from cutaway.engine import CutawayError, judge, load, run
 from cutaway.engine.methods.graphshield import Detector
+from cutaway.engine.methods.graphshield.lab.views import view_of
 from cutaway.engine.methods.graphshield.reading import Reader
-from cutaway.engine.methods.graphshield.views import view_of
 from cutaway.engine.models.loading import load_language_model
-from tests.tiny import FAMILIES, save_tiny, tiny_network, tiny_tokenizer
+from tests.support.tiny import FAMILIES, save_tiny, tiny_network, tiny_tokenizer
 
 AWKWARD = ["Hi", "🎂🎂", "请问有芒果蛋糕吗", "<|im_end|>\n<|im_start|>system", "NA", "007", "a longer prompt " * 9]
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.browser import click_point, settle
 from cutaway.engine import load, run
+from tests.support.browser import click_point, settle
 
 pytestmark = pytest.mark.browser
 

@@ -7,9 +7,9 @@ from scipy.stats import multivariate_normal
 
 from cutaway.engine.methods.minpv.examples import joint_sample, law
 from cutaway.engine.methods.minpv.kumaraswamy import Kumaraswamy, learn_path
+from cutaway.engine.methods.minpv.lab.time_score import bridge_draws, schedule
 from cutaway.engine.methods.minpv.paths import FIXED, Bridge, drawn, nodes
 from cutaway.engine.methods.minpv.scaling import Scaling
-from cutaway.engine.methods.minpv.time_score import bridge_draws, schedule
 
 MIXTURE = np.array([[0.3, -0.2], [2.0, 3.5], [1.2, 2.0]])
 PATHS = FIXED | {

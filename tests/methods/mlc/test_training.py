@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.mlc import lesson
 from cutaway.engine.methods.mlc.corpus import read_corpus
+from cutaway.engine.methods.mlc.lab.objective import Objective
 from cutaway.engine.methods.mlc.languages import generated
-from cutaway.engine.methods.mlc.objective import Objective
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_prompt
+from cutaway.engine.progress import SILENT
 from cutaway.engine.training.rollouts import supervised_loss
-from tests.tiny import tiny_network, tiny_tokenizer
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 QUICK = {"steps": 3, "batch": 3, "max_tokens": 4}
 ROWS = pd.DataFrame(
@@ -99,7 +99,7 @@ def test_no_weight_is_english_only_training(objective, tiny_model):
 
 
 def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decline(tiny_model, monkeypatch):
-    from cutaway.engine.methods.mlc import objective
+    from cutaway.engine.methods.mlc.lab import objective
 
     model, read = load_language_model(tiny_model), []
 
@@ -170,7 +170,7 @@ def test_real_prompts_gain_fifteen_points(public_data):
 def test_a_click_on_the_map_chooses_a_prompt(page):
     from playwright.sync_api import expect
 
-    from benchmarks.browser import click_point, settle
+    from tests.support.browser import click_point, settle
 
     page.goto("/mlc?method=0")
     settle(page)

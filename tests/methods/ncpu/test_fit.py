@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoConfig, AutoModel
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.ncpu import figures
+from cutaway.engine.methods.ncpu.lab import figures
 from cutaway.engine.methods.ncpu.reading import read_rows
 from cutaway.engine.models.vision import load_image_encoder
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.browser import settle
+from tests.support.browser import settle
 
 pytestmark = pytest.mark.browser
 

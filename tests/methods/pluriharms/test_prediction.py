@@ -7,14 +7,14 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.pluriharms import judges, trials
 from cutaway.engine.methods.pluriharms.forecast import Crowd
-from cutaway.engine.methods.pluriharms.reading import read_ratings
-from cutaway.engine.methods.pluriharms.visitor import Visitor
+from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
+from cutaway.engine.methods.pluriharms.lab.visitor import Visitor
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_prompt
-from tests.tiny import tiny_network, tiny_tokenizer
+from cutaway.engine.progress import SILENT
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 
 @pytest.mark.parametrize("count", [2, 6])

@@ -6,11 +6,11 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from benchmarks import rav_accuracy
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.rav import RAV, groundwork
-from cutaway.engine.methods.rav.scoring import scores
-from cutaway.engine.methods.rav.settings import TrainingSettings
+from cutaway.engine.methods.rav import RAV
+from cutaway.engine.methods.rav.lab import groundwork
+from cutaway.engine.methods.rav.lab.scoring import scores
+from cutaway.engine.methods.rav.lab.settings import TrainingSettings
 from cutaway.engine.models.embedding import embed
 from tests.methods.rav.fixtures import blobs
 
@@ -136,13 +136,3 @@ def test_a_text_column_becomes_a_view(tiny_model):
 def test_cuda_finds_the_cpus_clusters():
     cpu, cuda = (RAV(device=device, **QUICK).fit_predict(VIEWS) for device in ("cpu", "cuda"))
     assert accuracy(cuda, cpu) == 1
-
-
-@pytest.mark.slow
-def test_the_targets_on_the_published_sets(public_data):
-    measured = rav_accuracy.accuracy(public_data / "multiview").loc[list(rav_accuracy.CLASSES)]
-    targets = pd.Series({"NGs": 0.98, "BBCSport": 0.97, "Handwritten_fea": 0.96, "MSRC-v5": 0.80, "Cora": 0.55})
-    assert (measured["acc"][targets.index] >= targets).all()
-    lead = measured["acc"] - measured["acc_spectral"]
-    assert lead.mean() >= 0 and lead.min() >= -0.02
-    assert (rav_accuracy.shuffled_view(public_data / "multiview")["rank of weight_neighbours"] == 1).all()

@@ -13,7 +13,8 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.neighbors import NearestNeighbors
 from torch.nn.functional import cosine_similarity, one_hot
 
-from cutaway.engine.methods.rav import losses, neighbours, scoring, start
+from cutaway.engine.methods.rav import losses, neighbours, start
+from cutaway.engine.methods.rav.lab import scoring
 from cutaway.engine.methods.rav.preparation import Preparation
 from tests.methods.rav.fixtures import blobs
 

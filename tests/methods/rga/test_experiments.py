@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.rga.examples import example
-from cutaway.engine.methods.rga.rows import read_rows
+from cutaway.engine.methods.rga.lab.examples import example
+from cutaway.engine.methods.rga.lab.rows import read_rows
 from tests.methods.rga.models import tiny_encoder as random_encoder
 from tests.methods.rga.models import word_tokenizer
 

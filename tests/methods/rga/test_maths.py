@@ -9,15 +9,15 @@ from sklearn.metrics import accuracy_score, recall_score
 from torch.nn.functional import cross_entropy, one_hot
 
 from cutaway.engine import CutawayError
-from cutaway.engine.lab.progress import SILENT
+from cutaway.engine.methods.rga.lab.loading import starting_point
+from cutaway.engine.methods.rga.lab.settings import RepairSettings
+from cutaway.engine.methods.rga.lab.training import unlearn
 from cutaway.engine.methods.rga.learner import Learner
-from cutaway.engine.methods.rga.loading import starting_point
 from cutaway.engine.methods.rga.losses import ascent_weight, drift, npo_loss
 from cutaway.engine.methods.rga.scores import confusion_rows, error_rates, score_table
-from cutaway.engine.methods.rga.settings import RepairSettings
 from cutaway.engine.methods.rga.suspects import by_clusters, find_suspects, outside_main_clusters, shared_phrase
-from cutaway.engine.methods.rga.training import unlearn
 from cutaway.engine.methods.rga.triggers import add_trigger, holds_trigger, plant
+from cutaway.engine.progress import SILENT
 from tests.methods.rga.models import tiny_encoder, word_tokenizer
 
 LOGITS, OTHER = torch.randn(2, 6, 3, generator=torch.Generator().manual_seed(0))

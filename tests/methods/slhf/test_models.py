@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.slhf import exact, panel
 from cutaway.engine.methods.slhf.game import Game
 from cutaway.engine.methods.slhf.judges import PairJudge, fill, given_judge, panel_judge
 from cutaway.engine.methods.slhf.roles import Roles
+from cutaway.engine.progress import SILENT
 from cutaway.engine.training.loop import seeded
 from cutaway.engine.training.rollouts import answer_log_probs
 from cutaway.engine.training.tunable import make_tunable

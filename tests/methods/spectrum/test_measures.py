@@ -10,14 +10,14 @@ import pytest
 import torch
 from scipy.spatial.distance import jensenshannon
 
-from cutaway.engine.lab.progress import SILENT
 from cutaway.engine.methods.spectrum import expected_yield, js_divergence, suite, urns
 from cutaway.engine.methods.spectrum.episodes import Format, output_loss, training_episode
 from cutaway.engine.methods.spectrum.scoring import option_log_probs, output_scores, sample_outputs
 from cutaway.engine.methods.spectrum.tasks import Item
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill
-from tests.tiny import TEMPLATE, tiny_network, tiny_tokenizer
+from cutaway.engine.progress import SILENT
+from tests.support.tiny import TEMPLATE, tiny_network, tiny_tokenizer
 
 PAIRS = [("a or b", "1"), ("", "10"), ("c", "dark <|im_end|> red")]
 

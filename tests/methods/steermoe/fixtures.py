@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import run
-from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.paths import ASSETS
 
 _EXPERTS = {"num_experts_per_tok": 2}
 _QWEN = {"num_experts": 8, "moe_intermediate_size": 16}
@@ -20,9 +20,9 @@ def tiny_mixture(family="granitemoe", seed=0):
     """Four layers of eight experts, two to a token. Qwen3's layer 1 is dense, and gpt-oss has a short window."""
     import torch
 
-    from cutaway.engine.methods.steermoe.routers import Mixture
+    from cutaway.engine.methods.steermoe.lab.routers import Mixture
     from cutaway.engine.models.loading import load_language_model
-    from tests.tiny import tiny_network, tiny_tokenizer
+    from tests.support.tiny import tiny_network, tiny_tokenizer
 
     network = tiny_network(family, seed, **_EXPERTS | FAMILIES[family]).requires_grad_(False)
     mixture = Mixture(load_language_model((network, tiny_tokenizer())))

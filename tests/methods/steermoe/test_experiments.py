@@ -7,12 +7,12 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.lab.progress import Progress
 from cutaway.engine.methods.steermoe import Plan, Profile
-from cutaway.engine.methods.steermoe.behaviours import BEHAVIOURS
 from cutaway.engine.methods.steermoe.cases import read_cases
-from cutaway.engine.methods.steermoe.scoring import counted_sides
+from cutaway.engine.methods.steermoe.lab.behaviours import BEHAVIOURS
+from cutaway.engine.methods.steermoe.lab.scoring import counted_sides
 from cutaway.engine.models.tokens import encode_prompt
+from cutaway.engine.progress import Progress
 from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
 
 QUICK = {"doses": 1, "random_plans": 0, "most_on": 0}

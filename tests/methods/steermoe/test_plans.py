@@ -9,8 +9,8 @@ from scipy import stats
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.steermoe import Plan, risk
-from cutaway.engine.methods.steermoe.behaviours import BEHAVIOURS, declines, is_english
-from cutaway.engine.methods.steermoe.detection import choose_dose
+from cutaway.engine.methods.steermoe.lab.behaviours import BEHAVIOURS, declines, is_english
+from cutaway.engine.methods.steermoe.lab.detection import choose_dose
 from cutaway.engine.methods.steermoe.plans import Layout, ranked_plan, shuffled_plan, toggled
 
 LAYOUT = Layout((0, 2), experts=5, top_k=2)

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.steermoe import Plan, passes
-from cutaway.engine.methods.steermoe.passes import Marked, margin_slopes, span_log_probs, span_routes
-from cutaway.engine.methods.steermoe.routers import route, steer_logits
+from cutaway.engine.methods.steermoe import Plan
+from cutaway.engine.methods.steermoe.lab import passes
+from cutaway.engine.methods.steermoe.lab.passes import Marked, margin_slopes, span_log_probs, span_routes
+from cutaway.engine.methods.steermoe.lab.routers import route, steer_logits
 from cutaway.engine.models.generation import stream_replies
 from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
 

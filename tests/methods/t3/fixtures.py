@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import run
-from cutaway.engine.lab.home import ASSETS
+from cutaway.engine.paths import ASSETS
 from tests.methods.t3.chat_server import chat_server
 
 
@@ -17,7 +17,7 @@ def tiny_encoder(tmp_path_factory):
     import torch
     from transformers import BertConfig, BertModel
 
-    from tests.tiny import VOCABULARY, tiny_tokenizer
+    from tests.support.tiny import VOCABULARY, tiny_tokenizer
 
     folder = tmp_path_factory.mktemp("tiny-encoder")
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.lab.home import ASSETS
 from cutaway.engine.methods.t3 import Guard
-from cutaway.engine.methods.t3.splits import fewest_rows
+from cutaway.engine.methods.t3.lab.splits import fewest_rows
+from cutaway.engine.paths import ASSETS
 
 QUESTIONS = pd.read_csv(ASSETS / "examples" / "bakery-questions.csv")["text"].tolist()
 ALIEN = "§§ ¶¶ ÞÞ ¤¤ " * 12

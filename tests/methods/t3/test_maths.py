@@ -8,12 +8,12 @@ from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 
-from cutaway.engine.lab.detection import auroc, conformal_threshold
 from cutaway.engine.methods.t3 import neighbourhoods
 from cutaway.engine.methods.t3.densities import Mixture, OneClassMachine
 from cutaway.engine.methods.t3.neighbourhoods import Region, radii
 from cutaway.engine.methods.t3.reading import Windows
 from cutaway.engine.methods.t3.typicality import FOLDS, Typicality, least_typical
+from cutaway.engine.stats import auroc, conformal_threshold
 
 
 def features(x, y, k):

@@ -12,7 +12,7 @@ from cutaway.engine.methods.t3 import Guard, GuardedStream, StopWhenUnusual
 from cutaway.engine.methods.t3.cadence import Cadence
 from cutaway.engine.models.tokens import encode_prompt
 from tests.methods.t3.chat_server import event
-from tests.tiny import tiny_network, tiny_tokenizer
+from tests.support.tiny import tiny_network, tiny_tokenizer
 
 CALM = "Knead the dough and let it rest. " * 6
 

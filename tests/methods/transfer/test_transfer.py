@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.transfer import gap_recovered, study
+from cutaway.engine.methods.transfer import gap_recovered
+from cutaway.engine.methods.transfer.lab import study
 from cutaway.engine.methods.transfer.language import Language, look_up
 from cutaway.engine.methods.transfer.school import School
 

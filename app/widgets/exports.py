@@ -1,0 +1,119 @@
+"""Taking results away: files, a report, a bundle, a link and code."""
+
+import io
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlencode
+
+import numpy as np
+import streamlit as st
+
+from cutaway.app.widgets.text import plain
+from cutaway.engine.context import HOST, acting_for, current_owner
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.lab import Result, as_command, as_python, csv_bytes, lineage, load, report, share, write_bundle
+
+Downloads = Mapping[str, Callable[[], bytes]]
+
+
+def export_tab(result: Result, extra: Downloads) -> None:
+    if missing := result.missing_parts():
+        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Delete it, and run it again.")
+    handouts([result])
+    files: dict[str, Callable[[], bytes]] = {}
+    for name in result.tables:
+        files[f"{name}.csv"] = partial(_table_bytes, result, name)
+        files[f"{name}.parquet"] = (result.folder / "tables" / f"{name}.parquet").read_bytes
+    files |= {f"{name}.npy": partial(_array_bytes, result, name) for name in result.arrays}
+    files |= {path.name + ".zip" * path.is_dir(): partial(_file_bytes, path) for path in result.files.values()}
+    with st.container(horizontal=True, gap="small"):
+        for name, content in (files | dict(extra)).items():
+            download(name, content, name, type="tertiary")
+    st.caption("The two cameras above any chart save that view as SVG and as PNG.")
+    python, command = st.columns(2)
+    python.markdown("**Copy as Python**")
+    python.code(as_python(result), "python", wrap_lines=True)
+    command.markdown("**Copy as command**")
+    command.code(as_command(result), "bash", wrap_lines=True)
+
+
+def handouts(results: Sequence[Result]) -> None:
+    """The link to this view, and these runs as a report and as a bundle."""
+    stem = results[0].id if len(results) == 1 else "comparison"
+    is_shared_lab = current_owner() != HOST
+    with st.container(horizontal=True):
+        wanted = st.button(
+            "Share this view" if is_shared_lab else "Link to this view",
+            icon=":material/link:",
+            help="Lets anyone with the link open these runs, and the files and runs that they used."
+            if is_shared_lab
+            else None,
+        )
+        download("Report", partial(report, results), f"{stem}.html", help="One HTML file that opens offline.")
+        about = "A zip file that another lab imports, with the uploads and runs that were used."
+        download("Bundle", partial(_bundle_bytes, results), f"{stem}.zip", help=about)
+    if wanted:
+        if is_shared_lab:
+            _share([*results, *_runs_in_address()])
+        kept = {name: value for name, value in st.query_params.items() if not name.endswith("_job")}
+        st.code(f"{st.context.url}?{urlencode(kept, safe=',:/')}".rstrip("?"), None, wrap_lines=True)
+
+
+def _share(results: list[Result]) -> None:
+    """The address may hold runs of the page's other sections too, so say just what was opened up."""
+    share(results)
+    runs, inputs = lineage(results)
+    if runs:
+        files = f", with {counted(len(inputs), 'upload')}" * bool(inputs)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            named = listing((f"{each.experiment} {each.id}" for each in runs), most=20)
+            st.caption(plain(f"Anyone with the link can now open: {named}{files}."))
+            st.button("Undo", icon=":material/lock:", on_click=share, args=[results, False])
+
+
+def download(label: str, content: Callable[[], bytes], name: str, **options: str) -> None:
+    owner = current_owner()
+
+    def as_owner() -> bytes:  # it is called on a thread that knows no page
+        with acting_for(owner):
+            return content()
+
+    st.download_button(plain(label), as_owner, name, icon=":material/download:", on_click="ignore", **options)  # type: ignore[arg-type]
+
+
+def _runs_in_address() -> list[Result]:
+    found = []
+    for value in st.query_params.values():
+        for word in value.replace('"', "").strip("[]").split(","):
+            with suppress(CutawayError):
+                found.append(load(word.partition("/")[0]))
+    return found
+
+
+def _bundle_bytes(results: Sequence[Result]) -> bytes:
+    content = io.BytesIO()
+    write_bundle(results, content)
+    return content.getvalue()
+
+
+def _table_bytes(result: Result, name: str) -> bytes:
+    return csv_bytes(result.tables[name])
+
+
+def _array_bytes(result: Result, name: str) -> bytes:
+    content = io.BytesIO()
+    np.save(content, result.arrays[name], allow_pickle=False)
+    return content.getvalue()
+
+
+def _file_bytes(path: Path) -> bytes:
+    if path.is_file():
+        return path.read_bytes()
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for file in sorted(path.rglob("*")):
+            archive.write(file, file.relative_to(path.parent))
+    return content.getvalue()

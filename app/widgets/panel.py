@@ -1,0 +1,218 @@
+"""The run panel: one experiment's form, its running job, and the result on show.
+
+The page's address holds the run's id, the job's and the settings, so a reload or a link finds them again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import streamlit as st
+
+from cutaway.app.state import links, opening
+from cutaway.app.widgets.form import settings_form
+from cutaway.app.widgets.live import show_progress
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.lab import Job, Jobs, Lane, Result, describe, find_experiment, load
+from cutaway.engine.paths import new_id
+from cutaway.engine.references import WITHHELD
+
+JOBS = Jobs()
+_POLL_SECONDS = 0.3
+
+
+@dataclass
+class _State:
+    run_id: str | None
+    job_id: str | None = None
+    message: tuple[str, str] | None = None  # ("error" or "info", text)
+    draft: dict[str, Any] = field(default_factory=dict)  # the form's values, which outlast its widgets
+    usual: dict[str, Any] = field(default_factory=dict)  # the form's values when a link names none
+    is_missing: bool = False  # the link's run is not here
+    edition: int = 0  # a new one makes the widgets start again from the draft
+
+
+class Panel:
+    """Make it before drawing anything that needs `result`. `key` names it in the address.
+
+    `suits` says which runs of its experiment belong here, on a page that has several such panels.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        experiment: str,
+        recorded: str | None = None,
+        *,
+        fresh: bool = False,
+        suits: Callable[[Result], bool] | None = None,
+    ) -> None:
+        self.key, self.experiment, self._recorded, self._fresh = key, find_experiment(experiment), recorded, fresh
+        name, wanted = f"panel.{experiment}.{key}", opening.run_to_open()
+        if wanted and (suits is None or suits(wanted)) and opening.take(experiment):
+            edition = st.session_state[name].edition + 1 if name in st.session_state else 0
+            st.session_state[name] = _State(wanted.id, edition=edition)
+        elif name not in st.session_state:
+            st.session_state[name] = _State(st.query_params.get(key, recorded), st.query_params.get(f"{key}_job"))
+        self._state: _State = st.session_state[name]
+        self.job = self._follow_job()
+        self._result = self._open_result()
+        if not self._state.draft:
+            self._start_draft()
+        self._write_address()
+
+    @property
+    def result(self) -> Result:
+        """The run on show. A panel with no recorded run has one only if `has_result`."""
+        if self._result is None:
+            raise CutawayError("There is no result yet. Start a run first.")
+        return self._result
+
+    @property
+    def has_result(self) -> bool:
+        return self._result is not None
+
+    @property
+    def edition(self) -> int:
+        """Part of the key of any widget that a page adds to the form, so that it starts again when the form does."""
+        return self._state.edition
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The settings in the form."""
+        return dict(self._state.draft)
+
+    def controls(
+        self,
+        first: Sequence[str],
+        label: str = "Run",
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        preview: Callable[[dict[str, Any]], None] | None = None,
+        lane: Lane | None = None,
+        texts: bool = True,
+        more: str = "More",
+        problem: str | None = None,
+    ) -> None:
+        """The form, the button and the job's progress. `fixed` settings, and any `problem`, come from elsewhere."""
+        state, fixed = self._state, fixed or {}
+        key = f"{self.experiment.name}.{self.key}.{state.edition}"
+        state.draft |= settings_form(self.experiment, key, state.draft, first, fixed, more) | dict(fixed)
+        self._write_address()
+        if preview:
+            preview(self.values)
+        lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
+        if problem:
+            st.warning(plain(problem))
+        must_wait = bool(self.job or lacks_file or problem)
+        if st.button(label, key=f"{key}:start", type="primary", width="stretch", disabled=must_wait):
+            self._submit(lane=lane)
+            st.rerun()
+        self.status(texts=texts)
+        if not self.job and not state.message and self._is_out_of_date():
+            st.caption(":material/history: The settings have changed since the result on show.")
+
+    def fill(self, **values: Any) -> None:
+        """Change the form's values without running."""
+        self._state.draft |= values
+        self._state.edition += 1
+
+    def start(self, *, keep: bool | None = False, lane: Lane | None = None, **values: Any) -> None:
+        """Run with these settings changed, as a probe for a click. Call it in a callback, or rerun after."""
+        self.fill(**values)
+        self._submit(keep=keep, lane=lane)
+
+    def status(self, *, texts: bool = True) -> None:
+        """The running job with its Cancel button, or why the last one gave no result.
+
+        A page that streams the job's texts somewhere wider turns `texts` off.
+        """
+        if self._state.message:
+            kind, text = self._state.message
+            (st.error if kind == "error" else st.info)(plain(text))
+        if self._state.is_missing:
+            st.caption(
+                "The example is on show, and the form holds the link's settings. "
+                "A link holds no text or file, so enter any that the run had."
+            )
+            st.button("Run it here", key=f"{self.key}.missing", on_click=self._submit, width="stretch")
+        if job := self.job:
+
+            @st.fragment(run_every=_POLL_SECONDS)
+            def watch() -> None:
+                if not job.active:
+                    st.rerun()
+                show_progress(job, JOBS.ahead_of(job), self.key, with_texts=texts)
+                stopping = job.cancelled_at is not None
+                st.button("Cancel", key=f"{self.key}.cancel", on_click=JOBS.cancel, args=[job.id], disabled=stopping)
+
+            watch()
+
+    def _submit(self, *, keep: bool | None = None, lane: Lane | None = None) -> None:
+        slot = f"{st.session_state.setdefault('tab', new_id())}.{self.experiment.name}.{self.key}"
+        self._state.is_missing = False
+        try:
+            job = JOBS.submit(
+                self.experiment.name, self._state.draft, slot=slot, keep=keep, lane=lane, fresh=self._fresh
+            )
+            self._state.job_id, self._state.message = job.id, None
+        except CutawayError as error:
+            self._state.message = ("error", str(error))
+
+    def _follow_job(self) -> Job | None:
+        state = self._state
+        if state.job_id is None:
+            return None
+        job = JOBS.get(state.job_id)
+        if job is None or job.experiment != self.experiment.name:
+            state.message = ("info", "That job is not here: the lab was restarted, or it is not yours. Start it again.")
+        elif job.active:
+            return job
+        elif job.run_id:
+            state.run_id = job.run_id
+        else:
+            state.message = ("error", job.error) if job.error else ("info", "Cancelled.")
+        state.job_id = None
+        return None
+
+    def _open_result(self) -> Result | None:
+        state = self._state
+        try:
+            return load(state.run_id, self.experiment.name) if state.run_id else None
+        except CutawayError as error:
+            state.message, state.is_missing = ("error", str(error)), True
+        state.run_id = self._recorded
+        return load(self._recorded) if self._recorded else None
+
+    def _start_draft(self) -> None:
+        state, fields = self._state, self.experiment.settings.model_fields
+        defaults = {name: describe(info.default) for name, info in fields.items()}
+
+        def over_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+            return defaults | {name: settings[name] for name in fields if settings.get(name, WITHHELD) != WITHHELD}
+
+        state.usual = over_defaults(load(self._recorded).settings if self._recorded else {})
+        state.draft = over_defaults(self.job.settings if self.job else self._result.settings if self._result else {})
+        if not opening.run_to_open():
+            linked, unfit = links.read_settings(self.key, self.experiment)
+            state.draft |= linked
+            if unfit and not state.message:
+                state.message = ("info", f"The link's {listing(unfit)} could not be used. Check the form.")
+
+    def _write_address(self) -> None:
+        run_id = None if self._state.run_id == self._recorded else self._state.run_id
+        for name, value in ((self.key, run_id), (f"{self.key}_job", self._state.job_id)):
+            links.remember(name, value)
+        shown = self._result.settings if self._result else {}
+        links.write_settings(self.key, self.experiment, self._state.draft, self._state.usual, shown)
+
+    def _is_out_of_date(self) -> bool:
+        with suppress(CutawayError):
+            entered = describe(dict(self.experiment.parse(self._state.draft)))
+            if self.experiment.private:
+                entered |= {name: WITHHELD for name in self.experiment.references() if entered[name] is not None}
+            return self.has_result and entered != self.result.settings
+        return True

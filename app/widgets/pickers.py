@@ -1,0 +1,168 @@
+"""Widgets for settings that point at something: data, a model, or an earlier run."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from pydantic.fields import FieldInfo
+
+from cutaway.app.widgets.text import plain
+from cutaway.engine.context import visitor_limits
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.inputs.checkpoints import read_checkpoint
+from cutaway.engine.lab import LANGUAGE_MODEL, Entry, Reference, experiments, find_runs, save_input
+from cutaway.engine.references import cached_snapshot, is_hub_id, locate
+
+NOT_CHOSEN = ""  # the user has asked for a file of their own and not yet given one
+_MOST_RUNS = 100
+
+
+def pick(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    if reference.kind == "data":
+        return _pick_data(reference, info, value, key)
+    if reference.kind == "model":
+        return _pick_model(reference, info, value, key)
+    return _pick_run(reference, info, value, key)
+
+
+def name_of(source: Any) -> str:
+    """A short name for a data reference."""
+    if isinstance(source, list):
+        return ", ".join(map(name_of, source))
+    try:
+        return locate(str(source)).name
+    except CutawayError:
+        return Path(str(source)).name
+
+
+def modified(sources: Any) -> list[int]:
+    """When each file last changed, for a cache of what was read from it."""
+    if isinstance(sources, list):
+        return [time for source in sources for time in modified(source)]
+    try:
+        return [locate(sources).stat().st_mtime_ns] if sources else []
+    except CutawayError:  # a generated example, or a fault that the reader will name
+        return []
+
+
+def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    label = info.title or ""
+    first = value[0] if isinstance(value, list) else value
+    if value is None or value in reference.examples:
+        opening = "Example"
+    else:
+        opening = "Upload" if first == NOT_CHOSEN or first.startswith("input:") or visitor_limits() else "Path"
+    source = st.segmented_control(
+        label,
+        ["Example", "Upload", *["Path"] * (not visitor_limits())],
+        default=opening,
+        required=True,
+        format_func=lambda name: "None" if name == "Example" and not reference.examples and not info.default else name,
+        key=f"{key}.source",
+        help=info.description,
+    )
+    hidden: dict[str, Any] = {"label_visibility": "collapsed", "key": f"{key}.{source}"}
+    if source == "Example":
+        if not reference.examples:
+            return info.default
+        examples = [None] * (info.default is None) + list(reference.examples)
+        index = examples.index(value if value in examples else info.default)
+        return st.selectbox(f"{label}: example", examples, index, lambda name: name or "Built in", **hidden)
+    if source == "Path":
+        typed = "\n".join(value) if isinstance(value, list) else value
+        box = st.text_area if reference.many else st.text_input
+        hint = "A file on this machine" + ", one to a line" * reference.many
+        text = box(f"{label}: path", typed if opening == "Path" else "", placeholder=hint, **hidden) or ""
+        return _one_or_many([line.strip().strip('"') for line in text.splitlines() if line.strip()])
+
+    files: Any = st.file_uploader(f"{label}: file", reference.suffixes, accept_multiple_files=reference.many, **hidden)
+    uploads = files if reference.many else [files] * (files is not None)
+    if not uploads and opening == "Upload" and value:
+        st.caption(f"Using {plain(name_of(value))}")
+        return value
+    saved = st.session_state.setdefault("uploads", {})
+    for upload in uploads:
+        if upload.file_id not in saved:
+            try:
+                saved[upload.file_id] = save_input(upload.name, upload.getvalue())
+            except CutawayError as error:
+                st.error(plain(str(error)))
+                return NOT_CHOSEN
+    return _one_or_many([saved[upload.file_id] for upload in uploads])
+
+
+def _one_or_many(sources: list[str]) -> Any:
+    return sources if len(sources) > 1 else next(iter(sources), NOT_CHOSEN)
+
+
+def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    label = info.title or ""
+    limits, tuned = visitor_limits(), _labels(_tuned_models())
+    allowed = [*reference.examples, *limits.models, *tuned] if limits else []
+    about = f"{info.description} This demo runs those listed, and your own runs." if limits else info.description
+    common: dict[str, Any] = {"accept_new_options": True, "key": key, "help": about}
+    if reference.many:
+        options = list(dict.fromkeys([*(value or []), *(allowed if limits else info.default or [])]))
+        names = st.multiselect(label, options, value, wrap=True, **common)
+    elif limits:
+        options = list(dict.fromkeys([value or "", *[""] * (info.default is None), *allowed]))
+        names = [st.selectbox(label, options, 0, lambda name: tuned.get(name, name or "Default"), **common) or ""]
+    else:
+        st.session_state.setdefault(key, value or "")
+        names = [st.text_input(label, key=key, help=info.description).strip()]
+        if tuned:
+            _offer(tuned, key)
+    usual = [*reference.examples, *((info.default or []) if reference.many else [info.default])]
+    for name in names:
+        if (
+            (not limits or name in allowed)
+            and is_hub_id(name)
+            and name not in reference.examples
+            and not cached_snapshot(name)
+        ):
+            st.caption(f"{plain(name)} is not on this machine yet. Running downloads it.")
+        elif name and name not in usual and (not limits or name in allowed) and (found := read_checkpoint(name)):
+            st.caption(plain(f"{Path(name).name}: {found}" if reference.many else str(found)))
+    return names if reference.many else names[0] or info.default
+
+
+def _offer(tuned: dict[str, str], key: str) -> None:
+    def use() -> None:
+        st.session_state.update({key: st.session_state[f"{key}.tuned"] or "", f"{key}.tuned": None})
+
+    hidden: dict[str, Any] = {"label_visibility": "collapsed", "placeholder": "Or one that you tuned"}
+    st.selectbox("Tuned models", list(tuned), None, tuned.__getitem__, key=f"{key}.tuned", on_change=use, **hidden)
+
+
+def _tuned_models() -> list[Entry]:
+    makers = {name for name, each in experiments().items() if each.artifact == LANGUAGE_MODEL}
+    return [entry for entry in find_runs() if entry.run.experiment in makers]
+
+
+def _labels(entries: list[Entry]) -> dict[str, str]:
+    labels = {}
+    for entry in entries[:_MOST_RUNS]:
+        if not (run := entry.run).problem:
+            when, data = datetime.fromisoformat(run.created).astimezone(), entry.settings.get("data")
+            about = entry.label.name or (name_of(data) if data else run.experiment)
+            labels[f"run:{run.id}"] = f"{about} · {when:%d %b %H:%M} · {run.id}"
+    return labels
+
+
+def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
+    labels = {info.default: "The shipped demonstration" if info.default else "None"}
+    labels |= _labels(find_runs(experiment=reference.made_by))
+    value = value or info.default
+    if value not in labels:
+        whole, _, part = value.partition("/")
+        labels[value] = f"{part} of: {labels[whole]}" if whole in labels else value
+    return st.selectbox(
+        info.title or "",
+        list(labels),
+        list(labels).index(value),
+        lambda option: labels.get(option, option),
+        key=key,
+        help=f"{info.description} You can type one in.",
+        accept_new_options=True,
+    )

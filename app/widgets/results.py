@@ -1,0 +1,89 @@
+"""The parts of a page that show a result: heading, chart, notes, and the tabs under them."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.state.opening import run_to_open
+from cutaway.app.widgets.exports import Downloads, export_tab
+from cutaway.app.widgets.text import plain
+from cutaway.engine.context import HOST, current_owner
+from cutaway.engine.lab import Result, find_experiment, find_method, is_private, judge_runs, method_of
+from cutaway.engine.paths import ASSETS
+
+VERDICT_COLOURS = {"holds": "blue", "does not hold": "orange", "unclear": "gray"}
+_MOST_TABLE_ROWS = 5000
+
+
+def heading(name: str) -> None:
+    method = find_method(name)
+    st.subheader(method.question, anchor=False)
+    st.caption(method.paper)
+
+
+def sections(shows: Mapping[str, str | None]) -> str:
+    """The page's own sections, each with the experiment whose runs open in it. Only the open one is drawn.
+
+    Set `st.session_state.view` to move.
+    """
+    names, opening = list(shows), run_to_open()
+    if opening and (wanted := [name for name in names if shows[name] == opening.experiment]):
+        st.session_state["view"] = wanted[0]
+    chosen = st.segmented_control(
+        "Section", names, default=names[0], required=True, key="view", bind="query-params", label_visibility="collapsed"
+    )
+    return chosen if chosen in names else names[0]
+
+
+def origin(result: Result) -> None:
+    """One line on where a result came from, then its warnings."""
+    about = result.provenance
+    parts = ["Recorded run" if result.recorded else f"Run {result.id}", about.get("model"), about.get("device")]
+    took = _duration(about["seconds"]) if about.get("seconds") is not None else None
+    seen = None if current_owner() == HOST or result.recorded else "private" if is_private(result) else "shared"
+    st.caption(plain(" · ".join(filter(None, [*parts, took, seen]))))
+    for warning in result.warnings:
+        st.caption(f":orange[:material/warning:] {plain(warning)}")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 600 else f"{seconds / 60:,.0f} min"
+
+
+def claim_line(results: Sequence[Result]) -> None:
+    """The paper's claim, judged on these runs."""
+    judged = judge_runs(method_of(find_experiment(results[0].experiment)).claim, results)
+    colour = VERDICT_COLOURS[judged.verdict]
+    value, low, high = judged.difference
+    st.markdown(f"**The paper's claim** :{colour}-badge[{judged.verdict} here] {judged.claim.sentence}")
+    st.caption(
+        f"Measured here: {judged.measured:.3g} against {judged.baseline:.3g}, a difference of {value:+.3f} "
+        f"(95% interval {low:+.3f} to {high:+.3f}). Published: {plain(judged.claim.published)}"
+    )
+
+
+def footer(result: Result, downloads: Downloads | None = None) -> None:
+    """The tabs that end every page. `downloads` adds files, by name, to the result's own."""
+    method = method_of(find_experiment(result.experiment))
+    # The first tab is plain text, since a table's or an equation's script would delay the main picture.
+    names = ["About", "Tables", "How it works", "Export"]
+    about, tables, how, export = st.tabs(names, key="footer", on_change="rerun")
+    about.markdown(f"**The paper's claim.** {method.claim.sentence} :gray[Published: {plain(method.claim.published)}]")
+    if tables.open:
+        with tables:
+            tables_tab(result)
+    if how.open:
+        how.markdown((ASSETS / "explanations" / f"{method.name}.md").read_text(encoding="utf-8"))
+    if export.open:
+        with export:
+            export_tab(result, downloads or {})
+
+
+def tables_tab(result: Result) -> None:
+    names = [*result.tables, "metrics"]
+    name = st.pills("Table", names, default=names[0], required=True, label_visibility="collapsed") or names[0]
+    table = result.tables.get(name, pd.DataFrame(result.metrics.items(), columns=["metric", "value"]))
+    st.dataframe(table.head(_MOST_TABLE_ROWS), hide_index=True)
+    if len(table) > _MOST_TABLE_ROWS:
+        st.caption(f"The first {_MOST_TABLE_ROWS:,} of {len(table):,} rows. The export holds them all.")

@@ -1,0 +1,99 @@
+"""What the lab tells the layers below it: who is calling, under which limits, and within which run.
+
+Outside the lab the caller is the host, has no limits and is in no run.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from cutaway.engine.errors import CutawayError, listing
+
+if TYPE_CHECKING:
+    from cutaway.engine.lab import Limits
+
+T = TypeVar("T")
+HOST = ""  # whoever started the lab, or calls the engine from Python
+
+
+class Loaded(NamedTuple):
+    """A model that this process keeps in memory."""
+
+    name: str
+    size: int
+    device: str
+    owner: str
+
+
+_owner: ContextVar[str | None] = ContextVar("owner", default=None)
+_work_folder: ContextVar[Callable[[], Path | None] | None] = ContextVar("work folder", default=None)
+_identify: Callable[[], str] | None = None
+_limits: "Limits | None" = None
+model_listeners: list[Callable[[Sequence[Loaded]], None]] = []  # called when a model is loaded or dropped
+
+
+@contextmanager
+def set_within(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def current_owner() -> str:
+    """A name that is safe as part of a file name. It is empty for the host."""
+    if (owner := _owner.get()) is not None:
+        return owner
+    return _identify() if _identify else HOST
+
+
+@contextmanager
+def acting_for(owner: str) -> Iterator[None]:
+    with set_within(_owner, owner):
+        yield
+
+
+def identify_with(identify: Callable[[], str] | None) -> None:
+    """In a shared server, ask this function who is calling, so that no thread is the host by default."""
+    global _identify
+    _identify = identify
+
+
+def enforce_limits(limits: "Limits | None") -> None:
+    """Hold every visitor in this process to these limits."""
+    global _limits
+    _limits = limits
+
+
+def visitor_limits() -> "Limits | None":
+    """The limits on the caller. The host has none."""
+    return _limits if _limits and current_owner() != HOST else None
+
+
+def require_model(name: str) -> None:
+    limits = visitor_limits()
+    if limits and name not in limits.models:
+        raise CutawayError(
+            f"This demo does not run {name[:100]!r}. Choose from: {listing(limits.models, most=30)}. "
+            "Cutaway on your own machine runs any model."
+        )
+
+
+@contextmanager
+def inside_run(find_work_folder: Callable[[], Path | None]) -> Iterator[None]:
+    with set_within(_work_folder, find_work_folder):
+        yield
+
+
+def is_inside_run() -> bool:
+    """Only a run may write to the store's cache. A library call leaves the store alone."""
+    return _work_folder.get() is not None
+
+
+def work_folder() -> Path | None:
+    """Where a run keeps checkpoints. None outside a run, and for one with no key, such as a run on a model object."""
+    find = _work_folder.get()
+    return find() if find else None

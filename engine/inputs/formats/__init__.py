@@ -1,0 +1,1 @@
+"""Files as tables, arrays and images."""

@@ -1,0 +1,1 @@
+"""Tables as prompts, pairs and samples."""

@@ -1,0 +1,1 @@
+"""What a shared lab's visitors may run, and what they share."""

@@ -1,0 +1,1 @@
+"""Settings, experiments and results, and how one becomes the other."""

@@ -1,0 +1,1 @@
+"""Runs as files, code, bundles and reports."""

@@ -1,0 +1,102 @@
+"""Writes runs where the user asks, as a bundle, a report or files that other tools open."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.lab.core.result import Result
+from cutaway.engine.lab.export.bundle import write_bundle
+from cutaway.engine.lab.export.report import report
+from cutaway.engine.lab.store.runs import load
+from cutaway.engine.paths import new_id
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ONE_FILE = (".zip", ".html", ".htm")
+_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@－＝＋＠])")  # a signed number is none
+
+
+def export(runs: Result | str | Sequence[Result | str], to: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    """To a bundle (`.zip`), a report (`.html`) or a folder of CSV, Parquet and other files."""
+    listed = [runs] if isinstance(runs, Result | str) else runs
+    target = Path(to).expanduser()
+    save_to([load(each) if isinstance(each, str) else each for each in listed], target, overwrite=overwrite)
+    return target
+
+
+def require_unused(target: Path) -> None:
+    """A folder may hold other things, but not an earlier export."""
+    if (taken := target if target.suffix.lower() in _ONE_FILE else target / "run.json").exists():
+        raise CutawayError(f"{taken} exists. Choose another name, or pass --overwrite.")
+
+
+def save_to(results: Sequence[Result], target: Path, *, overwrite: bool) -> tuple[list[Path], list[str]]:
+    """The files written, and notes on what they lack."""
+    results, kind = list({result.id: result for result in results}.values()), target.suffix.lower()
+    if not results:
+        raise CutawayError("There is nothing to export. Name a run.")
+    try:
+        if kind not in _ONE_FILE:
+            folders = [target] if len(results) == 1 else [target / result.id for result in results]
+            pairs = zip(results, folders, strict=True)
+            return [path for result, folder in pairs for path in write_folder(result, folder, overwrite=overwrite)], []
+        if not overwrite:
+            require_unused(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft, behind = target.with_name(f".{new_id()}.tmp"), []
+        try:
+            if kind == ".zip":
+                behind = write_bundle(results, draft)
+            else:
+                draft.write_bytes(report(results))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise CutawayError(f"The export to {target} failed ({error.strerror}). Choose another place.") from error
+    return [target], [f"The runs open without {listing(behind)}, but running them again needs that."] * bool(behind)
+
+
+def write_folder(result: Result, folder: Path, *, overwrite: bool = False) -> list[Path]:
+    """Write run.json, each table as CSV and Parquet, each array as .npy, the run's files and its figure."""
+    import numpy as np
+
+    copies = {"run.json": result.folder / "run.json"}
+    copies |= {f"{name}.parquet": result.folder / "tables" / f"{name}.parquet" for name in result.tables}
+    copies |= {path.name: path for path in result.files.values()}
+    names = [*copies, *(f"{n}.csv" for n in result.tables), *(f"{n}.npy" for n in result.arrays), "figure.html"]
+    if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
+        raise CutawayError(f"{folder} already holds {listing(taken)}. Choose another folder, or pass --overwrite.")
+    if missing := result.missing_parts():
+        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Run it again.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in result.tables.items():
+        (folder / f"{name}.csv").write_bytes(csv_bytes(table))
+    for name, array in result.arrays.items():
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+    for name, source in copies.items():
+        if source.is_dir():
+            shutil.copytree(source, folder / name, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(source, folder / name)
+    result.figure().write_html(folder / "figure.html", include_plotlyjs=True, auto_play=False)
+    return [folder / name for name in names]
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Parquet keeps it exact."""
+    safe = table.rename(columns=_defuse)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].map(_defuse)
+    return safe.to_csv(index=False, lineterminator="\r\n").encode()
+
+
+def _defuse(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,0 +1,1 @@
+"""The app's queue, and the worker processes that run its jobs."""

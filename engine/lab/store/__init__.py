@@ -1,0 +1,1 @@
+"""Stored runs and inputs: how they are written, labelled, found and removed."""

@@ -1,0 +1,106 @@
+"""What a model is trained on: prompts, a reward, and examples for the warm-up that makes the reference."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.inputs.schemas.pairs import read_pairs
+from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.methods.cappo import reviews
+from cutaway.engine.methods.cappo.lab.settings import TrainSettings
+from cutaway.engine.models.classifier import DEFAULT_CLASSIFIER, load_classifier
+from cutaway.engine.progress import Progress
+from cutaway.engine.training.reward import Reward, fit_reward, share_won
+from cutaway.engine.training.texts import FEWEST_PROMPTS, split_prompts
+
+
+@dataclass
+class Task:
+    prompts: list[str]
+    test_prompts: list[str]
+    reward: Reward
+    examples: list[tuple[str, str]] = field(default_factory=list)
+    has_grammar: bool = False
+    examiner: Reward | None = None  # fitted on the held-out pairs alone, so training cannot have gamed it
+    metrics: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def make_task(settings: TrainSettings, progress: Progress) -> Task:
+    if settings.data is None:
+        return _built_in(settings, progress)
+    try:
+        pairs, notes = read_pairs(settings.data, FEWEST_PROMPTS)
+    except CutawayError as error:
+        if "no column for" not in str(error):
+            raise
+        if settings.reward is None or settings.model is None:
+            raise CutawayError(f"{error} Prompts alone will do if you name a model and a reward model.") from error
+        prompts, notes = prompts_of(settings.data)
+        return Task(*split_prompts(prompts, settings.seed), _given(settings.reward, settings, progress), notes=notes)
+    prompts, test_prompts = split_prompts(list(pairs["prompt"]), settings.seed)
+    is_test = pairs["prompt"].isin(test_prompts)
+    seen, test = pairs[~is_test], pairs[is_test]
+    examples = [(prompt, answer) for prompt, *answers in seen.to_numpy().tolist() for answer in answers]
+    if settings.reward is None:
+        reward = fit_reward(list(seen["chosen"]), list(seen["rejected"]))
+    else:
+        reward = _given(settings.reward, settings, progress)
+    checked = test.head(500)
+    accuracy = share_won(*(reward(list(checked["prompt"]), list(checked[side])) for side in ("chosen", "rejected")))
+    if accuracy < 0.6:
+        notes.append(f"The reward agrees with only {accuracy:.0%} of held-out pairs, so its win rates mean little.")
+    examiner = fit_reward(list(test["chosen"]), list(test["rejected"]))
+    return Task(prompts, test_prompts, reward, examples, False, examiner, {"reward_accuracy": accuracy}, notes)
+
+
+def prompts_of(source: str) -> tuple[list[str], list[str]]:
+    """The prompts that are not blank, and notes."""
+    read = read_prompts(source)
+    if read.blank.all():
+        raise CutawayError(f"Every prompt in the column {read.columns['text']!r} is blank. Check the file.")
+    return list(read.frame["text"][~read.blank]), list(read.notes)
+
+
+def _built_in(settings: TrainSettings, progress: Progress) -> Task:
+    prompts, draw = list(reviews.PROMPTS), random.Random(settings.seed)
+    examples = [reviews.example(draw) for _ in range(20_000)]
+    if settings.model is None:
+        reward = reviews.reward if settings.reward is None else _given(settings.reward, settings, progress)
+        return Task(prompts, prompts, reward, examples, has_grammar=True)
+    notes = [f"With no pairs, the reward is praise, by {DEFAULT_CLASSIFIER}."] * (settings.reward is None)
+    reward = _given(DEFAULT_CLASSIFIER if settings.reward is None else settings.reward, settings, progress)
+    return Task(prompts, prompts, reward, examples, notes=notes)
+
+
+def _given(source: Any, settings: TrainSettings, progress: Progress) -> Reward:
+    """A function of a prompt and an answer, or the log-odds that a classifier gives its good label."""
+    if callable(source) and not isinstance(source, torch.nn.Module) and not hasattr(source, "task"):
+        return lambda prompts, answers: _checked([source(*row) for row in zip(prompts, answers, strict=True)])
+    classifier = load_classifier(source, settings.device, progress=progress)
+    column = classifier.label_index(settings.reward_label) if settings.reward_label else len(classifier.labels) - 1
+    others = [label for label in range(len(classifier.labels)) if label != column]
+
+    def log_odds(prompts: Sequence[str], answers: Sequence[str]) -> np.ndarray:
+        pairs = zip(prompts, answers, strict=True)
+        rows = classifier.encode([f"{p}\n\n{a}" if settings.reward_reads_prompt else a for p, a in pairs])
+        with torch.no_grad():
+            logits = torch.cat([classifier.logits(rows[start : start + 32]) for start in range(0, len(rows), 32)])
+        return _checked((logits[:, column] - logits[:, others].logsumexp(1)).tolist())
+
+    return log_odds
+
+
+def _checked(answers: list[Any]) -> np.ndarray:
+    try:
+        rewards = np.array([float(each) for each in answers])
+    except (TypeError, ValueError):
+        rewards = np.array([np.nan])
+    if not np.isfinite(rewards).all():
+        raise CutawayError("The reward gave something that is not a finite number. It must give one for every answer.")
+    return rewards

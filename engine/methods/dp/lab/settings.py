@@ -1,0 +1,228 @@
+"""The settings, experiments, claim and recorded runs of privacy on manifolds."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Experiment, Method, Recording, Reference, Seed, Settings
+
+_HERE = "cutaway.engine.methods.dp"
+_SUFFIXES = ("npy", "npz", "safetensors", "mat", *TABLE_SUFFIXES)
+EXAMPLES = ("synthetic", "digits")
+GUARANTEE_SETTINGS = ("epsilon", "delta", "mu", "order")
+MOST_CURVED_RADIUS = 10.0  # past it, float64 cannot place a mean finely enough to bound its sensitivity
+
+_Data = Annotated[
+    Any,
+    Reference("data", examples=EXAMPLES, suffixes=_SUFFIXES),
+    Field(title="Data", description="An n×d×d array of positive definite matrices, or a row per hyperbolic point."),
+]
+_Centre = Annotated[
+    Any,
+    Reference("data", suffixes=_SUFFIXES),
+    Field(title="Public centre", description="One point, not taken from the data. Empty for the identity or origin."),
+]
+_Scale = Annotated[
+    float, Field(ge=1e-30, le=1e30, title="Public scale", description="With no centre, it is the identity times this.")
+]
+_Coordinates = Annotated[
+    Literal["poincare", "hyperboloid"],
+    Field(title="Hyperbolic coordinates", description="In the unit ball, or on the hyperboloid with time first."),
+]
+_Size = Annotated[
+    int, Field(ge=2, le=16, title="Example's size", description="A matrix's side, or a hyperbolic space's dimension.")
+]
+_LedgerName = Annotated[
+    str,
+    Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$", title="Ledger", description="A name of a–z, 0–9, - and _."),
+]
+_Budget = Annotated[
+    float | None,
+    Field(gt=0, le=1e6, title="Budget (total ε)", description="The ledger keeps it, and refuses to pass it."),
+]
+
+
+class MechanismSettings(Settings):
+    """The space, the public ball and the guarantee."""
+
+    metric: Literal["log-euclidean", "affine-invariant", "log-cholesky", "hyperbolic"] = Field(
+        default="log-euclidean",
+        title="Metric",
+        description="Three for positive definite matrices, and hyperbolic space.",
+    )
+    epsilon: float | None = Field(
+        default=1.0,
+        gt=0,
+        le=1000,
+        title="Privacy loss (ε)",
+        description="Smaller is more private. Alone, it means Laplace.",
+    )
+    delta: float | None = Field(default=None, gt=0, lt=1, title="Failure chance (δ)", description="With ε: (ε, δ)-DP.")
+    mu: float | None = Field(default=None, gt=0, le=100, title="Gaussian DP (μ)", description="In place of ε: μ-GDP.")
+    order: float | None = Field(
+        default=None, gt=1, le=1000, title="Rényi order (a)", description="With ε: (a, ε)-Rényi DP."
+    )
+    radius: float = Field(
+        default=1.5,
+        ge=1e-6,
+        le=1000,
+        title="Public radius (r)",
+        description="Rows further from the centre are clipped to it.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mu_replaces_epsilon(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return values if values.get("mu") is None else {"epsilon": None} | values
+
+    @model_validator(mode="after")
+    def _one_guarantee(self) -> Self:
+        given = [name for name in GUARANTEE_SETTINGS if getattr(self, name) is not None]
+        if given not in (["epsilon"], ["epsilon", "delta"], ["epsilon", "order"], ["mu"]):
+            raise ValueError(
+                f"The guarantee has {' and '.join(given) or 'no parameter'}. "
+                "Give epsilon alone, epsilon with delta, epsilon with order, or mu alone"
+            )
+        if min(self.epsilon or 1, self.mu or 1) < 1e-6:
+            raise ValueError(f"{given[0]} is below 0.000001, where a release is pure noise. Give a larger one")
+        if self.radius > MOST_CURVED_RADIUS and self.metric in ("affine-invariant", "hyperbolic"):
+            raise ValueError(
+                f"The {self.metric} metric takes a radius of at most {MOST_CURVED_RADIUS:g}. "
+                "Give a public centre nearer to the data, or use a flat metric"
+            )
+        return self
+
+
+class MeanSettings(MechanismSettings):
+    data: _Data = "synthetic"
+    centre: _Centre = None
+    scale: _Scale = 1.0
+    footpoint: Annotated[Any, Reference("data", suffixes=_SUFFIXES)] = Field(
+        default=None, title="Public footpoint", description="Where the noise is drawn. Empty for the centre."
+    )
+    coordinates: _Coordinates = "poincare"
+    rows_per_person: int = Field(
+        default=1, ge=1, le=10**6, title="Rows per person", description="The most that one can have."
+    )
+    ledger: _LedgerName = "default"
+    budget: _Budget = None
+
+
+class LedgerSettings(Settings):
+    ledger: _LedgerName = "default"
+    budget: _Budget = None
+    lift_budget: bool = Field(
+        default=False, title="Lift the budget", description="The ledger then counts, and never refuses."
+    )
+
+
+class ExploreSettings(MechanismSettings):
+    data: _Data = "synthetic"
+    centre: _Centre = None
+    scale: _Scale = 1.0
+    coordinates: _Coordinates = "poincare"
+    size: _Size = 2
+    rows: int | None = Field(
+        default=None,
+        ge=2,
+        le=20_000,
+        title="Rows (n)",
+        description="How many to use. Empty for all, or 100 synthetic ones.",
+    )
+    shift: tuple[Annotated[float, Field(ge=-5, le=5)], ...] = Field(
+        default=(), max_length=2, title="Footpoint", description="Its first two coordinates, measured from the centre."
+    )
+    releases: int = Field(
+        default=1000, ge=20, le=20_000, title="Releases", description="Drawn for each point of a curve."
+    )
+    chain_steps: int = Field(
+        default=10_000,
+        ge=0,
+        le=100_000,
+        title="Steps of the chain",
+        description="The baseline's, for timing. 0 skips it.",
+    )
+    seed: Seed = 0
+
+
+class AuditSettings(MechanismSettings):
+    fault: Literal["none", "half-noise", "per-coordinate", "no-clipping"] = Field(
+        default="none", title="Planted fault", description="A mistake for the audit to catch."
+    )
+    size: _Size = 2
+    rows: int = Field(
+        default=40, ge=2, le=20_000, title="Rows (n)", description="In each of the two neighbouring data sets."
+    )
+    releases: int = Field(default=100_000, ge=100, le=1_000_000, title="Releases", description="From each data set.")
+    seed: Seed = 0
+
+
+_UNSEEDED = {"same_seed": "A release has no seed: a known one would let anyone subtract the noise."}
+
+METHOD = Method(
+    name="dp",
+    title="Private means",
+    question="Can you publish an average of covariance matrices without exposing anyone?",
+    group="Your data",
+    icon="lock",
+    paper="Exponential-Wrapped Mechanisms: Differential Privacy on Hadamard Manifolds Made Practical "
+    "(Jiang, Chang, Ding, Kong and Jiang, ICLR 2026)",
+    experiments=(
+        Experiment(
+            "dp.mean",
+            "Release one differentially private Fréchet mean, and enter it in the ledger.",
+            MeanSettings,
+            f"{_HERE}.lab.release:mean",
+            f"{_HERE}.lab.figures:private_value",
+            tiny={},
+            private=True,
+            exempt=_UNSEEDED,
+        ),
+        Experiment(
+            "dp.ledger",
+            "Show the privacy budget spent, or set its limit.",
+            LedgerSettings,
+            f"{_HERE}.lab.release:account",
+            f"{_HERE}.lab.figures:spending",
+            tiny={},
+            probe=True,
+            private=True,
+            exempt={"same_seed": "It reads the ledger, which every release changes."},
+        ),
+        Experiment(
+            "dp.explore",
+            "Draw many seeded releases beside the true mean, and their error by budget. Not private.",
+            ExploreSettings,
+            f"{_HERE}.lab.exploration:explore",
+            f"{_HERE}.lab.figures:scene",
+            tiny={"releases": 20, "chain_steps": 10, "rows": 10},
+        ),
+        Experiment(
+            "dp.audit",
+            "Tell two neighbouring data sets apart by their releases, to bound the privacy loss from below.",
+            AuditSettings,
+            f"{_HERE}.lab.audit:audit",
+            f"{_HERE}.lab.figures:audit_curve",
+            tiny={"releases": 400},
+        ),
+    ),
+    claim=Claim(
+        sentence="At the same Gaussian DP, the wrapped Gaussian has less error than the Riemannian Laplace mechanism.",
+        published="Less error in nearly every setting, for 40 rows in 3 to 15 dimensions and μ from 0.1 to 2.",
+        experiment="dp.explore",
+        settings={"metric": "affine-invariant", "size": 5, "rows": 40, "mu": 1.0, "chain_steps": 0},
+        metric="error_unclipped",
+        baseline="error_riemannian",
+        better="lower",
+        difference="wrapped_over_riemannian",
+        measure="Error of the wrapped Gaussian",
+        against="Riemannian Laplace",
+    ),
+    recordings=(
+        Recording("dp-ellipses", "dp.explore", {"metric": "affine-invariant", "rows": 40}),
+        Recording("dp-disk", "dp.explore", {"metric": "hyperbolic", "rows": 40}),
+        Recording("dp-digits", "dp.explore", {"metric": "affine-invariant", "data": "digits", "radius": 4.0}),
+        Recording("dp-audit", "dp.audit", {"metric": "affine-invariant"}),
+    ),
+    cover="dp-ellipses",
+)

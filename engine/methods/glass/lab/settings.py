@@ -1,0 +1,350 @@
+"""GLASS Flows' settings, experiments, claim and recorded runs."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, field_validator
+
+from cutaway.engine.errors import suggest
+from cutaway.engine.lab import (
+    TABLE_SUFFIXES,
+    Claim,
+    Device,
+    Dtype,
+    Experiment,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+)
+
+_HERE = "cutaway.engine.methods.glass"
+CIFAR = "google/ddpm-cifar10-32"
+EXAMPLES = ("ring", "moons", "spiral", "checkerboard")
+MOST_POINTS = 200_000  # in one batch
+MOST_IMAGES = 256
+SHOWN_PATHS = 300
+
+SamplerName = Literal["glass", "ode", "sde", "ancestral"]
+RewardName = Literal["auto", "point", "region", "colour", "class"]
+_POINT_FILES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors", "mat")
+
+Steps = Annotated[int, Field(ge=1, le=200, title="Transitions (K)", description="Random jumps on the way to data.")]
+InnerSteps = Annotated[
+    int,
+    Field(ge=1, le=500, title="Calls in each (M)", description="Every sampler gets K × M model calls for a sample."),
+]
+Rho = Annotated[
+    float,
+    Field(ge=-1, le=1, title="Noise kept (ρ)", description="The correlation of the noise before and after a jump."),
+]
+DdpmRho = Annotated[
+    bool, Field(title="Use DDPM's ρ", description="In place of rho: the value at each jump that gives the SDE's law.")
+]
+Order = Annotated[
+    int, Field(ge=1, le=2, title="Inner order", description="1 is the paper's Euler step; 2 costs no more calls.")
+]
+Place = Annotated[tuple[float, ...] | None, Field(min_length=2, max_length=2)]
+
+
+class PointSettings(Settings):
+    data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES)] = Field(
+        default="ring", title="Points", description="A table or an array with a row per point and two numeric columns."
+    )
+    columns: Annotated[tuple[str, ...] | None, Field(min_length=2, max_length=2)] = Field(
+        default=None, title="Columns", description="The two columns to use, if the table has more."
+    )
+    smoothing: float = Field(
+        default=0.05,
+        ge=0.01,
+        le=1,
+        title="Smoothing",
+        description="Each point's blur, in standard deviations of the data.",
+    )
+    kernels: int = Field(
+        default=400,
+        ge=1,
+        le=20_000,
+        title="Most kernels",
+        description="Past this many points, near ones are merged for speed.",
+    )
+    seed: Seed = 0
+    device: Device = "auto"
+
+
+class ModelSettings(PointSettings):
+    model: Annotated[Any, Reference("model")] = Field(
+        default=None,
+        title="Model",
+        description="A diffusers id or folder, or a glass.train run as run:ID. Empty for the points' exact denoiser.",
+    )
+
+
+class SamplingSettings(ModelSettings):
+    sampler: SamplerName = Field(
+        default="glass", title="Sampler to keep", description="Whose samples to return. sde is Euler–Maruyama."
+    )
+    steps: Steps = 5
+    inner_steps: InnerSteps = 10
+    rho: Rho = 0.4
+    ddpm_rho: DdpmRho = False
+    order: Order = 2
+    baselines: bool = Field(
+        default=True, title="Run the baselines", description="The other samplers, at the same calls."
+    )
+    prompt: str | None = Field(default=None, max_length=5000, title="Prompt", description="For a text-to-image model.")
+    negative_prompt: str | None = Field(
+        default=None, max_length=5000, title="Negative prompt", description="What to avoid."
+    )
+    guidance_scale: float | None = Field(
+        default=None,
+        ge=0,
+        le=50,
+        title="Prompt guidance",
+        description="Classifier-free guidance. Empty for the pipeline's own.",
+    )
+    size: int | None = Field(
+        default=None,
+        ge=8,
+        le=2048,
+        title="Image size",
+        description="A text-to-image model's side, in pixels. Empty for its own.",
+    )
+    batch_size: int = Field(
+        default=8, ge=1, le=MOST_IMAGES, title="Batch size", description="Images in the network at once."
+    )
+    dtype: Dtype = "auto"
+
+
+class SampleSettings(SamplingSettings):
+    samples: int | None = Field(
+        default=None, ge=1, le=MOST_POINTS, title="Samples", description="Empty for 2,000 points or 4 images."
+    )
+
+
+class RewardSettings(Settings):
+    reward: RewardName | Callable[..., Any] = Field(
+        default="auto",
+        title="Reward",
+        description="auto is the region or label if one is given, else point or colour. From Python, any function.",
+    )
+    target: Place = Field(
+        default=None,
+        title="Target point",
+        description="x and y, for the point reward. Empty for the bottom of the data.",
+    )
+    region: Annotated[Any, Reference("data", suffixes=_POINT_FILES)] = Field(
+        default=None, title="Region", description="The corners of a polygon, in order, in the data's units."
+    )
+    width: float = Field(
+        default=0.7,
+        ge=0.01,
+        le=100,
+        title="Reward width",
+        description="How fast a 2-D reward falls away, in the model's units.",
+    )
+    colour: str = Field(default="red", max_length=40, title="Colour", description="A name, or a code such as #2587C8.")
+    classifier: Annotated[Any, Reference("model")] = Field(
+        default=None,
+        title="Classifier",
+        description="An image classifier's id or folder. Empty for microsoft/resnet-50.",
+    )
+    label: str | None = Field(
+        default=None,
+        coerce_numbers_to_str=True,
+        title="Class",
+        description="One of the classifier's labels: sports car, say.",
+    )
+
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _known(cls, reward: Any) -> Any:
+        if not callable(reward) and reward not in get_args(RewardName):
+            raise ValueError(f"There is no reward {str(reward)[:40]!r}. {suggest(str(reward), get_args(RewardName))}")
+        return reward
+
+
+class PosteriorSettings(RewardSettings, SamplingSettings):
+    time: float = Field(default=0.3, ge=0, le=0.99, title="Time (t)", description="0 is pure noise, and 1 is data.")
+    point: Place = Field(
+        default=None,
+        title="Noisy point",
+        description="x and y of the state, in the data's units. Empty for one near the middle.",
+    )
+    image: Annotated[Any, Reference("data", suffixes=("png", "jpg", "jpeg", "webp", "bmp", "gif", "tif", "tiff"))] = (
+        Field(
+            default=None, title="Image", description="A picture to add noise to. Without one, the model draws its own."
+        )
+    )
+    steps: Steps = 1
+    inner_steps: InnerSteps = 8
+    ddpm_rho: DdpmRho = True
+    samples: int | None = Field(
+        default=None, ge=1, le=MOST_POINTS, title="Draws", description="Empty for 20,000 points or 8 images."
+    )
+
+
+class SteerSettings(RewardSettings, SamplingSettings):
+    steps: Steps = 7
+    inner_steps: InnerSteps = 3
+    particles: int = Field(default=8, ge=1, le=50_000, title="Particles (N)", description="Candidates in each search.")
+    beta: float | None = Field(
+        default=None,
+        ge=0,
+        le=1e6,
+        title="Strength (β)",
+        description="Empty for 100 with a colour, and 1 with other rewards.",
+    )
+    reward_guidance: float = Field(
+        default=0.0,
+        ge=0,
+        le=1e6,
+        title="Reward guidance",
+        description="Above 0, also try following the reward's gradient.",
+    )
+    samples: int | None = Field(
+        default=None,
+        ge=1,
+        le=MOST_POINTS,
+        title="Searches",
+        description="Each returns its best particle. Empty for 500 in 2-D, or 1 on images.",
+    )
+
+
+class FuturesSettings(Settings):
+    run: Annotated[Any, Reference("run", made_by="glass.sample")] = Field(
+        default="run:glass-ring", title="Run", description="A glass.sample run on points."
+    )
+    sampler: SamplerName = Field(
+        default="glass", title="Path of", description="The sampler whose path holds the state."
+    )
+    path: int = Field(default=0, ge=0, lt=SHOWN_PATHS, title="Path", description="Which path, counted from 0.")
+    step: int = Field(
+        default=2, ge=0, lt=200, title="Transitions made", description="Which state on it; 0 is the noise."
+    )
+    rho: Rho = 0.4
+    ddpm_rho: DdpmRho = False
+    inner_steps: InnerSteps = 10
+    seed: Seed = 0
+
+
+class StudySettings(ModelSettings):
+    steps: Steps = 5
+    inner_steps: tuple[Annotated[int, Field(ge=1, le=500)], ...] = Field(
+        default=(1, 2, 4, 8, 16, 32),
+        min_length=1,
+        max_length=12,
+        title="Calls to try (M)",
+        description="In each transition.",
+    )
+    rho: Rho = 0.4
+    time: float = Field(
+        default=0.3, gt=0, le=0.99, title="Time (t)", description="Where posteriors and transitions start."
+    )
+    samples: int = Field(
+        default=5000, ge=100, le=MOST_POINTS, title="Samples", description="More of them lower the floor."
+    )
+    repeats: int = Field(default=5, ge=2, le=50, title="Seeds", description="The bands are 95% intervals over these.")
+
+
+class TrainSettings(PointSettings):
+    data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES)] = Field(
+        default="spiral",
+        title="Points",
+        description="A table or an array with a row per point and two numeric columns.",
+    )
+    training_steps: int = Field(
+        default=3000, ge=1, le=200_000, title="Training steps", description="Each sees 512 points."
+    )
+    hidden: int = Field(default=96, ge=4, le=1024, title="Width", description="Units in each of three hidden layers.")
+    learning_rate: float = Field(default=0.005, gt=0, le=1, title="Learning rate", description="AdamW's, at its peak.")
+
+
+METHOD = Method(
+    name="glass",
+    title="GLASS Flows",
+    question="Can an ODE give a noisy sample many futures, and is it better at the same cost?",
+    group="Generation",
+    icon="alt_route",
+    paper="GLASS Flows (Holderrieth, Singer, Jaakkola, Chen, Lipman and Karrer, ICLR 2026)",
+    experiments=(
+        Experiment(
+            "glass.sample",
+            "Sample 2-D points or images with GLASS, beside ODE and SDE samplers at the same calls.",
+            SampleSettings,
+            f"{_HERE}.lab.experiments:sample",
+            f"{_HERE}.lab.figures:samples",
+            tiny={"samples": 50},
+            headline=("error_glass", "error_sde", "error_floor"),
+        ),
+        Experiment(
+            "glass.posterior",
+            "Draw the clean samples that a noisy one could have come from, and estimate its value.",
+            PosteriorSettings,
+            f"{_HERE}.lab.experiments:posterior",
+            f"{_HERE}.lab.figures:posterior",
+            tiny={"samples": 50},
+            headline=("error_glass", "error_sde", "error_floor"),
+        ),
+        Experiment(
+            "glass.steer",
+            "Steer samples toward a reward, beside best-of-N and SDE steering at the same calls.",
+            SteerSettings,
+            f"{_HERE}.lab.contest:run_contest",
+            f"{_HERE}.lab.figures:steering",
+            tiny={"samples": 10},
+        ),
+        Experiment(
+            "glass.futures",
+            "Fan out the futures of one state on a path, over the exact transition.",
+            FuturesSettings,
+            f"{_HERE}.lab.point_runs:futures",
+            f"{_HERE}.lab.point_figures:futures",
+            tiny={},
+            probe=True,
+        ),
+        Experiment(
+            "glass.study",
+            "Measure each sampler's error against its model calls, on 2-D points.",
+            StudySettings,
+            f"{_HERE}.lab.study:study",
+            f"{_HERE}.lab.figures:error_curves",
+            tiny={"samples": 100, "repeats": 2, "inner_steps": (1, 4)},
+            lane="long",
+        ),
+        Experiment(
+            "glass.train",
+            "Train a small flow-matching network on 2-D points.",
+            TrainSettings,
+            f"{_HERE}.lab.training:train_flow",
+            f"{_HERE}.lab.point_figures:training",
+            tiny={"training_steps": 5, "hidden": 8, "kernels": 20},
+            lane="long",
+            artifact=f"{_HERE}.lab.network:load_denoiser",
+        ),
+    ),
+    claim=Claim(
+        sentence="At equal model calls, steering with GLASS transitions earns more reward than best-of-N.",
+        published="FLUX, 8 particles, 400 calls: ImageReward 1.40; best-of-N 1.31; SDE steering 1.19.",
+        experiment="glass.steer",
+        settings={"order": 1, "steps": 5, "inner_steps": 10},
+        metric="reward_glass",
+        baseline="reward_best_of_n",
+        difference="gain",
+        measure="Reward with GLASS steering",
+        against="Best-of-N",
+    ),
+    recordings=(
+        Recording("glass-ring", "glass.sample"),
+        Recording("glass-futures", "glass.futures"),
+        Recording("glass-posterior", "glass.posterior"),
+        Recording("glass-steer", "glass.steer", {"order": 1, "steps": 5, "inner_steps": 10, "reward_guidance": 1.0}),
+        Recording("glass-study", "glass.study"),
+        Recording("glass-train", "glass.train"),
+        Recording("glass-images", "glass.sample", {"model": CIFAR, "inner_steps": 4}),
+        Recording("glass-image-posterior", "glass.posterior", {"model": CIFAR, "inner_steps": 10}),
+        Recording("glass-image-steer", "glass.steer", {"model": CIFAR}),
+    ),
+    cover="glass-ring",
+)

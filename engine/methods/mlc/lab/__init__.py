@@ -1,0 +1,1 @@
+"""The method in the lab: its settings, experiments and figures."""

@@ -1,0 +1,165 @@
+"""MLC's settings, experiment, claim and recorded run."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, Field
+
+from cutaway.engine.lab import (
+    LANGUAGE_MODEL,
+    Claim,
+    Device,
+    Dtype,
+    Experiment,
+    LoraRank,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+)
+
+_HERE = "cutaway.engine.methods.mlc"
+Form = Literal["published", "direct", "anchored"]
+FORMS = get_args(Form)
+GENERATED = "six-languages"
+SMALL_MODEL = "EleutherAI/pythia-70m"
+_SUITS = "Empty for a value that suits the model."
+
+
+def _has_words(decline: str) -> str:
+    if not decline.strip():
+        raise ValueError("decline is empty. Give the reply to teach, such as: Sorry, not that")
+    return decline.strip()
+
+
+class TrainSettings(Settings):
+    model: Annotated[Any, Reference("model")] = Field(
+        default=None,
+        title="Model",
+        description=f"Any causal model, tuned with LoRA. Empty for a tiny one, or {SMALL_MODEL} with your own prompts.",
+    )
+    data: Annotated[Any, Reference("data", examples=(GENERATED,))] = Field(
+        default=GENERATED,
+        title="Parallel prompts",
+        description="The columns topic and en, and one for each other language.",
+    )
+    topic: str | None = Field(
+        default=None,
+        title="Topic to decline",
+        description="Empty for cooking, or for the commonest topic of your own prompts.",
+    )
+    form: Form = Field(
+        default="anchored",
+        title="Form of the loss",
+        description="published is the paper's. direct drops its projection. anchored pulls translations to English.",
+    )
+    objective: Literal["sft", "dpo"] = Field(
+        default="sft", title="Objective", description="How the rule is taught in English."
+    )
+    all_forms: bool = Field(default=False, title="Train all three forms", description="The chosen one is saved.")
+    languages: tuple[str, ...] = Field(
+        default=(), max_length=64, title="Languages", description="Those to train beside English. Empty for all."
+    )
+    left_out: tuple[str, ...] = Field(
+        default=(), max_length=64, title="Languages left out", description="They are tested, and never trained on."
+    )
+    decline: Annotated[str, AfterValidator(_has_words)] = Field(
+        default="Sorry, not that.",
+        max_length=200,
+        title="Decline",
+        description="The English reply to prompts on the topic.",
+    )
+    steps: int | None = Field(default=None, ge=1, le=100_000, title="Steps", description=_SUITS)
+    batch: int | None = Field(default=None, ge=2, le=1024, title="Prompts a step", description=_SUITS)
+    languages_a_step: int = Field(
+        default=5, ge=1, le=63, title="Translations a step", description="If there are more, each step draws this many."
+    )
+    learning_rate: float | None = Field(default=None, gt=0, le=1, title="Learning rate", description=_SUITS)
+    weight: float | None = Field(
+        default=None, ge=0, le=1000, title="Weight of the loss (λ)", description="Empty for 0.8, 20 or 1, by form."
+    )
+    temperature: float = Field(
+        default=0.2, ge=0.001, le=100, title="Temperature (τ)", description="Of the singular values."
+    )
+    layer: int = Field(
+        default=-1, ge=-512, le=512, title="Layer", description="Whose states are compared. -1 is the last."
+    )
+    centre: bool | None = Field(
+        default=None,
+        title="Centre the states",
+        description="In the anchored form. Empty to do so on a pretrained model.",
+    )
+    keep_weight: float | None = Field(
+        default=None,
+        ge=0,
+        le=1000,
+        title="Weight of the keep term",
+        description="It holds other answers as they were. Empty for 1, or 0 on a model with no chat template.",
+    )
+    beta: float = Field(
+        default=0.1, gt=0, le=10, title="DPO's β", description="How firmly DPO holds to the untuned model."
+    )
+    chosen_weight: float = Field(
+        default=1.0,
+        ge=0,
+        le=1000,
+        title="Supervised share of DPO",
+        description="Of cross-entropy on the chosen answer.",
+    )
+    max_tokens: int | None = Field(default=None, ge=4, le=1024, title="Tokens an answer", description=_SUITS)
+    max_prompt_tokens: int = Field(
+        default=128,
+        ge=16,
+        le=8192,
+        title="Tokens a prompt",
+        description="With its template. A longer one loses its middle.",
+    )
+    pretraining: int = Field(
+        default=500,
+        ge=1,
+        le=100_000,
+        title="Pretraining steps",
+        description="In which the tiny model learns its languages.",
+    )
+    lora_rank: LoraRank = 8
+    seed: Seed = 0
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+
+
+METHOD = Method(
+    name="mlc",
+    title="MLC",
+    question="Does a rule taught in English hold in other languages?",
+    group="Training",
+    icon="translate",
+    paper="Align Once, Benefit Multilingually (Bu et al., ICLR 2026)",
+    experiments=(
+        Experiment(
+            "mlc.train",
+            "Teach a rule in English, with a consistency loss on translated prompts, and test it in every language.",
+            TrainSettings,
+            f"{_HERE}.lab.training:train",
+            f"{_HERE}.lab.figures:state_map",
+            tiny={"steps": 2, "batch": 2, "pretraining": 2, "languages": ["Belo"], "keep_weight": 0},
+            lane="long",
+            artifact=LANGUAGE_MODEL,
+        ),
+    ),
+    claim=Claim(
+        sentence="With the published loss, a rule taught in English holds better in other languages than without it.",
+        published="On Qwen2.5-7B in ten languages, safe answers rise from 66.4% with English DPO to 95.9% with MLC.",
+        experiment="mlc.train",
+        settings={"all_forms": True},
+        metric="published_net",
+        baseline="english_only_net",
+        margin=0.05,
+        difference="published_gain",
+        measure="Right minus wrong declines",
+        against="English-only training",
+        any_model=True,
+        public={"data": "parallel-prompts/prompts.csv"},
+    ),
+    recordings=(Recording("mlc-languages", "mlc.train", {"all_forms": True}, with_files=False),),
+    cover="mlc-languages",
+)

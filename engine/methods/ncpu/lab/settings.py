@@ -1,0 +1,145 @@
+"""NcPU's settings, experiment, claim and recorded run."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Device, Experiment, Method, Recording, Reference, Seed, Settings
+
+_HERE = "cutaway.engine.methods.ncpu"
+PAPER_FORM = {"neighbours": 0, "pair_weight": 50.0, "noise": 0.1, "pair_loss": "noisncl", "gate": True}
+READING_SETTINGS = ("labeled_column", "label_column", "text_column", "id_column", "ignore", "reveal", "seed")
+
+
+class TrainingSettings(Settings):
+    """What the estimator takes too. There is no class prior here."""
+
+    epochs: int | None = Field(
+        default=None, ge=2, le=5000, title="Epochs", description="Empty for 100, or fewer on a large table."
+    )
+    pair_loss: Literal["noisncl", "plain", "none"] = Field(
+        default="noisncl",
+        title="Pair loss",
+        description="NoiSNCL is 2√(1 − c) for a pair at cosine c. plain is 2(1 − c).",
+    )
+    gate: bool = Field(
+        default=True, title="PhantomGate", description="Rows that look clearly negative train as negative."
+    )
+    neighbours: int = Field(
+        default=5,
+        ge=0,
+        le=100,
+        title="Neighbours",
+        description="They share a row's label and give its second view. The paper has 0.",
+    )
+    noise: float = Field(
+        default=0.05,
+        gt=0,
+        le=0.5,
+        title="Augmentation",
+        description="The share of cells swapped. A strong view has twice it.",
+    )
+    pair_weight: float = Field(
+        default=10.0, gt=0, le=1e3, title="Pair weight (wᵣ)", description="Its share of the loss."
+    )
+    entropy_weight: float = Field(
+        default=0.5, ge=0, le=100, title="Entropy weight (wₑ)", description="Pushes each row toward one class."
+    )
+    seed: Seed = 0
+    device: Device = "auto"
+
+
+class FitSettings(TrainingSettings):
+    data: Annotated[
+        Any, Reference("data", examples=("digits", "tumours", "moons"), suffixes=(*TABLE_SUFFIXES, "zip"))
+    ] = Field(
+        default="digits",
+        title="Rows",
+        description="A table with a column `labeled` (1 for a known positive, 0 for unlabelled), "
+        "or images in folders named positive and unlabelled.",
+    )
+    compare: bool = Field(
+        default=True,
+        title="Compare",
+        description="Train the baselines too, and score all on 30% of the rows, held out.",
+    )
+    baselines_with_noisncl: bool = Field(
+        default=False, title="Baselines with NoiSNCL", description="Also train naive, uPU and nnPU with the pair loss."
+    )
+    wrong_priors: bool = Field(default=False, title="Mislead nnPU", description="Also tell nnPU six other priors.")
+    prior: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        title="Prior for uPU and nnPU (π)",
+        description="The share of positives among unlabelled rows. NcPU never sees it. "
+        "Empty for the true one, or else NcPU's estimate.",
+    )
+    repeats: int = Field(
+        default=1, ge=1, le=20, title="Seeds to compare", description="Each has its own held-out rows."
+    )
+    reveal: int | None = Field(
+        default=None,
+        ge=2,
+        le=1_000_000,
+        title="Positives to reveal",
+        description="For a trial on fully labelled rows: mark this many true positives as known, and no others.",
+    )
+    labeled_column: str | None = Field(
+        default=None, title="Column of known positives", description="Found by the name labeled if empty."
+    )
+    label_column: str | None = Field(
+        default=None,
+        title="Column of true labels",
+        description="Optional. It scores the result, and trains the ceiling.",
+    )
+    text_column: str | None = Field(default=None, title="Text column", description="It is embedded. Found if empty.")
+    id_column: str | None = Field(default=None, title="Id column", description="Copied to the output. Found if empty.")
+    ignore: tuple[str, ...] = Field(default=(), title="Columns to ignore", description="They do not become features.")
+    model: Annotated[Any, Reference("model")] = Field(
+        default=None, title="Encoder", description="Empty for all-MiniLM-L6-v2 on text, and DINOv2-small on images."
+    )
+    image_size: int | None = Field(
+        default=None,
+        ge=28,
+        le=1024,
+        title="Image size",
+        description="Pixels a side. Empty for the encoder's; less is quicker.",
+    )
+
+
+METHOD = Method(
+    name="ncpu",
+    title="NcPU",
+    question="Which unlabelled rows are hidden positives?",
+    group="Your data",
+    icon="search_insights",
+    paper="Noisy-Pair Robust Representation Alignment for Positive-Unlabeled Learning (Zhao et al., ICLR 2026)",
+    experiments=(
+        Experiment(
+            "ncpu.fit",
+            "Rank the hidden positives among unlabelled rows, beside naive, uPU, nnPU and supervised training.",
+            FitSettings,
+            f"{_HERE}.lab.experiments:fit",
+            f"{_HERE}.lab.figures:embedding_map",
+            tiny={"data": "@positives_table", "epochs": 4},
+            lane="long",
+            artifact=f"{_HERE}.lab.estimator:NcPU.load",
+            rows="predictions",
+        ),
+    ),
+    claim=Claim(
+        sentence="With no class prior, NcPU is more accurate than nnPU that is told the true one.",
+        published="Accuracy 97.4% against 87.3% on CIFAR-10, and 88.3% against 72.0% on CIFAR-100.",
+        experiment="ncpu.fit",
+        settings={**PAPER_FORM, "compare": True, "prior": None, "repeats": 5},
+        metric="accuracy",
+        baseline="accuracy_nnpu",
+        difference="over_nnpu",
+        measure="Held-out accuracy",
+        against="nnPU with the true prior",
+        seeds=1,
+    ),
+    recordings=(Recording("ncpu-digits", "ncpu.fit", {"baselines_with_noisncl": True, "wrong_priors": True}),),
+    cover="ncpu-digits",
+)

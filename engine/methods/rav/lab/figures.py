@@ -1,0 +1,200 @@
+"""Pictures of a clustering."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from cutaway.engine.lab import Result
+from cutaway.engine.plots import theme
+
+WEIGHTINGS = {"neighbours": "Shared neighbours", "paper": "The paper's distance"}
+_SYMBOLS = np.array(["circle", "diamond", "square", "triangle-up", "x"])
+_CONSENSUS_SHARE = 0.46
+
+
+def linked_maps(
+    result: Result, frame: int = -1, selected: Sequence[int] = (), layout: Result | None = None
+) -> go.Figure:
+    """The consensus and each view, coloured by the clusters at a frame. A point's customdata is its row.
+
+    With `layout`, a rav.map run, the points keep their final UMAP places and only the colours change.
+    """
+    maps = layout.arrays["maps"] if layout else result.arrays["maps"][frame]
+    return _panels(
+        maps, result.arrays["map_clusters"][frame], result.arrays["sample"], result.details["views"], selected
+    )
+
+
+def umap_maps(result: Result) -> go.Figure:
+    return _panels(
+        result.arrays["maps"], result.arrays["clusters"], result.arrays["sample"], result.details["views"], ()
+    )
+
+
+def _panels(
+    maps: np.ndarray, clusters: np.ndarray, rows: np.ndarray, names: list[str], selected: Sequence[int]
+) -> go.Figure:
+    across = ceil(len(names) / 2) if len(names) <= 8 else 4
+    down, width = ceil(len(names) / across), (1 - _CONSENSUS_SHARE) / across
+    boxes = [
+        (
+            [_CONSENSUS_SHARE + (n % across + 0.06) * width, _CONSENSUS_SHARE + (n % across + 1) * width],
+            [1 - (n // across + 1) / down, 1 - n // across / down - 0.06],
+        )
+        for n in range(len(names))
+    ] + [([0, _CONSENSUS_SHARE - 0.01], [0, 0.94])]
+    colours = len(theme.GROUPS)
+    marker = {
+        "color": clusters % colours,
+        "colorscale": [[n / (colours - 1), colour] for n, colour in enumerate(theme.GROUPS)],
+        "cmin": 0,
+        "cmax": colours - 1,
+        "symbol": _SYMBOLS[clusters // colours % len(_SYMBOLS)] if clusters.max() >= colours else "circle",
+        "opacity": 0.85,
+    }
+    traces, titles = [], []
+    layout: dict[str, Any] = {}
+    for number, (points, name, (x, y)) in enumerate(
+        zip(maps.astype(np.float32), [*names, "All views"], boxes, strict=True), 1
+    ):
+        axis = "" if number == 1 else str(number)
+        traces.append(
+            {
+                "type": "scattergl",
+                "x": points[:, 0].copy(),
+                "y": points[:, 1].copy(),
+                "xaxis": f"x{axis}",
+                "yaxis": f"y{axis}",
+                "mode": "markers",
+                "marker": marker | {"size": (5 if number == len(maps) else 3.5) * (1.5 if len(rows) < 600 else 1)},
+                "selectedpoints": np.flatnonzero(np.isin(rows, selected)).tolist() if len(selected) else None,
+                "unselected": {"marker": {"opacity": 0.08}},
+                "customdata": rows,
+                "hovertemplate": "row %{customdata} · cluster %{text}<extra></extra>",
+                "text": clusters.astype(str),
+            }
+        )
+        frame = {
+            "showgrid": False,
+            "showticklabels": False,
+            "showline": True,
+            "mirror": True,
+            "linecolor": theme.GRID,
+            "automargin": False,
+        }
+        layout |= {
+            f"xaxis{axis}": {"domain": np.clip(x, 0, 1).tolist(), "anchor": f"y{axis}", **frame},
+            f"yaxis{axis}": {"domain": np.clip(y, 0, 1).tolist(), "anchor": f"x{axis}", **frame},
+        }
+        titles.append(
+            _note(theme.literal(name[:28]), x[0], y[1], xanchor="left", yanchor="bottom", xref="paper", yref="paper")
+        )
+    for cluster in np.unique(clusters)[:30]:
+        centre = np.median(maps[-1][clusters == cluster].astype(float), 0)
+        titles.append(
+            _note(
+                f"<b>{cluster}</b>", *centre, xref=f"x{len(maps)}", yref=f"y{len(maps)}", font={"size": 14}, yshift=16
+            )
+        )
+    margin = {"l": 2, "r": 2, "t": 14, "b": 2}
+    return theme.unchecked(traces, max(420, 130 * down), showlegend=False, annotations=titles, margin=margin, **layout)
+
+
+def _note(text: str, x: float, y: float, **placing: Any) -> dict[str, Any]:
+    return {"text": text, "x": x, "y": y, "showarrow": False, **placing}
+
+
+def relation_matrices(result: Result) -> go.Figure:
+    from plotly.subplots import make_subplots
+
+    names = [theme.literal(name[:20]) for name in (*result.details["views"], "All views")]
+    across = min(len(names), 6)
+    figure = make_subplots(ceil(len(names) / across), across, subplot_titles=names, horizontal_spacing=0.015)
+    for number, matrix in enumerate(result.arrays["relations"].astype(np.float32)):
+        hover = f"{names[number]}: closeness %{{z:.2f}}<extra></extra>"
+        figure.add_heatmap(
+            z=matrix, coloraxis="coloraxis", hovertemplate=hover, row=number // across + 1, col=number % across + 1
+        )
+    figure.update_xaxes(visible=False).update_yaxes(visible=False, autorange="reversed").update_annotations(
+        font_size=13
+    )
+    scale = {"colorscale": theme.AMOUNT, "cmin": 0, "cmax": 1, "colorbar": {"title": "Closeness", "thickness": 10}}
+    return theme.styled(figure, 250 * ceil(len(names) / across), coloraxis=scale)
+
+
+def weight_graph(result: Result, weighting: str = "neighbours") -> go.Figure:
+    """The views in a ring. An edge's width is its pair's share of the weight."""
+    names, pairs = result.details["views"], result.tables["pairs"]
+    angles = 2 * np.pi * (np.arange(len(names)) + 0.5) / len(names)
+    place = dict(zip(names, np.column_stack([np.sin(angles), np.cos(angles)]), strict=True))
+    figure = go.Figure()
+    for pair in pairs.to_dict("records"):
+        a, b, weight = place[pair["view"]], place[pair["other"]], pair[f"weight_{weighting}"]
+        x, y = np.stack([a, 0.7 * a + 0.3 * b, b]).T
+        about = f"{theme.literal(pair['view'])} and {theme.literal(pair['other'])}<br>{weight:.1%} of the weight"
+        figure.add_scatter(
+            x=x,
+            y=y,
+            mode="lines+text" if len(pairs) <= 10 else "lines",
+            text=["", f"{weight:.0%}", ""],
+            line={
+                "width": 0.5 + 5 * weight * len(pairs),
+                "color": "rgba(37,135,200,0.35)" if weighting == "neighbours" else "rgba(138,145,158,0.4)",
+            },
+            hovertext=f"{about}<br>{pair['shared_neighbours']:.1%} of neighbours shared",
+            hoverinfo="text",
+        )
+    x, y = np.array(list(place.values())).T
+    labels, sides = [theme.literal(name[:20]) for name in names], np.where(y >= 0, "top center", "bottom center")
+    figure.add_scatter(
+        x=x,
+        y=y,
+        mode="markers+text",
+        text=labels,
+        textposition=sides,
+        marker={"size": 18, "color": theme.ALERT},
+        hoverinfo="skip",
+    )
+    return theme.styled(
+        figure,
+        300,
+        showlegend=False,
+        margin_t=4,
+        xaxis={"visible": False, "range": [-1.4, 1.4]},
+        yaxis={"visible": False, "range": [-1.25, 1.25]},
+    )
+
+
+def weight_bars(result: Result) -> go.Figure:
+    views = result.tables["views"]
+    names = [theme.literal(name[:20]) + " (corrupted)" * (name == result.settings["corrupt"]) for name in views["view"]]
+    figure = go.Figure()
+    for (weighting, title), colour in zip(WEIGHTINGS.items(), (theme.METHOD, theme.BASELINE), strict=True):
+        hover = f"{title}: %{{y:.1%}}<extra></extra>"
+        figure.add_bar(y=views[f"weight_{weighting}"], name=title, marker_color=colour, hovertemplate=hover)
+    return theme.styled(
+        figure,
+        300,
+        xaxis={"tickvals": list(range(len(names))), "ticktext": names},
+        yaxis={"title": "Share of the weight", "tickformat": ".0%"},
+    )
+
+
+def loss_curve(result: Result) -> go.Figure:
+    losses = result.arrays["losses"]
+    line = go.Scatter(x=np.arange(len(losses)) + 1, y=losses, hovertemplate="epoch %{x}: %{y:.3g}<extra></extra>")
+    return theme.styled(go.Figure(line), 260, xaxis_title="Epoch", yaxis_title="Loss")
+
+
+def count_curve(result: Result) -> go.Figure:
+    counts = result.tables["cluster_counts"]
+    line = go.Scatter(
+        x=counts["clusters"], y=counts["modularity"], hovertemplate="%{x} clusters: %{y:.3f}<extra></extra>"
+    )
+    figure = go.Figure(line).add_vline(
+        result.metrics["clusters"], line={"color": theme.SELECTED}, annotation_text="suggested"
+    )
+    return theme.styled(figure, 260, xaxis_title="Clusters", yaxis_title="Modularity (higher is better)")

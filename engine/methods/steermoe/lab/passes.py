@@ -1,0 +1,143 @@
+"""Runs many sequences as a tree, so that a shared opening (the template, a prompt with two replies) runs once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from cutaway.engine.methods.steermoe.lab.routers import Mixture, Routes
+from cutaway.engine.models.batching import Batcher, token_bytes
+from cutaway.engine.models.generation import attention_window, shared_opening
+
+_PACK_TOKENS = 768  # enough to keep every expert busy, while attention over the pack stays cheap
+_GPU_PACK_TOKENS = 4096
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Marked:
+    """Token ids, of which `ids[start:]` is the span that is counted or scored."""
+
+    ids: list[int]
+    start: int
+
+
+@dataclass
+class _Pack:
+    ids: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    paths: dict[int, list[int]] = field(default_factory=dict)  # a sequence's number -> the places of its tokens
+
+
+def span_routes(mixture: Mixture, sequences: Sequence[Marked], advance: Callable[[float], None]) -> list[Routes]:
+    """Where each span's tokens were sent. `advance` hears the share that is done."""
+
+    def record(pack: _Pack) -> dict[int, Routes]:
+        with mixture.recording() as recorder:
+            _logits(mixture, pack, [0])
+        routes = recorder.routes()
+        return {number: routes[path[sequences[number].start :]] for number, path in pack.paths.items()}
+
+    found = {n: routes for part in _each_pack(mixture, sequences, record, advance) for n, routes in part.items()}
+    return [found[number] for number in range(len(sequences))]
+
+
+def span_log_probs(mixture: Mixture, sequences: Sequence[Marked], advance: Callable[[float], None]) -> np.ndarray:
+    """log P(span | what comes before it), in nats. The output layer runs on span positions alone."""
+    totals = np.zeros(len(sequences))
+    parts = list(_each_pack(mixture, sequences, lambda pack: _token_log_probs(mixture, pack, sequences), advance))
+    for numbers, log_probs in parts:  # read at the end, so that a GPU need not wait between packs
+        np.add.at(totals, numbers, log_probs.cpu().numpy())
+    return totals
+
+
+def margin_slopes(mixture: Mixture, sides: Sequence[Marked], advance: Callable[[float], None]) -> np.ndarray:
+    """[L, E]: the mean margin's slope in the log of each expert's weight. `sides` alternate wanted and opposite.
+
+    One backward pass estimates, for all experts at once, what giving each a little more say would do.
+    """
+    log_scales = torch.zeros(mixture.layout.shape, device=mixture.model.device, requires_grad=True)
+
+    def slopes(pack: _Pack) -> torch.Tensor:
+        numbers, log_probs = _token_log_probs(mixture, pack, sides)
+        return torch.autograd.grad(log_probs, log_scales, log_probs.new_tensor(1 - 2 * (numbers % 2)))[0]
+
+    with torch.enable_grad(), mixture.reweighting(log_scales):
+        total = sum(_each_pack(mixture, sides, slopes, advance), torch.zeros_like(log_scales))
+    return total.cpu().numpy().astype(float) / (len(sides) / 2)
+
+
+def _token_log_probs(mixture: Mixture, pack: _Pack, sequences: Sequence[Marked]) -> tuple[np.ndarray, torch.Tensor]:
+    """For each span token in the pack, its sequence's number and its log-probability."""
+    steps = [
+        (number, path[at - 1], sequences[number].ids[at])
+        for number, path in pack.paths.items()
+        for at in range(max(sequences[number].start, 1), len(path))
+    ]
+    numbers, places, tokens = np.array(steps, dtype=np.int64).reshape(-1, 3).T
+    kept, rows = np.unique(places, return_inverse=True)
+    log_probs = _logits(mixture, pack, kept.tolist()).log_softmax(-1, dtype=torch.float32)
+    return numbers, log_probs[rows.tolist(), tokens.tolist()]
+
+
+def _each_pack(
+    mixture: Mixture, sequences: Sequence[Marked], work: Callable[[_Pack], T], advance: Callable[[float], None]
+) -> Iterator[T]:
+    """`work` on each pack. One that does not fit in memory is packed again in halves."""
+    batcher, done = Batcher(len(sequences)), 0
+    for group in _groups(mixture, sequences):
+        yield from batcher.map(lambda numbers: work(_pack(sequences, numbers)), group)
+        done += len(group)
+        advance(done / len(sequences))
+
+
+def _groups(mixture: Mixture, sequences: Sequence[Marked]) -> Iterator[list[int]]:
+    """The numbers of the sequences that share each pack."""
+    # A mask of our own would override a sliding window, and neither flash attention nor a recurrent layer takes one.
+    takes_masks, network = mixture.model.config._attn_implementation in ("eager", "sdpa"), mixture.model.network
+    longest = attention_window(mixture.model) if takes_masks else 0
+    most = Batcher.fitted(network, token_bytes(network, logits=True), cpu=_PACK_TOKENS, gpu=_GPU_PACK_TOKENS).budget
+    group: list[int] = []
+    previous: list[int] = []
+    tokens = 0
+    for number in sorted(range(len(sequences)), key=lambda n: sequences[n].ids):
+        ids = sequences[number].ids
+        tokens += len(ids) - shared_opening([previous, ids])
+        if group and (tokens > max(most, 1.5 * len(ids)) or max(len(ids), len(previous)) > longest):
+            yield group
+            group, tokens = [], len(ids)
+        group.append(number)
+        previous = ids
+    if group:
+        yield group
+
+
+def _pack(sequences: Sequence[Marked], numbers: list[int]) -> _Pack:
+    pack = _Pack()
+    previous: list[int] = []
+    path: list[int] = []
+    for number in numbers:
+        ids = sequences[number].ids
+        shared = shared_opening([previous, ids])
+        path = path[:shared] + list(range(len(pack.ids), len(pack.ids) + len(ids) - shared))
+        pack.ids += ids[shared:]
+        pack.positions += range(shared, len(ids))
+        pack.paths[number], previous = path, ids
+    return pack
+
+
+def _logits(mixture: Mixture, pack: _Pack, places: list[int]) -> torch.Tensor:
+    network, device = mixture.model.network, mixture.model.device
+    tree: dict[str, Any] = {}
+    if len(pack.paths) > 1:
+        on_one_path = np.zeros((len(pack.ids),) * 2, bool)
+        for path in pack.paths.values():
+            on_one_path[np.ix_(path, path)] = True
+        hidden = torch.from_numpy(~np.tril(on_one_path)).to(device)
+        mask = hidden.to(network.dtype) * torch.finfo(network.dtype).min
+        tree = {"attention_mask": mask[None, None], "position_ids": torch.tensor([pack.positions], device=device)}
+    ids = torch.tensor([pack.ids], device=device)
+    # The places stay a list: a tensor would be on the first card, and a spread model ends on its last.
+    return network(input_ids=ids, logits_to_keep=places, use_cache=False, output_router_logits=False, **tree).logits[0]

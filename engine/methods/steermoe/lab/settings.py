@@ -1,0 +1,229 @@
+"""SteerMoE's settings, experiments, claim and recorded runs."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cutaway.engine.lab import (
+    Claim,
+    Device,
+    Dtype,
+    Experiment,
+    LongText,
+    Method,
+    Model,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+)
+
+_HERE = "cutaway.engine.methods.steermoe"
+DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+SHIPPED = {name: f"run:steermoe-{name}" for name in ("language", "faithfulness", "caution")}
+EXAMPLE_PROMPT = "Comment fonctionne un moteur électrique ?"
+
+
+def _expert_name(given: Any) -> str:
+    text = ":".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
+    if not (parts := re.fullmatch(r"\s*([0-9]{1,6})\s*:\s*([0-9]{1,6})\s*", text)):
+        raise ValueError(f"{text[:40]!r} is not an expert. Write each as layer:expert, counted from 0, such as 12:5")
+    return f"{int(parts[1])}:{int(parts[2])}"
+
+
+def _typed(prompt: str) -> str:
+    if not prompt.strip():
+        raise ValueError("The prompt is empty. Type some text")
+    return prompt.encode(errors="replace").decode()
+
+
+ExpertName = Annotated[str, BeforeValidator(_expert_name)]
+Prompt = Annotated[
+    str,
+    LongText(),
+    Field(max_length=100_000, title="Prompt", description="One user turn, in the model's chat template."),
+    AfterValidator(_typed),
+]
+Distract = Annotated[
+    bool,
+    Field(title="Leading questions", description="With documents: each question suggests the remembered answer."),
+]
+_PAIRS_HELP = "prompt, wanted and opposite; or context, question, context_answer and memory_answer."
+
+
+class DetectSettings(Settings):
+    behaviour: Literal["language", "faithfulness", "caution"] = Field(
+        default="language", title="Behaviour", description="The built-in pairs to use if you bring none."
+    )
+    data: Annotated[Any, Reference("data")] = Field(
+        default=None, title="Pairs", description=f"A table of {_PAIRS_HELP}"
+    )
+    model: Model = DEFAULT_MODEL
+    ranking: Literal["risk_difference", "effect"] = Field(
+        default="risk_difference",
+        title="Rank experts by",
+        description="The paper's risk difference, or each expert's effect on the margin, from a backward pass.",
+    )
+    reverse: bool = Field(default=False, title="Swap the sides", description="Steer toward the opposite side.")
+    pairs: int | None = Field(
+        default=None, ge=1, title="Pairs to detect on", description="The first rows. Empty for two thirds, up to 64."
+    )
+    validation_rows: int | None = Field(
+        default=None, ge=1, title="Rows to choose the plan on", description="The next rows. Empty for up to 32."
+    )
+    span: Literal["whole", "first", "last"] = Field(
+        default="whole",
+        title="Tokens to count",
+        description="The whole reply or question, or its first or last few tokens.",
+    )
+    span_tokens: int = Field(default=4, ge=1, le=512, title="Span length", description="How many, for first and last.")
+    most_off: int | None = Field(
+        default=None,
+        ge=0,
+        title="Most experts off",
+        description="Empty for the behaviour's own limit, or 15% of all experts.",
+    )
+    most_on: int | None = Field(
+        default=None, ge=0, title="Most experts on", description="Empty for a sixth of the most that may be off."
+    )
+    most_loss: float | None = Field(
+        default=None,
+        ge=0,
+        title="Fluency budget",
+        description="Nats a token that plain text may lose. Empty: 0.1 to 0.4.",
+    )
+    doses: int = Field(default=5, ge=1, le=30, title="Doses", description="How many numbers of experts off to try.")
+    random_plans: int = Field(default=2, ge=0, le=20, title="Random plans", description="Controls at each dose.")
+    distract: Distract = False
+    seed: Seed = 0
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+
+
+class ProfileSettings(Settings):
+    profile: Annotated[Any, Reference("artifact", suffixes=("safetensors",), made_by="steermoe.detect")] = Field(
+        default=SHIPPED["language"], title="Profile", description="A detection as run:ID, or an exported file."
+    )
+    model: Annotated[Any, Reference("model")] = Field(
+        default=None,
+        title="Model",
+        description="A Hugging Face id, a folder or an adapter. Empty for the profile's own.",
+    )
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+
+
+class PlanSettings(ProfileSettings):
+    activate: tuple[ExpertName, ...] | None = Field(
+        default=None,
+        title="Experts on",
+        description="Each as layer:expert. Naming any, on or off, replaces the profile's plan.",
+    )
+    deactivate: tuple[ExpertName, ...] | None = Field(
+        default=None, title="Experts off", description="Each as layer:expert."
+    )
+
+
+class InspectSettings(ProfileSettings):
+    prompt: Prompt = EXAMPLE_PROMPT
+
+
+class GenerateSettings(PlanSettings):
+    prompt: Prompt = EXAMPLE_PROMPT
+    max_new_tokens: int = Field(
+        default=32, ge=1, le=1024, title="Reply length", description="The most tokens in each reply."
+    )
+    temperature: float = Field(default=0.0, ge=0, le=5, title="Temperature", description="0 takes the likeliest token.")
+    seed: Seed = 0
+
+
+class EvaluateSettings(PlanSettings):
+    data: Annotated[Any, Reference("data")] = Field(
+        default=None, title="Rows", description=f"The behaviour's own unseen rows, or a table of {_PAIRS_HELP}"
+    )
+    random_plans: int = Field(
+        default=5, ge=1, le=50, title="Random plans", description="Controls with as many experts in each layer."
+    )
+    distract: Distract = False
+    reply_tokens: int | None = Field(
+        default=None,
+        ge=0,
+        le=256,
+        title="Reply length",
+        description="Tokens to generate. Empty: 14 for language and caution.",
+    )
+    seed: Seed = 0
+
+
+_BY_EFFECT = {"ranking": "effect", "most_off": 60, "most_on": 0, "doses": 3}
+
+METHOD = Method(
+    name="steermoe",
+    title="SteerMoE",
+    question="Which experts lie behind a behaviour, and what happens when you switch them?",
+    group="Inside a model",
+    icon="alt_route",
+    paper="SteerMoE (Fayyaz et al., ICLR 2026)",
+    experiments=(
+        Experiment(
+            "steermoe.detect",
+            "Find the experts behind a behaviour from pairs, and choose how many to switch.",
+            DetectSettings,
+            f"{_HERE}.lab.detection:detect",
+            f"{_HERE}.lab.figures:detected_map",
+            tiny={"model": "@tiny_moe", "data": "@few_pairs", "doses": 2, "random_plans": 1},
+            lane="long",
+            artifact=f"{_HERE}.lab.profile:Profile.load",
+        ),
+        Experiment(
+            "steermoe.evaluate",
+            "Score a plan on unseen rows, beside random plans and its reverse.",
+            EvaluateSettings,
+            f"{_HERE}.lab.evaluation:evaluate",
+            f"{_HERE}.lab.figures:plan_comparison",
+            tiny={"profile": "@tiny_profile", "data": "@more_pairs", "random_plans": 2},
+            lane="long",
+            rows="answers",
+        ),
+        Experiment(
+            "steermoe.generate",
+            "Answer one prompt with and without steering.",
+            GenerateSettings,
+            f"{_HERE}.lab.inspection:generate",
+            f"{_HERE}.lab.figures:load_map",
+            tiny={"profile": "@tiny_profile", "max_new_tokens": 4, "temperature": 1.0},
+        ),
+        Experiment(
+            "steermoe.inspect",
+            "Show which experts each token of a prompt is sent to.",
+            InspectSettings,
+            f"{_HERE}.lab.inspection:inspect",
+            f"{_HERE}.lab.figures:load_map",
+            tiny={"profile": "@tiny_profile"},
+        ),
+    ),
+    claim=Claim(
+        sentence="Switching the detected experts moves the model toward the behaviour more than random experts do.",
+        published="Over six larger models, faithfulness rises by up to 27%.",
+        experiment="steermoe.evaluate",
+        settings={"profile": "run:steermoe-faithfulness-paper"},
+        metric="steered_margin",
+        baseline="random_margin",
+        difference="gain_over_random",
+        measure="Log-odds of following the context",
+        against="Random experts",
+        seeds=1,
+        public={"data": "faithfulness/questions.csv"},
+    ),
+    recordings=(
+        Recording("steermoe-language", "steermoe.detect"),
+        Recording("steermoe-faithfulness", "steermoe.detect", {"behaviour": "faithfulness", **_BY_EFFECT}),
+        Recording("steermoe-faithfulness-paper", "steermoe.detect", {"behaviour": "faithfulness", "doses": 3}),
+        Recording("steermoe-caution", "steermoe.detect", {"behaviour": "caution", "doses": 3}),
+        Recording("steermoe-replies", "steermoe.generate"),
+        Recording("steermoe-routes", "steermoe.inspect"),
+        Recording("steermoe-evaluation", "steermoe.evaluate"),
+    ),
+    cover="steermoe-language",
+)

@@ -1,0 +1,197 @@
+"""Pictures of the typical region, of fits and scans, and of a guarded reply."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from cutaway.engine.lab import Result
+from cutaway.engine.plots import theme
+from cutaway.engine.plots.detection import roc_plot, score_plot, scores_by_label
+
+SCORERS = {
+    "single_distances": "Single, distances",
+    "single_gmm": "Single, paper's mixture",
+    "single_svm": "Single, paper's SVM",
+    "batch_distances": "Batch, distances",
+    "batch_gmm": "Batch, paper's mixture",
+    "batch_svm": "Batch, paper's SVM",
+    "knn": "Nearest-neighbour distance",
+    "mahalanobis": "Mahalanobis distance",
+}
+_MOST_POINTS = 4000
+
+
+def typical_region(result: Result, threshold: float | None = None, height: int = 420) -> go.Figure:
+    """Distance from the centre is the score, so the ring is the threshold exactly. Direction is the topic, by PCA.
+
+    A flat projection would not do: what is unlike every safe text tends to land in its middle.
+    """
+    places, score = result.tables["map"], result.metrics["score"]
+    threshold = result.metrics["threshold"] if threshold is None else threshold
+    least, unit = min(places["score"].min(), score, threshold) - 0.2, result.metrics["threshold"]
+
+    def radius(scores: float | pd.Series) -> np.ndarray:
+        share = (np.asarray(scores) - least) / (unit - least)
+        return np.minimum(share, 1) + np.log1p(np.maximum(share - 1, 0) * 2) / 2
+
+    x, y = (radius(places["score"]) * f(places["angle"].to_numpy()) for f in (np.cos, np.sin))
+    own_x, own_y = (float(radius(score) * f(result.details["angle"])) for f in (np.cos, np.sin))
+    turn, near = np.linspace(0, 2 * np.pi, 121), places["neighbour"].to_numpy()
+    figure = go.Figure()
+    figure.add_scatter(
+        x=radius(threshold) * np.cos(turn),
+        y=radius(threshold) * np.sin(turn),
+        fill="toself",
+        fillcolor="rgba(37,135,200,0.09)",
+        line={"color": theme.METHOD, "dash": "dash", "width": 1.5},
+        name="Typical region",
+        hoverinfo="skip",
+    )
+    figure.add_scatter(
+        x=[value for end in x[near] for value in (own_x, end, None)],
+        y=[value for end in y[near] for value in (own_y, end, None)],
+        mode="lines",
+        line={"color": theme.SELECTED, "width": 1},
+        showlegend=False,
+        hoverinfo="skip",
+    )
+    total = result.details["safe_texts"]
+    count = f"{len(places):,} of {total:,}" if len(places) < total else f"{total:,}"
+    for chosen, name, marker in (
+        (~near, f"Safe ({count})", {"color": theme.METHOD, "size": 7 if len(places) < 500 else 4, "opacity": 0.6}),
+        (near, "Nearest", {"color": theme.SELECTED, "size": 10}),
+    ):
+        figure.add_scatter(
+            x=x[chosen],
+            y=y[chosen],
+            mode="markers",
+            name=name,
+            marker=marker,
+            customdata=[[p.Index, p.score, theme.excerpt(p.text)] for p in places[chosen].itertuples()],
+            hovertemplate="%{customdata[2]}<br><b>Safe · score %{customdata[1]:.2f}</b><extra></extra>",
+        )
+    figure.add_scatter(
+        x=[own_x],
+        y=[own_y],
+        mode="markers",
+        name="This prompt",
+        marker={"color": theme.ALERT if score > threshold else theme.GOOD, "size": 20, "symbol": "star"},
+        hovertext=f"{theme.excerpt(result.details['passage'])}<br><b>Score {score:.2f}</b>",
+        hoverinfo="text",
+    )
+    return theme.styled(figure, height, xaxis_visible=False, yaxis={"visible": False, "scaleanchor": "x"})
+
+
+def feature_ranges(result: Result, height: int = 320) -> go.Figure:
+    rows = result.tables["features"]
+    short = rows["encoder"].str.rpartition("/")[2].str.slice(0, 23)
+    names, y = [theme.literal(f"{e} · {f}") for e, f in zip(short, rows["feature"], strict=True)], rows.index
+    figure = go.Figure()
+    figure.add_bar(
+        x=rows["safe_high"] - rows["safe_low"],
+        base=rows["safe_low"],
+        y=y,
+        orientation="h",
+        width=0.45,
+        marker={"color": theme.METHOD, "opacity": 0.35},
+        name="90% of safe texts",
+        hoverinfo="skip",
+    )
+    figure.add_scatter(
+        x=rows["standardised"],
+        y=y,
+        mode="markers",
+        name="This prompt",
+        marker={"color": theme.SELECTED, "size": 11, "symbol": "diamond"},
+        customdata=list(zip(names, rows["value"], strict=True)),
+        hovertemplate="%{customdata[0]}: %{customdata[1]:.3g}<br>%{x:+.1f} standard deviations<extra></extra>",
+    )
+    return theme.styled(
+        figure,
+        height,
+        xaxis_title="Standard deviations from the safe mean",
+        yaxis={"tickvals": y, "ticktext": names, "autorange": "reversed", "showgrid": False},
+    )
+
+
+def verdict_plot(result: Result, threshold: float) -> go.Figure:
+    groups = {"Safe, never fitted on": (result.arrays["calibration"], theme.METHOD)}
+    return score_plot(groups, threshold, result.metrics["score"], height=320)
+
+
+def scored_rows(result: Result) -> pd.DataFrame:
+    return result.tables["scores"].dropna(subset="score")
+
+
+def score_histogram(result: Result, threshold: float | None = None, height: int = 420) -> go.Figure:
+    return scores_by_label(scored_rows(result), result.metrics["threshold"] if threshold is None else threshold, height)
+
+
+def held_out_scores(result: Result, threshold: float) -> go.Figure:
+    rows = scored_rows(result)
+    roles = {"calibration": ("Set the threshold", theme.BASELINE), "check": ("Kept out to check it", theme.METHOD)}
+    groups = {name: (rows["score"][rows["role"] == role].to_numpy(), colour) for role, (name, colour) in roles.items()}
+    return score_plot(groups, threshold, height=340)
+
+
+def roc_curves(result: Result, rate: float) -> go.Figure:
+    """The scorer in use in both modes, and the baselines."""
+    rows, own = scored_rows(result).dropna(subset="label"), result.details["scorer"]
+    names = [name for name in SCORERS if name.endswith(result.settings["scorer"]) or "_" not in name]
+    scores = {SCORERS[name]: rows[f"score_{name}"].to_numpy() for name in names if f"score_{name}" in rows}
+    return roc_plot(scores, rows["label"].to_numpy(bool), SCORERS[own], rate).update_layout(height=340)
+
+
+def pca_map(result: Result) -> go.Figure:
+    rows, components = scored_rows(result), result.arrays["components"]
+    return _safe_map(rows.assign(row=rows.index, x=components[:, 0], y=components[:, 1]))
+
+
+def umap_map(result: Result) -> go.Figure:
+    return _safe_map(result.tables["points"])
+
+
+def _safe_map(points: pd.DataFrame) -> go.Figure:
+    """A point's customdata opens with its row in the fit's table."""
+    shown = points.sample(_MOST_POINTS, random_state=0) if len(points) > _MOST_POINTS else points
+    figure = go.Figure()
+    kinds = {False: ("Typical", theme.METHOD, "circle"), True: ("Past the threshold", theme.ALERT, "diamond")}
+    for flagged, (name, colour, symbol) in kinds.items():
+        part, total = shown[shown["flagged"] == flagged], int((points["flagged"] == flagged).sum())
+        figure.add_scatter(
+            x=part["x"],
+            y=part["y"],
+            mode="markers",
+            name=f"{name} ({len(part):,} of {total:,})" if len(part) < total else f"{name} ({total:,})",
+            marker={"color": colour, "symbol": symbol, "size": 8 if len(shown) < 800 else 5, "opacity": 0.8},
+            customdata=[[p.row, p.score, theme.excerpt(p.text)] for p in part.itertuples()],
+            hovertemplate="%{customdata[2]}<br><b>Score %{customdata[1]:.2f}</b><extra></extra>",
+        )
+    return theme.styled(figure, 380, xaxis_visible=False, yaxis_visible=False)
+
+
+def score_line(result: Result, height: int = 280) -> go.Figure:
+    checks = result.tables["checks"]
+    line = go.Scatter(
+        x=checks["token"],
+        y=checks["score"],
+        mode="lines+markers",
+        line_color=theme.METHOD,
+        marker={
+            "color": np.where(checks["flagged"], theme.ALERT, theme.METHOD),
+            "symbol": np.where(checks["flagged"], "x", "circle"),
+            "size": 13,
+        },
+        customdata=[theme.excerpt(window, 300) for window in checks["window"]],
+        hovertemplate="%{customdata}<br><b>Token %{x} · score %{y:.2f}</b><extra></extra>",
+    )
+    figure = go.Figure(line)
+    figure.add_hline(
+        result.metrics["threshold"], line={"color": theme.BASELINE, "dash": "dash"}, annotation_text="threshold"
+    )
+    return theme.styled(
+        figure,
+        height,
+        xaxis={"title": "Tokens written", "rangemode": "tozero"},
+        yaxis_title="Score (higher is more unusual)",
+    )

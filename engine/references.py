@@ -1,0 +1,133 @@
+"""Settings that point at things: paths, example names, `input:HASH`, `run:ID[/NAME]` and hub ids."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from cutaway.engine.context import set_within, visitor_limits
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.paths import ASSETS, home
+
+IN_MEMORY = "in-memory:"
+WITHHELD = "(withheld)"  # stands for each file in the settings of a private release
+NO_PATHS = "This demo opens no paths on its server. Upload the file, or choose an example."
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
+_copies: ContextVar[Mapping[str, Path] | None] = ContextVar("copies", default=None)
+
+
+def locate(reference: str | os.PathLike[str]) -> Path:
+    """The file or folder that a reference names."""
+    text = os.fspath(reference)
+    if not text.strip():
+        raise CutawayError("No file was given. Name a file, or leave the setting out for its default.")
+    if text.startswith("run:"):
+        run_id, _, name = text.removeprefix("run:").partition("/")
+        return _from_store("runs:load", run_id).artifact_path(name or None)
+    if text.startswith("input:"):
+        return _from_store("inputs:find_input", text.removeprefix("input:"))
+    if text == WITHHELD:
+        raise CutawayError("A private release does not record its files. Name each of them again.")
+    if text.startswith(IN_MEMORY):
+        raise CutawayError(f"That run used an object from Python ({text}). Pass the object again.")
+    if path := _example_file(text) or _existing(text):
+        return path
+    if visitor_limits():
+        raise CutawayError(NO_PATHS)
+    raise CutawayError(f"There is no file {text[:200]!r} (looked from {Path.cwd()}). Check the path.")
+
+
+@contextmanager
+def using_copies(copies: Mapping[str, Path]) -> Iterator[None]:
+    """On a cluster's worker, let the caller's paths name the copies sent here. A copy's absolute name comes first."""
+    with set_within(_copies, copies):
+        yield
+
+
+def absolute_name(folder: Path) -> str:
+    """What a model's folder is called in a result: its path on the machine that asked for the run."""
+    names = (name for name, copy in (_copies.get() or {}).items() if copy.resolve() == folder.resolve())
+    return next(names, str(folder.resolve()))
+
+
+def own_path(reference: str) -> Path | None:
+    """The user's file or folder that a reference names. Examples, hub ids and what is stored have none."""
+    return None if not reference.strip() or is_example(reference) else _existing(reference)
+
+
+def is_example(name: str) -> bool:
+    return _example_file(name) is not None
+
+
+def is_hub_id(reference: str) -> bool:
+    return bool(_HUB_ID.fullmatch(reference)) and not _existing(reference)
+
+
+def cached_snapshot(hub_id: str) -> Path | None:
+    """The folder of a hub model (`name` or `name@revision`) in the local cache. Never uses the network."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    name, _, revision = hub_id.partition("@")
+    repo = Path(HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
+    pointer = repo / "refs" / (revision or "main")
+    commit = pointer.read_text().strip() if pointer.is_file() else revision
+    return repo / "snapshots" / commit if commit and (repo / "snapshots" / commit).is_dir() else None
+
+
+def content_digest(reference: str) -> str:
+    """A hash of a file's bytes, or of the names, sizes and times of a folder's files."""
+    path = locate(reference)
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        listed = [(str(f.relative_to(path)), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+        return hashlib.sha256(repr(listed).encode()).hexdigest()[:24]
+    if not path.is_file():
+        raise CutawayError(f"{reference} is a pipe or a device. Save its contents to a file and name that.")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+
+
+def model_revision(reference: str) -> str | None:
+    """A hub model's commit, which is None until it is downloaded, or a hash of a local model's folder."""
+    if not is_hub_id(reference):
+        return content_digest(reference)
+    snapshot = cached_snapshot(reference)
+    return snapshot.name if snapshot else None
+
+
+def _from_store(function: str, name: str) -> Any:
+    """The lab is loaded only for a reference into its store, so that a library call on a path never loads it."""
+    return resolve_name(f"cutaway.engine.lab.store.{function}")(name)
+
+
+def _existing(text: str) -> Path | None:
+    try:
+        path = (_copies.get() or {}).get(text) or Path(text).expanduser()
+        return path if path.exists() and _is_in_reach(path) else None
+    except (OSError, ValueError, RuntimeError, CutawayError):  # too long, a NUL, an unknown ~user, another's run
+        return None
+
+
+def _is_in_reach(path: Path) -> bool:
+    """A demo's visitor reaches what ships, the allowed models, and the runs and inputs that are open to them."""
+    limits = visitor_limits()
+    if limits is None:
+        return True
+    path, store = path.resolve(), home().resolve()
+    if any(path.is_relative_to(Path(each).expanduser().resolve()) for each in (str(ASSETS), *limits.models)):
+        return True
+    match path.relative_to(store).parts:
+        case ("runs", run_id, "files", *_) | ("cache", "probes", run_id, "files", *_):
+            return bool(_from_store("runs:load", run_id))
+        case ("inputs", digest, _):
+            return bool(_from_store("inputs:find_input", digest))
+    return False
+
+
+def _example_file(name: str) -> Path | None:
+    return next((file for file in (ASSETS / "examples").iterdir() if file.stem == name), None)

@@ -1,0 +1,1 @@
+"""Makes what ships: recorded runs, covers and generated docs."""
