@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from cutaway.engine.lab import (
     ScorecardSettings,
     find_sweepable,
     in_words,
+    lend_workers,
     load,
     read_values,
     require_unused,
@@ -147,14 +147,10 @@ def _print_scorecard(result: Result) -> None:
 
 
 def _worker(options: argparse.Namespace) -> None:
-    from cutaway.engine.lab import Crew, connected, usual_size
-
     if options.threads < 1 or not (options.workers is None or 1 <= options.workers <= 256):
         raise CutawayError("--workers takes 1 to 256, and --threads 1 or more.")
-    size = options.workers or usual_size(options.threads)
-    with connected(options.scheduler, 0, 0):
-        print(f"Starting {counted(size, 'worker')} for {options.scheduler}. Ctrl-C stops them.", flush=True)
-    with Crew(options.scheduler, size, options.threads) as crew:
-        while not crew.has_left:
-            time.sleep(1)
-            crew.replace_the_dead()
+
+    def announce(count: int) -> None:
+        print(f"Starting {counted(count, 'worker')} for {options.scheduler}. Ctrl-C stops them.", flush=True)
+
+    lend_workers(options.scheduler, options.workers, options.threads, announce)

@@ -7,9 +7,6 @@ from cutaway.engine.lazy import lazy_exports
 if TYPE_CHECKING:
     from cutaway.engine.lab.access.limits import Limits
     from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share
-    from cutaway.engine.lab.cluster.connection import connected
-    from cutaway.engine.lab.cluster.crew import Crew, usual_size
-    from cutaway.engine.lab.cluster.splitting import SHARE_ROWS, split_among_workers
     from cutaway.engine.lab.core.claims import judge_runs
     from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Method, Recording
     from cutaway.engine.lab.core.keys import VERSION, versions
@@ -70,6 +67,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.store.runs import load, read_run
     from cutaway.engine.lab.store.sql import SQL_COLUMNS, SQL_MEMORY_MB, SQL_ROWS, SQL_SECONDS, run_query
     from cutaway.engine.lab.studies.calls import scorecard, sweep
+    from cutaway.engine.lab.studies.cluster import SHARE_ROWS, lend_workers, split_among_workers
     from cutaway.engine.lab.studies.figures import spread, usual_x
     from cutaway.engine.lab.studies.grid import count_points, find_sweepable, read_values, sweepable, write_values
     from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, STUDIES, ScorecardSettings
@@ -95,7 +93,6 @@ __all__ = [
     "TABLE_SUFFIXES",
     "VERSION",
     "Claim",
-    "Crew",
     "Device",
     "Dtype",
     "Entry",
@@ -126,7 +123,6 @@ __all__ = [
     "as_python",
     "choices_of",
     "compare_runs",
-    "connected",
     "count_points",
     "csv_bytes",
     "describe",
@@ -147,6 +143,7 @@ __all__ = [
     "is_study",
     "judge_runs",
     "label_run",
+    "lend_workers",
     "lineage",
     "load",
     "marker",
@@ -178,7 +175,6 @@ __all__ = [
     "texts_of",
     "tidy",
     "trash",
-    "usual_size",
     "usual_x",
     "versions",
     "write_bundle",

@@ -13,20 +13,21 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 from cutaway.engine import CutawayError, Progress, load, run, runs, sweep
 from cutaway.engine.errors import Cancelled
-from cutaway.engine.lab.cluster import connection, crew, dispatch
 from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.lab.studies import cluster as dispatch
+from cutaway.engine.lab.studies import workers
 from tests.support.browser import CUTAWAY
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
-def cluster(workers):
+def cluster(size):
     return LocalCluster(
-        n_workers=workers,
+        n_workers=size,
         threads_per_worker=1,
         processes=False,
         protocol="tcp://",
@@ -100,14 +101,14 @@ def test_a_cancel_frees_the_workers(scheduler):
 
 
 def test_workers_of_another_version_are_named_and_passed_over(scheduler, monkeypatch):
-    ask = connection.Client.run
+    ask = Client.run
 
     def with_old_ones(count):
         def answer(client, *arguments, **options):
             builds = ask(client, *arguments, **options)
             return builds | dict.fromkeys(list(builds)[:count], "0.0.1 (build old)")
 
-        monkeypatch.setattr(connection.Client, "run", answer)
+        monkeypatch.setattr(Client, "run", answer)
 
     with_old_ones(1)
     result = sweep("toy.quick", {"seed": range(3)}, scheduler=scheduler)
@@ -118,20 +119,20 @@ def test_workers_of_another_version_are_named_and_passed_over(scheduler, monkeyp
 
 
 def test_a_scheduler_that_does_not_answer_or_has_no_workers(monkeypatch):
-    monkeypatch.setattr(connection, "ANSWER_SECONDS", 1)
+    monkeypatch.setattr(dispatch, "ANSWER_SECONDS", 1)
     monkeypatch.setattr(dispatch, "PATIENCE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for address in (f"tcp://127.0.0.1:{silent.getsockname()[1]}", "what://"):
             with pytest.raises(CutawayError, match="No Dask scheduler answers"):
                 sweep("toy.quick", {"seed": [0]}, scheduler=address)
-    monkeypatch.setattr(connection, "ANSWER_SECONDS", 30)
+    monkeypatch.setattr(dispatch, "ANSWER_SECONDS", 30)
     with cluster(0) as empty, pytest.raises(CutawayError, match="No worker joined"):
         sweep("toy.quick", {"seed": [0]}, scheduler=empty.scheduler_address)
 
 
 def test_each_worker_gets_a_gpu_of_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2, 5,7")
-    assert [each["CUDA_VISIBLE_DEVICES"] for each in crew.environments(crew.usual_size(), 1)] == ["2", "5", "7"]
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in workers.environments(workers.default_workers())] == ["2", "5", "7"]
 
 
 @contextmanager
@@ -195,19 +196,22 @@ def test_workers_that_cannot_start_are_reported_at_once(monkeypatch):
 
 
 def test_local_workers_give_the_same_metrics_listen_on_loopback_and_end():
-    me, before, addresses = psutil.Process(), set(psutil.Process().children()), set()
+    me, before, addresses = psutil.Process(), set(psutil.Process().children(recursive=True)), set()
+    started = set()
 
     class Watching(Progress):
         def stage(self, name, done=None, total=None):
-            for each in {me, *me.children()} - before:
+            for each in {me, *me.children(recursive=True)} - before:
                 addresses.update(c.laddr.ip for c in each.net_connections() if c.status == "LISTEN")
+                started.update({each} - {me})
 
     grid = {"leader_temperature": [0.1, 0.5], "seed": [0, 1]}
     spread = sweep("slhf.solve", grid, workers=2, progress=Watching())
     here = sweep("slhf.solve", grid, workers=0, fresh=True)
     pd.testing.assert_frame_equal(spread.tables["summary"], here.tables["summary"], check_exact=True)
     assert addresses == {"127.0.0.1"}
-    assert not [each for each in set(me.children()) - before if "cutaway" in " ".join(each.cmdline()[1:])]
+    assert len(started) >= 3
+    assert [each for each in psutil.wait_procs(started, timeout=2)[1] if each.status() != "zombie"] == []
 
 
 @pytest.mark.parametrize("name", ["graphshield.scan", "t3.scan"])

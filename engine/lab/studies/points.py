@@ -1,4 +1,4 @@
-"""Brings a list of runs into being: from the store where it can, and else on a cluster or in this process."""
+"""Gets each of a study's runs: from the store where it can, and else on a cluster or in this process."""
 
 import json
 import traceback
@@ -8,9 +8,6 @@ from typing import Any
 
 from cutaway.engine.context import visitor_limits
 from cutaway.engine.errors import CutawayError, explain
-from cutaway.engine.lab.cluster.crew import usual_size
-from cutaway.engine.lab.cluster.errands import Errand
-from cutaway.engine.lab.cluster.parcels import Packed, pack, unpack
 from cutaway.engine.lab.core.experiment import Experiment
 from cutaway.engine.lab.core.keys import key_by_name
 from cutaway.engine.lab.core.references import describe, is_storable
@@ -19,7 +16,10 @@ from cutaway.engine.lab.core.runner import compute, find_stored, prepare
 from cutaway.engine.lab.core.settings import Settings
 from cutaway.engine.lab.store import runs as store
 from cutaway.engine.lab.store.inputs import require_room
+from cutaway.engine.lab.studies.cluster import Task, run_tasks
 from cutaway.engine.lab.studies.settings import StudySettings
+from cutaway.engine.lab.studies.shipping import Packed, pack, unpack
+from cutaway.engine.lab.studies.workers import default_workers
 from cutaway.engine.paths import new_id
 from cutaway.engine.progress import Progress
 
@@ -40,22 +40,22 @@ class Point:
         return "failed" if self.error else "waiting" if not self.result else "reused" if self.was_stored else "done"
 
 
-def settle(points: Sequence[Point], plan: StudySettings, progress: Progress, show: Callable[[], None]) -> list[str]:
+def run_points(points: Sequence[Point], plan: StudySettings, progress: Progress, show: Callable[[], None]) -> list[str]:
     """Give every point its result or its error, calling `show` after each. Returns notes on the cluster."""
-    twins: dict[str, list[Point]] = {}
+    same_settings: dict[str, list[Point]] = {}
     for point in points:
         progress.stage("Looking for finished runs")
         _look_up(point, again=plan.again)
         if point.status == "waiting":
             values = dict(point.settings)
             name = json.dumps([point.experiment.name, describe(values)]) if is_storable(values) else new_id()
-            twins.setdefault(name, []).append(point)
-    waiting, notes = [group[0] for group in twins.values()], list[str]()
+            same_settings.setdefault(name, []).append(point)
+    waiting, notes = [group[0] for group in same_settings.values()], list[str]()
 
     def report() -> None:
-        for first, *rest in twins.values():
-            for twin in rest:
-                twin.result, twin.error = first.result, first.error
+        for first, *rest in same_settings.values():
+            for duplicate in rest:
+                duplicate.result, duplicate.error = first.result, first.error
         progress.stage("Running", sum(point.status != "waiting" for point in waiting), len(waiting))
         show()
 
@@ -70,7 +70,7 @@ def settle(points: Sequence[Point], plan: StudySettings, progress: Progress, sho
 
 
 def make_run(experiment: Experiment, settings: Settings, progress: Progress, again: bool) -> Packed:
-    """A worker's errand: the run's folder, which it does not keep."""
+    """A worker's task: the run's folder, which it does not keep."""
     output, key = compute(experiment, settings, progress, fresh=again)
     with store.staging() as draft:
         store.write_run(draft, output, new_id(), experiment.name, describe(dict(settings)), key=key)
@@ -98,7 +98,7 @@ def _cluster_size(waiting: list[Point], plan: StudySettings, notes: list[str]) -
         return 0
     if plan.scheduler or plan.workers:
         return min(plan.workers or 1, len(waiting))
-    size = min(usual_size(plan.threads), len(waiting))
+    size = min(default_workers(plan.threads), len(waiting))
     return size if size > 1 else 0
 
 
@@ -121,16 +121,13 @@ def _on_cluster(
     report: Callable[[], None],
     notes: list[str],
 ) -> None:
-    from cutaway.engine.lab.cluster.dispatch import dispatch
-
-    errands = (
-        Errand(f"{__name__}:make_run", p.experiment.name, describe(dict(p.settings)), plan.again) for p in waiting
-    )
+    tasks = (Task(make_run, point.experiment.name, describe(dict(point.settings)), plan.again) for point in waiting)
     try:
-        for place, outcome in dispatch(errands, plan.scheduler, size, plan.threads, progress, notes):
-            point = waiting[place]
-            point.error = outcome.error
-            point.result = None if outcome.error else _adopt(point, outcome.value)
+        for place, outcome in run_tasks(tasks, plan.scheduler, size, plan.threads, progress, notes):
+            if isinstance(outcome, CutawayError):
+                waiting[place].error = str(outcome)
+            else:
+                waiting[place].result = _store(waiting[place], outcome)
             report()
     except CutawayError as error:
         if all(point.status == "waiting" for point in waiting):
@@ -140,7 +137,7 @@ def _on_cluster(
                 point.error = str(error)
 
 
-def _adopt(point: Point, packed: Packed) -> Result:
+def _store(point: Point, packed: Packed) -> Result:
     with store.staging() as draft:
         unpack(packed, draft)
         result = store.commit(draft)

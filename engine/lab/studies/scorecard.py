@@ -15,7 +15,7 @@ from cutaway.engine.lab.core.registry import find_experiment, find_method, metho
 from cutaway.engine.lab.core.result import Output, Result
 from cutaway.engine.lab.store.inputs import save_input
 from cutaway.engine.lab.studies.grid import require_settings
-from cutaway.engine.lab.studies.points import Point, settle
+from cutaway.engine.lab.studies.points import Point, run_points
 from cutaway.engine.lab.studies.settings import ScorecardSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.references import IN_MEMORY, locate
@@ -31,7 +31,7 @@ _COLUMNS = (
 def score(plan: ScorecardSettings, progress: Progress) -> Output:
     points, notes = plan_points(plan)
     everything = [point for group in points.values() for point in group]
-    notes += settle(everything, plan, progress, lambda: progress.preview(lambda: gather(points)))
+    notes += run_points(everything, plan, progress, lambda: progress.preview(lambda: gather(points)))
     if not any(point.result for point in everything):
         raise CutawayError(f"No claim could be tested. The first: {everything[0].error}")
     output = gather(points)

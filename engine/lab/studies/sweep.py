@@ -12,7 +12,7 @@ from cutaway.engine.lab.core.experiment import Experiment
 from cutaway.engine.lab.core.registry import method_of
 from cutaway.engine.lab.core.result import Output
 from cutaway.engine.lab.studies.grid import as_taken, count_points, find_sweepable
-from cutaway.engine.lab.studies.points import Point, settle
+from cutaway.engine.lab.studies.points import Point, run_points
 from cutaway.engine.lab.studies.settings import SweepSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
@@ -31,7 +31,7 @@ def sweep(plan: SweepSettings, progress: Progress) -> Output:
         if any(point.result for point in points):
             progress.preview(lambda: _gather(experiment, axes, points))
 
-    notes = settle(points, plan, progress, show)
+    notes = run_points(points, plan, progress, show)
     if not any(point.result for point in points):
         raise CutawayError(f"Every point of the sweep failed. The first: {points[0].error}")
     output = _gather(experiment, axes, points)

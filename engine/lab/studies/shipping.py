@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +15,8 @@ from cutaway.engine.lab.access.sharing import lineage, references_in
 from cutaway.engine.lab.core.references import fingerprint
 from cutaway.engine.lab.core.settings import Reference
 from cutaway.engine.lab.store.inputs import find_input
-from cutaway.engine.lab.store.runs import load
-from cutaway.engine.paths import folder_bytes
+from cutaway.engine.lab.store.runs import load, staging
+from cutaway.engine.paths import folder_bytes, home
 from cutaway.engine.references import own_path
 
 MOST_BYTES = 4_000_000_000
@@ -24,15 +24,25 @@ Packed = dict[str, tuple[bytes, int]]  # path inside the folder -> content and t
 
 
 @dataclass(frozen=True)
-class Luggage:
-    """What some settings need, by its place under a worker's home."""
+class Shipment:
+    """A folder's files on their way to `place` under a worker's home."""
 
-    sources: Mapping[str, Path]  # a folder, or the one file that goes into that place
-    names: Mapping[str, str]  # each path of the caller's -> its copy
+    place: str
+    files: Packed
+
+    def receive(self) -> None:
+        if not (target := home() / self.place).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with staging() as draft:
+                unpack(self.files, draft)
+                draft.rename(target)
 
 
-def luggage_for(references: Iterable[str]) -> Luggage:
-    """Hub models, examples and recorded runs are left out: a worker has or fetches its own."""
+def files_needed(references: Iterable[str]) -> tuple[dict[str, Path], dict[str, str]]:
+    """What goes to each place under a worker's home, and the place of each of the caller's own paths.
+
+    Hub models, examples and recorded runs are left out: a worker has or fetches its own.
+    """
     sources: dict[str, Path] = {}
     names: dict[str, str] = {}
     waiting = list(references)
@@ -46,7 +56,7 @@ def luggage_for(references: Iterable[str]) -> Luggage:
                 waiting += [name for name in _models_of(used.experiment, used.settings) if name not in waiting]
         elif path := own_path(reference):
             identity = f"{path.resolve()} {fingerprint(reference, Reference('data'))}"
-            place = f"carried/{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:24]}"
+            place = f"copies/{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:24]}"
             sources[place] = path
             names |= dict.fromkeys([str(path.resolve()), reference], place if path.is_dir() else f"{place}/{path.name}")
             waiting += [base for base in _adapters_base(path) if base not in waiting]
@@ -56,7 +66,7 @@ def luggage_for(references: Iterable[str]) -> Luggage:
                 f"{source} holds {decimal(size)}, and at most {decimal(MOST_BYTES)} is sent to a worker. "
                 "Name a model by its Hugging Face id, so that each worker fetches it, or use local workers."
             )
-    return Luggage(sources, names)
+    return sources, names
 
 
 def pack(source: Path) -> Packed:

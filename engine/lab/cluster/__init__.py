@@ -1,1 +1,0 @@
-"""Work on a Dask cluster whose workers share no disk with the caller. Only the caller stores runs."""
