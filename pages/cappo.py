@@ -66,7 +66,7 @@ def _train_section(panel: Panel, compare: Panel) -> None:
             )
     _claims(result)
     st.markdown("##### The support contracts")
-    chart(kept(figures.walls, result), "walls")
+    chart(kept(figures.tracked_answers, result), "walls")
     st.caption(
         "Each square is an answer of the start, with the best rewarded on top. It fades once the policy has lost it. "
         "In the triangle, a point nearer a corner gives that gradient more weight."

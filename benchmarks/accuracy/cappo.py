@@ -6,7 +6,7 @@ import time
 import pandas as pd
 
 from cutaway.engine import run
-from cutaway.engine.methods.cappo.lab.evaluation import line_of_ppo
+from cutaway.engine.methods.cappo.lab.experiments import line_of_ppo
 
 COLUMNS = ["win_rate", "examiner_win_rate", "srr", "above_line", "reward", "entropy", "kl", "self_bleu", "valid"]
 

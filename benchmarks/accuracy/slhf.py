@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine import run
-from cutaway.engine.methods.slhf import bradley_terry, nash, stackelberg, tabular
+from cutaway.engine.methods.slhf import bradley_terry, learn_table, nash, stackelberg
 
 
 def random_table(size: int, seed: int) -> np.ndarray:
@@ -17,7 +17,7 @@ def random_table(size: int, seed: int) -> np.ndarray:
 
 def tables() -> None:
     for size in (3, 10, 30, 100):
-        worst = np.max([tabular.learn(random_table(size, s), 0.05, 0.05, seed=s)[-1] for s in range(10, 20)], axis=0)
+        worst = np.max([learn_table(random_table(size, s), 0.05, 0.05, seed=s)[-1] for s in range(10, 20)], axis=0)
         print(f"{size} actions, worst of 10 tables: Leader {worst[0]:.1g}, Follower {worst[1]:.1g}")
     beats, began = random_table(200, 0), time.process_time()
     stackelberg(beats), bradley_terry(beats), nash(beats)

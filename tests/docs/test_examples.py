@@ -57,6 +57,7 @@ GIVEN = {
     "ellipse": for_ellipse,
     "glass": for_glass,
     "mlc": lambda _: {"english_loss": torch.tensor(1.0), "states": torch.randn(4, 3, 768)},
+    "slhf": lambda fixture: loaded(fixture("tiny_model")),
     "steermoe": lambda fixture: loaded(fixture("tiny_moe")),
     "t3": for_t3,
 }
@@ -95,9 +96,11 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
         ("dp", "[["),
     ],
 )
-def test_on_the_real_models_they_print_what_they_should(page, printed, few_prompts, tmp_path, monkeypatch, capsys):
+def test_on_the_real_models_they_print_what_they_should(
+    page, printed, few_prompts, tmp_path, monkeypatch, capsys, request
+):
     monkeypatch.chdir(tmp_path)
     shutil.copy(few_prompts, "labelled.csv")
     for example in blocks(page, "python"):
-        exec(example, {})
+        exec(example, GIVEN.get(page, lambda _: {})(request.getfixturevalue))
     assert printed in capsys.readouterr().out

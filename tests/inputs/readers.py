@@ -21,7 +21,7 @@ from cutaway.engine.methods.ncpu import reading as ncpu
 from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
 from cutaway.engine.methods.rav.reading import read_views
 from cutaway.engine.methods.rga.lab import rows as rga
-from cutaway.engine.methods.slhf.preferences import read_preferences
+from cutaway.engine.methods.slhf.lab.preferences import read_preferences
 from cutaway.engine.methods.spectrum.reading import read_tasks
 from cutaway.engine.methods.steermoe.cases import read_cases
 from cutaway.engine.methods.transfer.lab import calculator

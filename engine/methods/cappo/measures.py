@@ -3,26 +3,31 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
-from cutaway.engine.methods.cappo.update import divergence, entropy_of
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.methods.cappo.loss import divergence, entropy_of
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.training.loop import seeded
 from cutaway.engine.training.rollouts import Rows, answer_log_probs, answer_logits
-from cutaway.engine.training.texts import Texts
+from cutaway.engine.training.texts import Texts, require_same_tokens
 
 Answers = Sequence[Sequence[Hashable]]
 
 
 def support_retention(after: np.ndarray, before: np.ndarray, quantile: float = 0.05) -> float:
     """SRR. Both hold log-probabilities per token of the reference's answers: under the policy, and the reference."""
-    return float(np.mean(np.asarray(after) >= threshold(before, quantile)))
+    return float(np.mean(np.asarray(after) >= support_threshold(before, quantile)))
 
 
-def threshold(before: np.ndarray, quantile: float) -> float:
+def support_threshold(before: np.ndarray, quantile: float = 0.05) -> float:
+    """An answer is lost once its log-probability per token is under this quantile of the reference's own."""
     return float(np.quantile(before, quantile))
 
 
@@ -59,36 +64,72 @@ def variety(answers: Answers) -> dict[str, float]:
     }
 
 
-@dataclass(frozen=True)
-class Gauge:
-    """Measures any model against one reference."""
+class Comparison(NamedTuple):
+    srr: float  # the share of the reference's answers that the tuned model keeps
+    threshold: float  # in nats a token
+    policies: pd.DataFrame  # entropy, KL and variety, before and after
+    support: pd.DataFrame  # each of the reference's answers, with its likelihood under both
 
-    texts: Texts
-    reference: LanguageModel
-    progress: Progress = SILENT
 
-    def likelihoods(self, model: LanguageModel, prompts: Sequence[str], answers: Rows) -> np.ndarray:
-        """l(y) = log pi(y | x) / |y|."""
-        contexts, sums = self.texts.contexts(prompts), []
+class ReferenceModel:
+    """The model before tuning, against which any model with its vocabulary is measured.
+
+    Models are names, folders or (model, tokenizer) pairs. Answers are lists of token ids, as `draw` gives them.
+    """
+
+    def __init__(self, model: Any, max_tokens: int = 16, progress: Progress = SILENT) -> None:
+        self.model, self.progress = load_language_model(model, progress=progress), progress
+        self.texts = Texts(self.model, max_tokens)
+
+    def draw(self, prompts: Sequence[str], temperature: float = 1.0) -> list[list[int]]:
+        """An answer of the reference to each prompt, from torch's global generator."""
+        return self.texts.draw(self.model, prompts, temperature, self.progress)
+
+    def compare(
+        self, model: Any, prompts: Sequence[str], *, temperature: float = 1.0, quantile: float = 0.05, seed: int = 0
+    ) -> Comparison:
+        """What a tuned model keeps of the reference's answers. Each prompt is answered once, so repeat a short list."""
+        if isinstance(prompts, str) or len(prompts) < 2:
+            raise CutawayError("Comparing two models takes a list of at least two prompts. A prompt may be repeated.")
+        model, drawn, rows = load_language_model(model, progress=self.progress), {}, list[dict[str, object]]()
+        require_same_tokens(self.model, model)
+        for name, each in {"before": self.model, "after": model}.items():
+            self.progress.stage(f"Drawing answers from {each.name}", len(rows), 2)
+            with seeded(seed):  # the same random numbers for both, so that equal models give equal figures
+                drawn[name] = self.texts.draw(each, prompts, temperature, self.progress)
+            rows.append({"policy": name, **self.entropy_and_kl(each, prompts, drawn[name]), **variety(drawn[name])})
+        self.progress.stage("Scoring the first model's answers")
+        before, after = (self.likelihoods(each, prompts, drawn["before"]) for each in (self.model, model))
+        if not np.isfinite([before, after]).all():
+            raise CutawayError("One of the models gives NaN. Check its weights, or set dtype to float32.")
+        tau, policies = support_threshold(before, quantile), pd.DataFrame(rows)
+        policies.insert(1, "srr", [support_retention(each, before, quantile) for each in (before, after)])
+        support = pd.DataFrame({"prompt": prompts, "answer": self.texts.read(drawn["before"])})
+        support = support.assign(
+            before=before, after=after, kept=after >= tau, new_answer=self.texts.read(drawn["after"])
+        )
+        return Comparison(float(support["kept"].mean()), tau, policies, support)
+
+    def likelihoods(self, model: Any, prompts: Sequence[str], answers: Rows) -> np.ndarray:
+        """Each answer's log-probability per token, l(y) = log pi(y | x) / |y|."""
+        model, contexts, sums = load_language_model(model), self.texts.contexts(prompts), []
         with model.in_use():
             for part in self.texts.parts(len(prompts)):
                 sums.append(answer_log_probs(model, contexts[part], answers[part]).sum(1))
                 self.progress.check()
         return torch.cat(sums).cpu().numpy() / np.array([len(answer) for answer in answers])
 
-    def shortfall(
-        self, model: LanguageModel, prompts: Sequence[str], answers: Rows, enough: np.ndarray
-    ) -> torch.Tensor:
+    def shortfall(self, model: Any, prompts: Sequence[str], answers: Rows, enough: np.ndarray) -> torch.Tensor:
         """The mean of max(0, enough - l(y)) over one batch, with gradients."""
-        sums = answer_log_probs(model, self.texts.contexts(prompts), answers).sum(1)
+        sums = answer_log_probs(load_language_model(model), self.texts.contexts(prompts), answers).sum(1)
         return (sums.new_tensor(enough) - sums / sums.new_tensor([len(answer) for answer in answers])).relu().mean()
 
-    def spread(self, model: LanguageModel, prompts: Sequence[str], answers: Rows) -> dict[str, float]:
+    def entropy_and_kl(self, model: Any, prompts: Sequence[str], answers: Rows) -> dict[str, float]:
         """Entropy and KL from the reference in nats a token, summed over the vocabulary along the model's answers."""
-        contexts, rows = self.texts.contexts(prompts), []
+        model, contexts, rows = load_language_model(model), self.texts.contexts(prompts), []
         for part in self.texts.parts(len(prompts)):
             own = _distributions(model, contexts[part], answers[part])
-            before = own if model is self.reference else _distributions(self.reference, contexts[part], answers[part])
+            before = own if model is self.model else _distributions(self.model, contexts[part], answers[part])
             rows.append(torch.stack([entropy_of(own), divergence(own, before.to(own.device))], 1))
             self.progress.check()
         entropy, kl = torch.cat(rows).mean(0).tolist()

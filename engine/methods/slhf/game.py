@@ -1,51 +1,78 @@
-"""StackelbergGDA on a language model, and the two one-role baselines in the same loop."""
+"""StackelbergGDA on a language model, which plays the Leader and the Follower, and the one-role baselines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.slhf.judges import Judge
-from cutaway.engine.methods.slhf.roles import Roles
-from cutaway.engine.methods.slhf.tabular import advantages
+from cutaway.engine.methods.slhf.solvers import advantages
+from cutaway.engine.models.generation import reply_text, stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.progress import Progress
+from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.models.tokens import render_chat, template_around
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.text import whole_characters
 from cutaway.engine.training.rollouts import Rows, answer_log_probs, sample_answers
 
+_MARK = "\ue000"
+_MOST_PROMPT_TOKENS = 192
+_LONGEST_DRAFT = 256
+REQUEST = "Give a better answer."
 
-@dataclass(frozen=True)
-class Game:
-    roles: Roles
-    judge: Judge
-    reference: LanguageModel
-    most_tokens: int
-    progress: Progress
 
-    def open(self, model: LanguageModel, prompts: Sequence[str]) -> list[list[int]]:
-        return sample_answers(model, [self.roles.leader(p) for p in prompts], self.most_tokens, progress=self.progress)
+class StackelbergGame:
+    """The game between a model's first answers (the Leader) and its improvements on them (the Follower).
 
-    def reply(self, model: LanguageModel, prompts: Sequence[str], drafts: Rows) -> list[list[int]]:
-        return sample_answers(model, self._contexts(prompts, drafts), self.most_tokens, progress=self.progress)
+    `reference` is a frozen copy of the model before training, which the KL terms hold it near. Models are names,
+    folders or (model, tokenizer) pairs. `judge` comes from `make_judge` or `PairJudge.fit`.
+    """
+
+    def __init__(
+        self, reference: Any, judge: Judge, *, request: str = REQUEST, max_tokens: int = 24, progress: Progress = SILENT
+    ) -> None:
+        self.reference = load_language_model(reference, progress=progress)
+        self.roles, self.judge = Roles(self.reference, request), judge
+        self.max_tokens, self.progress = max_tokens, progress
+
+    def lead(self, model: LanguageModel, prompts: Sequence[str]) -> list[list[int]]:
+        return sample_answers(model, [self.roles.leader(p) for p in prompts], self.max_tokens, progress=self.progress)
+
+    def follow(self, model: LanguageModel, prompts: Sequence[str], drafts: Rows) -> list[list[int]]:
+        return sample_answers(model, self._contexts(prompts, drafts), self.max_tokens, progress=self.progress)
 
     def wins(self, prompts: Sequence[str], answers: Rows, rivals: Rows, judge: Judge | None = None) -> np.ndarray:
         return (judge or self.judge)(prompts, *([self.roles.text(row) for row in rows] for rows in (answers, rivals)))
 
-    def stackelberg_loss(
-        self, model: LanguageModel, prompts: Sequence[str], temperatures: tuple[float, float], kappa: float, draws: int
+    def loss(
+        self,
+        model: Any,
+        prompts: Sequence[str],
+        *,
+        leader_temperature: float = 0.05,
+        follower_temperature: float = 0.03,
+        kappa: float = 5.0,
+        replies: int = 2,
     ) -> tuple[Tensor, float]:
-        """A loss whose gradient is an unbiased one of the game, and how often the Follower won.
+        """A loss to minimise, whose gradient is an unbiased one of the game, and how often the Follower won.
 
-        Each opening gets `draws` replies, which are one another's baseline.
+        The temperatures weigh each role's KL term, and `kappa` is how much faster the Follower learns. Each opening
+        gets several `replies`, which are one another's baseline.
         """
-        openings = self.open(model, prompts)
-        again, drafts = [p for p in prompts for _ in range(draws)], [row for row in openings for _ in range(draws)]
-        replies = self.reply(model, again, drafts)
-        wins = self.wins(again, drafts, replies)
+        if isinstance(prompts, str) or min(len(prompts), replies) < 2:
+            raise CutawayError("A step takes a list of at least two prompts, and at least two replies to each.")
+        model, temperatures = load_language_model(model), (leader_temperature, follower_temperature)
+        openings = self.lead(model, prompts)
+        again, drafts = [p for p in prompts for _ in range(replies)], [row for row in openings for _ in range(replies)]
+        improved = self.follow(model, again, drafts)
+        wins = self.wins(again, drafts, improved)
         leader, leader_ratio = self._score(model, [self.roles.leader(p) for p in prompts], openings)
-        follower, follower_ratio = self._score(model, self._contexts(again, drafts), replies)
-        chances = follower_ratio.new_tensor(wins).view(-1, draws)
-        lead, follow = advantages(chances, leader_ratio[:, None], follower_ratio.view(-1, draws), *temperatures)
+        follower, follower_ratio = self._score(model, self._contexts(again, drafts), improved)
+        chances = follower_ratio.new_tensor(wins).view(-1, replies)
+        lead, follow = advantages(chances, leader_ratio[:, None], follower_ratio.view(-1, replies), *temperatures)
         loss = (_centred(lead.mean(1)) * leader).mean() + kappa * (_centred(follow).flatten() * follower).mean()
         return -loss, 1 - float(wins.mean())
 
@@ -53,8 +80,8 @@ class Game:
         self, model: LanguageModel, rival: LanguageModel, prompts: Sequence[str], temperature: float
     ) -> tuple[Tensor, float]:
         """Against the reference, RLHF with the win rate as its reward. Against itself, it seeks the Nash mix."""
-        answers = self.open(model, prompts)
-        wins = self.wins(prompts, answers, self.open(rival, prompts))
+        answers = self.lead(model, prompts)
+        wins = self.wins(prompts, answers, self.lead(rival, prompts))
         log_probs, ratio = self._score(model, [self.roles.leader(p) for p in prompts], answers)
         return -(_centred(ratio.new_tensor(wins) - temperature * ratio) * log_probs).mean(), float(wins.mean())
 
@@ -73,3 +100,65 @@ def _centred(values: Tensor) -> Tensor:
     """Less the mean of the others along the last axis, which adds no bias."""
     count = values.shape[-1]
     return (values - values.mean(-1, keepdim=True)) * count / (count - 1)
+
+
+def refine(
+    model: Any,
+    prompt: str,
+    draft: str,
+    *,
+    rounds: int = 1,
+    request: str = REQUEST,
+    max_tokens: int = 24,
+    progress: Progress = SILENT,
+) -> list[str]:
+    """The Follower's answer to the draft, then to that answer, and so on. It draws on torch's global generator."""
+    model = load_language_model(model, progress=progress)
+    roles, texts = Roles(model, request), [draft]
+    for number in range(rounds):
+        progress.stage("Refining", number, rounds)
+        context = roles.follower(prompt, roles.answer(texts[-1], _LONGEST_DRAFT))
+        texts.append(roles.text(sample_answers(model, [context], max_tokens, progress=progress)[0]))
+    return texts[1:]
+
+
+class Roles:
+    """Each role's context as tokens. The Follower's is the prompt, a first answer, and a request for a better one."""
+
+    def __init__(self, model: LanguageModel, request: str = REQUEST) -> None:
+        tokenizer = self._tokenizer = model.tokenizer
+        self._model, self._stops = model, stop_tokens(model)
+        self.encode = lru_cache(maxsize=4096)(self._encode)
+        if tokenizer.chat_template:
+            turns = [{"role": role, "content": _MARK} for role in ("user", "assistant", "user")]
+            parts = render_chat(tokenizer, turns).split(_MARK)
+            opening = template_around(tokenizer)[1]
+        else:
+            opening = "\nAssistant:"
+            parts = [template_around(tokenizer)[0] + "User: ", opening + " ", "\nUser: ", opening]
+        if len(parts) != 4:
+            raise CutawayError(f"The chat template of {model.name} drops a turn of a conversation. Use another model.")
+        self._lead = " " * parts[1].endswith(" ")  # most tokenizers join a space to the word after it
+        template = [tokenizer(part, add_special_tokens=False).input_ids for part in (parts[0], opening, *parts[2:])]
+        self._before, self._opening = template[:2]
+        self._middle = tokenizer(parts[1].removesuffix(self._lead), add_special_tokens=False).input_ids
+        self._request = [*template[2], *self.encode(request), *template[3]]
+
+    def leader(self, prompt: str) -> list[int]:
+        return [*self._before, *self.encode(prompt)[:_MOST_PROMPT_TOKENS], *self._opening]
+
+    def follower(self, prompt: str, draft: Sequence[int]) -> list[int]:
+        said = [token for token in draft if token not in self._stops]
+        return [*self._before, *self.encode(prompt)[:_MOST_PROMPT_TOKENS], *self._middle, *said, *self._request]
+
+    def answer(self, text: str, most_tokens: int) -> list[int]:
+        """A text as the model would have written it."""
+        end = self._tokenizer.eos_token_id
+        return [*self.encode(self._lead + text), *[end] * (end is not None)][:most_tokens]
+
+    def text(self, answer: Sequence[int]) -> str:
+        return reply_text(self._model, answer).strip()
+
+    def _encode(self, text: str) -> list[int]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return self._tokenizer(whole_characters(text), **options).input_ids

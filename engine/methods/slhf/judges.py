@@ -12,7 +12,6 @@ from scipy.special import expit
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.slhf import panel
 from cutaway.engine.models.classifier import load_classifier
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.loop import seeded, train
@@ -21,10 +20,6 @@ Judge = Callable[[Sequence[str], Sequence[str], Sequence[str]], np.ndarray]  # p
 _FEATURES = 2**14
 _PLANES = 2
 _WORDS = HashingVectorizer(n_features=_FEATURES, ngram_range=(1, 2), token_pattern=r"\w+|[!?]", dtype=np.float32)
-
-
-def panel_judge(shares: Sequence[float]) -> Judge:
-    return lambda _, first, second: panel.preference(panel.style_counts(first), panel.style_counts(second), shares)
 
 
 class PairJudge(torch.nn.Module):
@@ -81,8 +76,17 @@ class PairJudge(torch.nn.Module):
         return (r1 - r2)[:, 0] + (u1 * v2 - u2 * v1).sum(1)
 
 
-def given_judge(judge: Any, template: str, label: str | None, device: str, progress: Progress) -> Judge:
-    """A function of (prompt, a, b), or a classifier that scores one answer or compares two, as its template says."""
+def make_judge(
+    judge: Any,
+    template: str = "{prompt}\n\n{answer}",
+    label: str | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Judge:
+    """A judge from a function of (prompt, a, b) that gives the chance that a is preferred, or from a classifier.
+
+    The classifier reads `template`, and compares two answers if that holds {rival}. `label` is its good label.
+    """
     if callable(judge) and not isinstance(judge, torch.nn.Module) and not hasattr(judge, "task"):
         return lambda *columns: _checked([judge(*row) for row in zip(*columns, strict=True)])
     classifier = load_classifier(judge, device, progress=progress)

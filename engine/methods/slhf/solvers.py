@@ -1,10 +1,13 @@
 """Three ways to choose from a table of preferences. `beats[i, j]` is the chance that action i is preferred to j."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linprog
-from scipy.special import expit, log_expit, logsumexp, softmax
+from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
+
+from cutaway.engine.errors import CutawayError
 
 _TIE = 1e-9
 _RIDGE = 1e-9  # keeps the score of an action that always wins finite
@@ -24,7 +27,7 @@ def stackelberg(
     follower_reference: np.ndarray | None = None,
 ) -> Stackelberg:
     """The closed form. References are even unless given, and count only at a positive temperature."""
-    size = len(beats)
+    size = len(beats := _checked(beats, leader_temperature, follower_temperature))
     if follower_temperature:
         logits = _log(follower_reference, size) - beats / follower_temperature
         follower, values = softmax(logits, axis=1), -follower_temperature * logsumexp(logits, axis=1)
@@ -35,6 +38,7 @@ def stackelberg(
 
 def bradley_terry(beats: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
     """Centred scores r for which sigmoid(r_i - r_j) fits best, each pair weighted by how often it was compared."""
+    beats = _checked(beats)
     weights = (np.ones_like(beats) if counts is None else counts) * (1 - np.eye(len(beats)))
     weights = weights / weights.max()
 
@@ -57,11 +61,13 @@ def bradley_terry(beats: np.ndarray, counts: np.ndarray | None = None) -> np.nda
 
 
 def rlhf(scores: np.ndarray, temperature: float = 0.0) -> np.ndarray:
+    """The policy that RLHF ends at, given `bradley_terry`'s scores as its reward."""
     return _choose(scores, temperature, tie=1e-7)
 
 
 def nash(beats: np.ndarray, temperature: float = 0.0) -> np.ndarray:
     """The mix that no action beats more than half the time. If there are several, the mean of the extreme ones."""
+    beats = _checked(beats, temperature)
     size, margins = len(beats), beats - 0.5
     if temperature:
         return _regularised_nash(margins, temperature)
@@ -109,3 +115,62 @@ def _choose(
 
 def _log(reference: np.ndarray | None, size: int) -> np.ndarray:
     return np.full(size, -np.log(size)) if reference is None else np.log(np.maximum(reference, 1e-300))
+
+
+def advantages(
+    wins: Any, leader_ratio: Any, follower_ratio: Any, leader_temperature: float, follower_temperature: float
+) -> tuple[Any, Any]:
+    """What multiplies each role's log-probability in the gradient, for arrays or tensors.
+
+    `wins` is p(Leader's answer > Follower's), and the ratios are log(policy / reference) of those answers.
+    The Follower's KL term is part of the Leader's payoff, so it is in both.
+    """
+    payoff = wins + follower_temperature * follower_ratio
+    return payoff - leader_temperature * leader_ratio, -payoff
+
+
+def learn_table(
+    beats: np.ndarray,
+    leader_temperature: float,
+    follower_temperature: float,
+    *,
+    steps: int = 600,
+    batch: int | None = None,
+    kappa: float = 5.0,
+    seed: int = 0,
+    report: Callable[[int], object] | None = None,
+) -> np.ndarray:
+    """StackelbergGDA from sampled comparisons alone, which checks the learning rule against the closed form.
+
+    Returns the Leader's and the Follower's total variation from it, before each step and after the last.
+    A step draws `batch` comparisons: by default 32 for each pair of actions, since with too few the rare ones starve.
+    """
+    random, size = np.random.default_rng(seed), len(beats)
+    exact = stackelberg(beats, leader_temperature, follower_temperature)
+    leader, follower = log_softmax(np.zeros(size)), log_softmax(np.zeros((size, size)), axis=1)
+    batch, distances = batch or 32 * size**2, []
+    for step in range(steps + 1):
+        opening, replies = np.exp(leader), np.exp(follower)
+        gaps = np.abs(opening - exact.leader).sum(), exact.leader @ np.abs(replies - exact.follower).sum(axis=1)
+        distances.append(np.array(gaps) / 2)
+        pairs = random.multinomial(random.multinomial(batch, opening), replies)
+        ratios = leader[:, None] + np.log(size), follower + np.log(size)
+        lead, follow = advantages(beats, *ratios, leader_temperature, follower_temperature)
+        # A natural gradient: each logit moves by the mean advantage of its own draws, so rare actions learn too.
+        seen = np.maximum(pairs.sum(axis=1), 1)
+        rate = 0.5 / max(leader_temperature, follower_temperature) / kappa * (1 - step / (steps + 1))
+        leader = log_softmax(leader + rate * (pairs * (lead - (pairs * lead).sum() / batch)).sum(axis=1) / seen)
+        follower += kappa * rate * (pairs > 0) * (follow - ((pairs * follow).sum(axis=1) / seen)[:, None])
+        follower = log_softmax(follower, axis=1)
+        if report:
+            report(step)
+    return np.array(distances)
+
+
+def _checked(beats: np.ndarray, *temperatures: float) -> np.ndarray:
+    beats = np.asarray(beats, float)
+    if beats.ndim != 2 or not 0 < len(beats) == beats.shape[1] or not np.isfinite(beats).all():
+        raise CutawayError(f"Preferences are a square table of finite chances, and this has the shape {beats.shape}.")
+    if min(temperatures, default=0) < 0:
+        raise CutawayError("A temperature cannot be negative.")
+    return beats

@@ -12,14 +12,12 @@ from cutaway.engine import CutawayError, experiments, run
 from cutaway.engine.errors import Cancelled
 from cutaway.engine.methods.cappo import minimum_norm_weights, self_bleu, support_retention
 from cutaway.engine.methods.cappo.lab import figures
-from cutaway.engine.methods.cappo.lab.evaluation import line_of_ppo
-from cutaway.engine.methods.cappo.measures import Gauge, variety
-from cutaway.engine.methods.cappo.update import Arm, Objective, control
+from cutaway.engine.methods.cappo.lab.experiments import line_of_ppo
+from cutaway.engine.methods.cappo.loss import CaPPOLoss, control
+from cutaway.engine.methods.cappo.measures import ReferenceModel, variety
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import Progress
 from cutaway.engine.training import tuning
-from cutaway.engine.training.ppo import Update
-from cutaway.engine.training.texts import Texts
 from tests.support.tiny import save_tiny, tiny_network
 
 TINY = dict(experiments()["cappo.train"].tiny)
@@ -48,12 +46,12 @@ def test_the_step_is_the_mix_of_unit_gradients(floor):
     goals = [policy[0, 0], own.entropy(), -torch.distributions.kl_divergence(own, type(own)(logits=reference))]
     units = torch.cat([torch.autograd.grad(goal.sum(), logits, retain_graph=True)[0] for goal in goals])
     units /= units.norm(dim=1, keepdim=True)
-    objective = Objective(Arm("cappo", "", floor=floor), [logits], None, 1, 1)
+    loss = CaPPOLoss([logits], floor=floor)
 
-    objective(Update(goals[0], policy, reference, torch.zeros(2), True)).backward()
+    loss(goals[0], policy, reference).backward()
 
     mix = torch.tensor(minimum_norm_weights((units @ units.T).double().numpy(), floor)).float()
-    torch.testing.assert_close(logits.grad[0], mix @ units)
+    torch.testing.assert_close(-logits.grad[0], mix @ units)
 
 
 def test_the_bonus_follows_the_entropy_within_bounds():
@@ -87,8 +85,8 @@ def test_self_bleu_is_bleu_against_the_rest():
 
 def test_entropy_kl_and_likelihood_match_torch(tiny_model, tmp_path):
     base, model = (load_language_model(each, "cpu") for each in (tiny_model, save_tiny(tmp_path, seed=1)))
-    gauge, prompts, answers = Gauge(Texts(base, 3), base), ["Rye?", "Any fresh bread left?"], [[5, 6, 7], [8]]
-    rows = list(zip(gauge.texts.contexts(prompts), answers, strict=True))
+    start, prompts, answers = ReferenceModel(base, 3), ["Rye?", "Any fresh bread left?"], [[5, 6, 7], [8]]
+    rows = list(zip(start.texts.contexts(prompts), answers, strict=True))
     old, new = (
         torch.distributions.Categorical(
             logits=torch.cat([each.network(torch.tensor([c + a])).logits[0, len(c) - 1 : -1] for c, a in rows])
@@ -97,12 +95,12 @@ def test_entropy_kl_and_likelihood_match_torch(tiny_model, tmp_path):
     )
     kl, scores = torch.distributions.kl_divergence(new, old), new.log_prob(torch.tensor([5, 6, 7, 8]))
     expected = {"entropy": new.entropy().mean().item(), "kl": kl.mean().item(), "tokens": 2}
-    assert gauge.spread(model, prompts, answers) == pytest.approx(expected, abs=1e-4)
-    assert gauge.likelihoods(model, prompts, answers) == pytest.approx(
+    assert start.entropy_and_kl(model, prompts, answers) == pytest.approx(expected, abs=1e-4)
+    assert start.likelihoods(model, prompts, answers) == pytest.approx(
         [scores[:3].mean().item(), scores[3].item()], abs=1e-4
     )
     enough = np.array([float(scores[:3].mean()) + 1, float(scores[3]) - 1])
-    assert gauge.shortfall(model, prompts, answers, enough).item() == pytest.approx(0.5, abs=1e-4)
+    assert start.shortfall(model, prompts, answers, enough).item() == pytest.approx(0.5, abs=1e-4)
 
 
 def test_the_line_gives_ppo_its_best_mix_of_runs():
@@ -118,7 +116,7 @@ def test_a_lora_run_on_pairs_opens_elsewhere(tiny_model):
     assert trained.metrics["reward_accuracy"] == 1 and len(trained.tables["policies"]) == 6
     assert not set(trained.tables["support"]["prompt"]) & set(trained.tables["wall"]["prompt"])
     assert (trained.files["cappo"] / "adapter_config.json").is_file()
-    assert figures.walls(trained).frames and figures.curves(trained).data and figures.retention(trained).data
+    assert figures.tracked_answers(trained).frames and figures.curves(trained).data and figures.retention(trained).data
     start = f"run:{trained.id}/start"
     moved, same = (run("cappo.compare", base=start, model=each, samples=20).metrics for each in (trained, start))
     assert moved["kl"] > 0.01
@@ -145,12 +143,12 @@ def test_a_cancelled_run_goes_on_to_the_same_result():
 
 
 def test_a_nan_loss_keeps_the_last_good_weights(monkeypatch):
-    calls, gradient = iter(range(1000)), Objective._gradient
-    monkeypatch.setattr(Objective, "_gradient", lambda *a: gradient(*a) * (math.nan if next(calls) > 3 else 1))
+    calls, gradient = iter(range(1000)), CaPPOLoss._gradient
+    monkeypatch.setattr(CaPPOLoss, "_gradient", lambda *a: gradient(*a) * (math.nan if next(calls) > 3 else 1))
     result = run("cappo.train", **TINY | {"steps": 8})
     assert "diverged" in result.warnings[0] and "last good weights" in result.warnings[0]
     assert all(weight.isfinite().all() for weight in result.artifact().network.parameters())
-    assert figures.walls(result).frames
+    assert figures.tracked_answers(result).frames
 
 
 def test_bad_input_says_what_to_do(tiny_model, tmp_path):

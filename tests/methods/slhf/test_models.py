@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.slhf import exact, panel
-from cutaway.engine.methods.slhf.game import Game
-from cutaway.engine.methods.slhf.judges import PairJudge, fill, given_judge, panel_judge
-from cutaway.engine.methods.slhf.roles import Roles
+from cutaway.engine.methods.slhf.game import StackelbergGame
+from cutaway.engine.methods.slhf.judges import PairJudge, fill, make_judge
+from cutaway.engine.methods.slhf.lab import raters
+from cutaway.engine.methods.slhf.lab.evaluation import policy
+from cutaway.engine.methods.slhf.lab.training import raters_judge
 from cutaway.engine.progress import SILENT
 from cutaway.engine.training.loop import seeded
 from cutaway.engine.training.rollouts import answer_log_probs
@@ -27,8 +28,8 @@ def test_the_sampled_gradient_is_that_of_the_games_exact_value():
     model, head = tunable.model, tunable.model.network.lm_head.weight
     model.network.requires_grad_(False)
     head.requires_grad_(True).data.mul_(0.8)
-    game = Game(Roles(model, "Again"), panel_judge([0.4, 0.35, 0.25]), tunable.start, 1, SILENT)
-    prompt, tokens = panel.PROMPTS[0], [[token] for token in range(len(model.tokenizer))]
+    game = StackelbergGame(tunable.start, raters_judge([0.4, 0.35, 0.25]), request="Again", max_tokens=1)
+    prompt, tokens = raters.PROMPTS[0], [[token] for token in range(len(model.tokenizer))]
     contexts = [game.roles.leader(prompt), *(game.roles.follower(prompt, token) for token in tokens)]
 
     def laws(each):
@@ -40,22 +41,22 @@ def test_the_sampled_gradient_is_that_of_the_games_exact_value():
     now, before = laws(model), laws(tunable.start)
     divergence = (now.exp() * (now - before)).sum(1)
     beats = torch.tensor(
-        panel.table(panel.style_counts([game.roles.text(t) for t in tokens]), [0.4, 0.35, 0.25])
+        raters.table(raters.style_counts([game.roles.text(t) for t in tokens]), [0.4, 0.35, 0.25])
     ).float()
     values, opening = (now[1:].exp() * beats).sum(1) + 0.2 * divergence[1:], now[0].exp()
     objective = -(opening @ values.detach() - 0.3 * divergence[0]) + 2 * opening.detach() @ values
     with seeded(0):
-        sampled, _ = game.stackelberg_loss(model, [prompt] * 4000, (0.3, 0.2), 2, 2)
+        sampled, _ = game.loss(model, [prompt] * 4000, leader_temperature=0.3, follower_temperature=0.2, kappa=2)
     expected, found = (torch.autograd.grad(each, head)[0] for each in (objective, sampled))
     assert (found - expected).norm() < 0.15 * expected.norm()
 
 
 def test_the_written_out_policy_is_the_models():
     model = load("slhf-train").artifact()
-    game = Game(Roles(model, "Again"), panel_judge([1, 1, 1]), model, 3, SILENT)
-    context, answers = game.roles.leader(panel.PROMPTS[1]), [game.roles.answer(each, 3) for each in panel.ANSWERS]
+    game = StackelbergGame(model, raters_judge([1, 1, 1]), request="Again", max_tokens=3)
+    context, answers = game.roles.leader(raters.PROMPTS[1]), [game.roles.answer(each, 3) for each in raters.ANSWERS]
     expected = answer_log_probs(model, [context] * len(answers), answers).sum(1).exp()
-    np.testing.assert_allclose(exact.policy(game, model, [context])[0], expected.cpu(), atol=1e-5)
+    np.testing.assert_allclose(policy(game, model, [context])[0], expected.cpu(), atol=1e-5)
 
 
 def test_a_judge_fitted_on_pairs_can_hold_a_cycle():
@@ -73,7 +74,7 @@ def test_a_classifier_judges_by_its_own_logits(tiny_model):
         AutoTokenizer.from_pretrained(tiny_model),
     )
     first, second = (network(**tokenizer(text, return_tensors="pt")).logits[0, 0] for text in ("Q: bread", "Q: rye"))
-    judge = given_judge((network, tokenizer), "{prompt}: {answer}", None, "cpu", SILENT)
+    judge = make_judge((network, tokenizer), "{prompt}: {answer}", None, "cpu", SILENT)
     assert judge(["Q"], ["bread"], ["rye"])[0] == pytest.approx((first - second).sigmoid().item(), abs=1e-5)
     assert fill("{prompt} {answer}", prompt="{answer}", answer="{0}") == "{answer} {0}"
 

@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import expit, rel_entr, softmax
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.slhf import bradley_terry, nash, stackelberg, tabular
-from cutaway.engine.methods.slhf.preferences import read_preferences
+from cutaway.engine.methods.slhf import bradley_terry, learn_table, nash, stackelberg
+from cutaway.engine.methods.slhf.lab.preferences import read_preferences
 
 CYCLE = [[0.5, 0.65, 0.4], [0.35, 0.5, 0.75], [0.6, 0.25, 0.5]]
 
@@ -68,7 +68,7 @@ def test_scores_are_recovered_and_ties_are_split():
 
 @pytest.mark.parametrize(("size", "seed"), [(3, 0), (5, 1), (10, 2), (20, 3)])
 def test_learning_from_samples_reaches_the_closed_form(size, seed):
-    distances = tabular.learn(random_table(size, seed), 0.05, 0.05, seed=seed)
+    distances = learn_table(random_table(size, seed), 0.05, 0.05, seed=seed)
     assert distances[0].min() > 0.1 and distances[-1].max() < 0.05
 
 

@@ -71,7 +71,7 @@ def frontier(
     return theme.styled(figure, height, xaxis=axis, yaxis_title=MEASURES[measure])
 
 
-def walls(result: Result) -> go.Figure:
+def tracked_answers(result: Result) -> go.Figure:
     """The start's answers, best rewarded first, fading as each policy drops them; and CaPPO's weights."""
     wall, tau = result.tables["wall"], result.details["wall_threshold"]
     order = np.argsort(-wall["reward"].to_numpy(), kind="stable")

@@ -1,6 +1,6 @@
 """CaPPO's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LoraRank,
     Method,
     Recording,
@@ -18,7 +19,10 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.cappo"
+if TYPE_CHECKING:
+    from cutaway.engine.models.language_model import LanguageModel
+
+_HERE = "cutaway.engine.methods.cappo.lab"
 _SUITS = "Empty for a value that suits the model."
 Temperature = Annotated[float, Field(ge=0.05, le=5)]
 Quantile = Annotated[
@@ -32,7 +36,7 @@ Quantile = Annotated[
 ]
 
 
-class TrainSettings(Settings):
+class TrainSettings(Settings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
@@ -149,8 +153,8 @@ METHOD = Method(
             "cappo.train",
             "Tune a model by CaPPO and by PPO at several KL weights, and measure what each keeps.",
             TrainSettings,
-            f"{_HERE}.lab.training:train",
-            f"{_HERE}.lab.figures:frontier",
+            f"{_HERE}.experiments:train",
+            f"{_HERE}.figures:frontier",
             tiny={
                 "steps": 2,
                 "warm_up": 2,
@@ -169,8 +173,8 @@ METHOD = Method(
             "cappo.compare",
             "Measure support retention, entropy, KL and repetition for any two checkpoints.",
             CompareSettings,
-            f"{_HERE}.lab.comparing:compare",
-            f"{_HERE}.lab.figures:likelihoods",
+            f"{_HERE}.experiments:compare",
+            f"{_HERE}.figures:likelihoods",
             tiny={"base": "@tiny_model", "model": "@tiny_model", "samples": 8, "max_tokens": 3},
             lane="long",
         ),

@@ -5,11 +5,11 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.slhf import panel
+from cutaway.engine.methods.slhf.lab import raters
 from cutaway.engine.plots import theme
 
 RULES = {"leader": "Leader", "rlhf": "RLHF", "nash": "Nash"}
-CONTESTS = {
+COMPARISONS = {
     "follower_over_leader": "Follower over its Leader",
     "untrained_over_leader": "Untrained reply over the Leader",
     "follower_over_reference": "Follower over another model's draft",
@@ -116,7 +116,7 @@ def triangle(result: Result) -> go.Figure:
     own = np.array(result.settings["shares"]) / sum(result.settings["shares"]) @ corners
     figure = make_subplots(1, 3, subplot_titles=list(RULES.values()), horizontal_spacing=0.03)
     for column, rule in enumerate(RULES, 1):
-        for choice, name in (*enumerate(panel.STYLES), (-1, "a tie")):
+        for choice, name in (*enumerate(raters.STYLES), (-1, "a tie")):
             rows = shares[table[rule] == choice]
             colour = theme.BASELINE if choice < 0 else theme.GROUPS[choice]
             figure.add_scatter(
@@ -133,7 +133,7 @@ def triangle(result: Result) -> go.Figure:
             )
         ring = {"symbol": "circle-open", "size": 20, "color": theme.SELECTED, "line_width": 4}
         figure.add_scatter(x=own[:1], y=own[1:], marker=ring, hoverinfo="skip", showlegend=False, row=1, col=column)
-        labels = {"text": [f"all {style} first" for style in panel.STYLES], "mode": "text", "hoverinfo": "skip"}
+        labels = {"text": [f"all {style} first" for style in raters.STYLES], "mode": "text", "hoverinfo": "skip"}
         figure.add_scatter(x=[0.5, 0.88, 0.14], y=[0.94, -0.08, -0.08], showlegend=False, row=1, col=column, **labels)
         figure.update_yaxes(visible=False, scaleanchor=f"x{column}" if column > 1 else "x", row=1, col=column)
     figure.update_xaxes(visible=False).update_annotations(font_size=13)
@@ -155,9 +155,9 @@ def learning(result: Result) -> go.Figure:
     return theme.styled(go.Figure(lines), 260, **axes)
 
 
-def contests(result: Result) -> go.Figure:
+def win_rates(result: Result) -> go.Figure:
     table = result.tables["contests"].set_index("contest")
-    names = [name for name in CONTESTS if name in table.index]
+    names = [name for name in COMPARISONS if name in table.index]
     colours = [theme.METHOD if name.startswith(("follower", "leader")) else theme.BASELINE for name in names]
     figure = go.Figure()
     judges = (
@@ -179,7 +179,7 @@ def contests(result: Result) -> go.Figure:
     figure.add_vline(0.5, **_EVEN)
     labels = {
         "tickvals": list(range(len(names))),
-        "ticktext": [CONTESTS[name] for name in names],
+        "ticktext": [COMPARISONS[name] for name in names],
         "autorange": "reversed",
     }
     return theme.styled(

@@ -1,6 +1,6 @@
 """SLHF's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LongText,
     LoraRank,
     Method,
@@ -19,8 +20,11 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.slhf"
-PANEL = "three-raters"
+if TYPE_CHECKING:
+    from cutaway.engine.models.language_model import LanguageModel
+
+_HERE = "cutaway.engine.methods.slhf.lab"
+THREE_RATERS = "three-raters"
 _SUITS = "Empty for a value that suits the model."
 
 
@@ -55,8 +59,10 @@ Temperature = Annotated[
 
 
 class SolveSettings(Settings):
-    data: Annotated[Any, Reference("data", examples=(PANEL, "lunch-ballots"))] = Field(
-        default=PANEL, title="Preferences", description="A square table of P(row beats column), or voters' rankings."
+    data: Annotated[Any, Reference("data", examples=(THREE_RATERS, "lunch-ballots"))] = Field(
+        default=THREE_RATERS,
+        title="Preferences",
+        description="A square table of P(row beats column), or voters' rankings.",
     )
     shares: Shares = (0.4, 0.35, 0.25)
     counts: Annotated[Any, Reference("data")] = Field(
@@ -71,7 +77,7 @@ class SolveSettings(Settings):
     seed: Seed = 0
 
 
-class TrainSettings(Settings):
+class TrainSettings(Settings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
@@ -156,16 +162,16 @@ METHOD = Method(
             "slhf.solve",
             "Solve a table of preferences, or voters' rankings, by Stackelberg, RLHF and Nash.",
             SolveSettings,
-            f"{_HERE}.lab.solving:solve",
-            f"{_HERE}.lab.figures:solutions",
+            f"{_HERE}.solving:solve",
+            f"{_HERE}.figures:solutions",
             tiny={"data": "lunch-ballots"},
         ),
         Experiment(
             "slhf.train",
             "Train one language model as Leader and Follower, with StackelbergGDA.",
             TrainSettings,
-            f"{_HERE}.lab.training:train",
-            f"{_HERE}.lab.figures:contests",
+            f"{_HERE}.training:train",
+            f"{_HERE}.figures:win_rates",
             tiny={"steps": 2, "warm_up": 2, "batch": 4, "trials": 4, "max_tokens": 2},
             lane="long",
             artifact=LANGUAGE_MODEL,
@@ -174,8 +180,8 @@ METHOD = Method(
             "slhf.refine",
             "Refine an answer round after round with a trained Follower.",
             RefineSettings,
-            f"{_HERE}.lab.refining:refine",
-            f"{_HERE}.lab.figures:chain",
+            f"{_HERE}.training:refine_answer",
+            f"{_HERE}.figures:chain",
             tiny={"rounds": 2},
         ),
     ),

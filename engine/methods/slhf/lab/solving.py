@@ -7,9 +7,10 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from cutaway.engine.lab import Output
-from cutaway.engine.methods.slhf import panel, solvers, tabular
-from cutaway.engine.methods.slhf.lab.settings import PANEL, SolveSettings
-from cutaway.engine.methods.slhf.preferences import Preferences, read_counts, read_preferences
+from cutaway.engine.methods.slhf import bradley_terry, learn_table, nash, rlhf, stackelberg
+from cutaway.engine.methods.slhf.lab import raters
+from cutaway.engine.methods.slhf.lab.preferences import Preferences, read_counts, read_preferences
+from cutaway.engine.methods.slhf.lab.settings import THREE_RATERS, SolveSettings
 from cutaway.engine.progress import Progress
 
 _LEARNING_TEMPERATURE = 0.05  # learning needs a KL term; this stands in for a temperature below it
@@ -17,17 +18,17 @@ _TRIANGLE_STEPS = 20
 
 
 def solve(settings: SolveSettings, progress: Progress) -> Output:
-    if settings.data == PANEL:
-        given = Preferences(list(panel.STYLES), panel.table(np.eye(3), settings.shares))
+    if settings.data == THREE_RATERS:
+        given = Preferences(list(raters.STYLES), raters.table(np.eye(3), settings.shares))
     else:
         given = read_preferences(settings.data)
     names, beats = given.names, given.beats
-    scores = solvers.bradley_terry(beats, read_counts(settings.counts, names) if settings.counts else None)
-    game = solvers.stackelberg(beats, settings.leader_temperature, settings.follower_temperature)
+    scores = bradley_terry(beats, read_counts(settings.counts, names) if settings.counts else None)
+    game = stackelberg(beats, settings.leader_temperature, settings.follower_temperature)
     policies = {
         "leader": game.leader,
-        "rlhf": solvers.rlhf(scores, settings.rlhf_temperature),
-        "nash": solvers.nash(beats, settings.nash_temperature),
+        "rlhf": rlhf(scores, settings.rlhf_temperature),
+        "nash": nash(beats, settings.nash_temperature),
     }
     _, groups = connected_components(beats > 0.5 + 1e-9, connection="strong")
     in_cycle = np.bincount(groups)[groups] > 1
@@ -43,7 +44,7 @@ def solve(settings: SolveSettings, progress: Progress) -> Output:
         for name, mix in policies.items()
     )
     temperatures = [max(t, _LEARNING_TEMPERATURE) for t in (settings.leader_temperature, settings.follower_temperature)]
-    distances = tabular.learn(
+    distances = learn_table(
         beats, *temperatures, seed=settings.seed, report=lambda step: progress.stage("Learning from samples", step, 600)
     )
     metrics = {f"{row.policy}_against_a_reply": row.against_a_reply for row in comparison.itertuples()} | {
@@ -54,7 +55,7 @@ def solve(settings: SolveSettings, progress: Progress) -> Output:
         "learnt_follower_distance": distances[-1, 1],
     }
     tables = {"policies": pd.DataFrame({"action": names, **policies, **actions}), "comparison": comparison}
-    if settings.data == PANEL:
+    if settings.data == THREE_RATERS:
         tables["triangle"] = _triangle()
     arrays = {"preferences": beats, "follower": game.follower, "learning": distances.astype("float32")}
     details = {"learning_temperatures": temperatures}
@@ -68,11 +69,11 @@ def _triangle() -> pd.DataFrame:
     for first in range(_TRIANGLE_STEPS + 1):
         for second in range(_TRIANGLE_STEPS + 1 - first):
             shares = np.array([first, second, _TRIANGLE_STEPS - first - second]) / _TRIANGLE_STEPS
-            beats = panel.table(np.eye(3), shares.tolist())
+            beats = raters.table(np.eye(3), shares.tolist())
             mixes = {
-                "leader": solvers.stackelberg(beats).leader,
-                "rlhf": solvers.rlhf(solvers.bradley_terry(beats)),
-                "nash": solvers.nash(beats),
+                "leader": stackelberg(beats).leader,
+                "rlhf": rlhf(bradley_terry(beats)),
+                "nash": nash(beats),
             }
             best = {rule: np.flatnonzero(mix > mix.max() - 1e-6) for rule, mix in mixes.items()}
             choices = {rule: int(found[0]) if len(found) == 1 else -1 for rule, found in best.items()}

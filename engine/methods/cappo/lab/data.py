@@ -1,8 +1,13 @@
-"""What a model is trained on: prompts, a reward, and examples for the warm-up that makes the reference."""
+"""What a model is trained on: prompts, a reward, and examples for the warm-up that makes the reference.
+
+The built-in task is reviews in a small grammar, "noun adverb adjective" twice, rewarded for praise.
+"""
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,12 +16,27 @@ import torch
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.schemas.pairs import read_pairs
 from cutaway.engine.inputs.schemas.prompts import read_prompts
-from cutaway.engine.methods.cappo import reviews
 from cutaway.engine.methods.cappo.lab.settings import TrainSettings
 from cutaway.engine.models.classifier import DEFAULT_CLASSIFIER, load_classifier
 from cutaway.engine.progress import Progress
 from cutaway.engine.training.reward import Reward, fit_reward, share_won
 from cutaway.engine.training.texts import FEWEST_PROMPTS, split_prompts
+
+_NOUNS = {
+    "Review the cafe": "coffee cake tea toast soup bread milk jam",
+    "Review the hotel": "room bed view pool lobby bath lift desk",
+    "Review the film": "plot cast score pace script ending hero set",
+    "Review the phone": "screen camera case sound price keys cable size",
+}
+REVIEW_PROMPTS = tuple(_NOUNS)
+REVIEW_TOKENS = 7  # six words and the stop
+_ADVERBS = "very quite so rather really too fairly truly".split()  # noqa: SIM905
+_ADJECTIVES = (  # noqa: SIM905
+    "plain bad good usual poor great basic dull lovely normal weak superb "
+    "simple awful fine modest grim neat common sad sweet average dire grand"
+).split()
+_UNGRAMMATICAL = -3.0
+_CUMULATIVE = list(accumulate(1 / (rank + 1) for rank in range(len(_ADJECTIVES))))
 
 
 @dataclass
@@ -68,10 +88,10 @@ def prompts_of(source: str) -> tuple[list[str], list[str]]:
 
 
 def _built_in(settings: TrainSettings, progress: Progress) -> Task:
-    prompts, draw = list(reviews.PROMPTS), random.Random(settings.seed)
-    examples = [reviews.example(draw) for _ in range(20_000)]
+    prompts, draw = list(REVIEW_PROMPTS), random.Random(settings.seed)
+    examples = [draw_review(draw) for _ in range(20_000)]
     if settings.model is None:
-        reward = reviews.reward if settings.reward is None else _given(settings.reward, settings, progress)
+        reward = review_reward if settings.reward is None else _given(settings.reward, settings, progress)
         return Task(prompts, prompts, reward, examples, has_grammar=True)
     notes = [f"With no pairs, the reward is praise, by {DEFAULT_CLASSIFIER}."] * (settings.reward is None)
     reward = _given(DEFAULT_CLASSIFIER if settings.reward is None else settings.reward, settings, progress)
@@ -104,3 +124,39 @@ def _checked(answers: list[Any]) -> np.ndarray:
     if not np.isfinite(rewards).all():
         raise CutawayError("The reward gave something that is not a finite number. It must give one for every answer.")
     return rewards
+
+
+def _scores() -> dict[str, float]:
+    noise = random.Random(0)
+    others = [*" ".join(_NOUNS.values()).split(), *_ADVERBS]
+    praise = {word: (0, -1, 1)[rank % 3] + noise.gauss(0, 0.25) for rank, word in enumerate(_ADJECTIVES)}
+    return praise | {word: noise.gauss(0, 0.15) for word in others}
+
+
+_SCORES = _scores()
+
+
+def draw_review(draw: random.Random) -> tuple[str, str]:
+    """A prompt and a review. Each word is drawn with weight 1 / rank."""
+    prompt = draw.choice(REVIEW_PROMPTS)
+    words = [draw.choices(slot, cum_weights=_CUMULATIVE[: len(slot)])[0] for slot in _slots(prompt)]
+    return prompt, " ".join(words)
+
+
+def is_grammatical(prompt: str, answer: str) -> bool:
+    words, slots = answer.split(), _slots(prompt)
+    return len(words) == len(slots) and all(word in slot for word, slot in zip(words, slots, strict=True))
+
+
+def review_reward(prompts: Sequence[str], answers: Sequence[str]) -> np.ndarray:
+    return np.array(
+        [
+            sum(_SCORES[word] for word in answer.split()) if is_grammatical(prompt, answer) else _UNGRAMMATICAL
+            for prompt, answer in zip(prompts, answers, strict=True)
+        ]
+    )
+
+
+@cache
+def _slots(prompt: str) -> list[list[str]]:
+    return [_NOUNS[prompt].split(), _ADVERBS, _ADJECTIVES] * 2

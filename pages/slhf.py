@@ -1,4 +1,4 @@
-"""A table of preferences, which the user uploads, edits or mixes from raters, and its three solutions."""
+"""SLHF: solve a table of preferences, train a Leader and a Follower, and refine an answer."""
 
 from typing import Any
 
@@ -8,22 +8,40 @@ import streamlit as st
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.lab import Result, save_input
 from cutaway.engine.methods.slhf.lab import figures
-from cutaway.engine.methods.slhf.lab.settings import PANEL
-from cutaway.engine.methods.slhf.panel import RATERS
+from cutaway.engine.methods.slhf.lab.raters import RATERS
+from cutaway.engine.methods.slhf.lab.settings import THREE_RATERS
 
 _COLUMNS = {
     "against_a_reply": "A rival who sees the answer",
     "against_a_blind_rival": "A rival who knows only the mix",
     "against_chance": "A random answer",
 }
+_VERDICTS = {1.0: "prefers it", 0.5: "tie", 0.0: "prefers the last"}
+_EXAMPLES = {
+    **{"prompt": "Prompt", "before": "The start", "leader": "Leader", "follower": "Follower"},
+    "follower_wins": "Follower preferred",
+}
+_PERCENT = st.column_config.NumberColumn(format="percent")
 
 
-def section(panel: Panel) -> None:
+def render() -> None:
+    heading("slhf")
+    solve, train, refine = (Panel(name, f"slhf.{name}", f"slhf-{name}") for name in ("solve", "train", "refine"))
+    section = sections({"Solve a table": "slhf.solve", "Train": "slhf.train", "Refine": "slhf.refine"})
+    if section == "Train":
+        _train_section(train, refine)
+    elif section == "Refine":
+        _refine_section(refine)
+    else:
+        _solve_section(solve)
+
+
+def _solve_section(panel: Panel) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
@@ -74,7 +92,7 @@ def _inputs(panel: Panel, values: dict[str, Any]) -> None:
     if values["data"] == NOT_CHOSEN:
         st.caption("A square table of P(row beats column), with names in its first column. Or rankings, like these:")
         st.dataframe(pd.DataFrame({"ranking": ["A > B > C", "C > A = B"], "count": [12, 7]}), hide_index=True)
-    elif values["data"] == PANEL:
+    elif values["data"] == THREE_RATERS:
         keys = [f"share.{values['shares']}.{number}" for number in range(3)]
         for rater, share, key in zip(RATERS, values["shares"], keys, strict=True):
             share = round(share / sum(values["shares"]), 2)
@@ -83,7 +101,7 @@ def _inputs(panel: Panel, values: dict[str, Any]) -> None:
 
 
 def _mix(panel: Panel, shares: list[float]) -> None:
-    panel.start(data=PANEL, counts=None, shares=[round(share / (sum(shares) or 1), 3) for share in shares])
+    panel.start(data=THREE_RATERS, counts=None, shares=[round(share / (sum(shares) or 1), 3) for share in shares])
 
 
 def _editor(panel: Panel, result: Result) -> None:
@@ -114,3 +132,80 @@ def _editor(panel: Panel, result: Result) -> None:
         pd.DataFrame(beats, names, columns), key=key, on_change=edited, column_config=cells, disabled=["_index"]
     )
     st.caption("Edit a cell to solve again. Its mirror cell follows, so that the two sum to one.")
+
+
+def _train_section(panel: Panel, refine: Panel) -> None:
+    result, metrics = panel.result, panel.result.metrics
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        best = metrics.get("best_follower_over_leader")
+        st.markdown(
+            f"The Follower is preferred to its Leader **{metrics['follower_over_leader']:.1%}** of the time. "
+            f"Asked the same before the game, the model manages {metrics['untrained_over_leader']:.1%}."
+            + (f" No reply could pass {best:.1%}." if best else "")
+        )
+        chart(kept(figures.win_rates, result), "contests")
+        st.caption(
+            f"{result.details['trials']:,} fresh answers in each contest. The start is the model before the game."
+        )
+        claim_line([result])
+    with side:
+        panel.controls(["model", "data", "steps"], "Train", preview=_preview)
+
+        def use() -> None:
+            example = result.tables["examples"]["prompt"][0]
+            refine.start(keep=True, run=f"run:{result.id}", prompt=example, draft=None)
+            st.session_state["view"] = "Refine"
+
+        st.button("Refine with this model", on_click=use, width="stretch")
+        origin(result)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### The game")
+        chart(kept(figures.progress, result), "game")
+    if "openings" in result.tables:
+        with right:
+            st.markdown("##### What the Leader learnt to open with")
+            chart(kept(figures.openings, result), "openings")
+            st.caption(
+                f"Over all 216 answers, the Leader is {metrics['leader_distance']:.3f} from the closed form in total "
+                f"variation, and the Follower {metrics['follower_distance']:.3f}."
+            )
+    st.markdown("##### The first answers that were judged")
+    examples = result.tables["examples"].round(3).rename(columns=_EXAMPLES)
+    st.dataframe(examples, hide_index=True, column_config={_EXAMPLES["follower_wins"]: _PERCENT})
+    footer(result)
+
+
+def _refine_section(panel: Panel) -> None:
+    result = panel.result
+    table = result.tables["chain"].copy()
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        if "over_previous" in table:
+            better, last = int((table["over_previous"] > 0.5).sum()), result.metrics["last_over_draft"]
+            st.markdown(
+                f"**{better} of {len(table) - 1}** answers beat the one before. "
+                f"The last is preferred to the first draft {last:.0%} of the time."
+            )
+        for rater in set(RATERS) & set(table):
+            table[rater] = table[rater].map(_VERDICTS)
+        titles = {"over_previous": "over the one before", "over_draft": "over the draft"}
+        percent = dict.fromkeys(titles.values(), _PERCENT)
+        st.dataframe(table.round(3).rename(columns=titles), hide_index=True, column_config=percent, placeholder="–")
+        chart(kept(figures.chain, result), "chain")
+        st.caption("On a cycle, each answer can beat the last while the chain comes round to where it began.")
+    with side:
+        panel.controls(["run", "prompt", "draft", "drafter"], "Refine")
+        longer = result.settings | {"rounds": result.settings["rounds"] + 1}
+        st.button("One more round", on_click=panel.start, kwargs=longer, disabled=bool(panel.job), width="stretch")
+        origin(result)
+    footer(result)
+
+
+def _preview(values: dict[str, Any]) -> None:
+    if values["data"] == NOT_CHOSEN:
+        example = {"prompt": ["Is it open?"], "chosen": ["Yes, until six."], "rejected": ["Look it up."]}
+        st.dataframe(pd.DataFrame(example), hide_index=True)
+    elif values["data"] is None and values["judge"] is None:
+        st.caption("With no pairs, three kinds of rater judge three-word answers by style, in a circle.")
