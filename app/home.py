@@ -8,8 +8,18 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.text import plain
 from cutaway.engine.context import HOST, current_owner, visitor_limits
-from cutaway.engine.lab import RECORDED_SCORECARD, STUDIES, Result, load, methods, tally
+from cutaway.engine.lab import (
+    RECORDED_SCORECARD,
+    STUDIES,
+    Result,
+    built_in_methods,
+    load,
+    methods,
+    plugin_problems,
+    tally,
+)
 from cutaway.engine.paths import ASSETS
 
 _FLAGSHIPS = ("graphshield", "steermoe", "ellipse", "glass", "rav")
@@ -23,6 +33,8 @@ def cover() -> go.Figure:
 
 
 def render(pages: Mapping[str, Any]) -> None:
+    for problem in plugin_problems() if current_owner() == HOST else ():
+        st.warning(plain(problem))
     words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
     with words:
         st.title("Cutaway", anchor=False)
@@ -52,7 +64,8 @@ def render(pages: Mapping[str, Any]) -> None:
     for start in range(0, len(listed), _CARDS_ACROSS):
         for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
             with column.container(border=True, height="stretch"):
-                st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
+                if method.name in built_in_methods():
+                    st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
                 st.markdown(f"**{method.question}**")
                 st.page_link(pages[method.name], label=f"Open {method.title}")
 

@@ -2,15 +2,16 @@
 
 from functools import partial
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import streamlit as st
 
-from cutaway.app import home
+from cutaway.app import default_page, home
 from cutaway.app.state import opening
 from cutaway.app.widgets.text import plain
-from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab import methods
+from cutaway.engine.errors import CutawayError, first_line
+from cutaway.engine.lab import built_in_methods, methods
 from cutaway.engine.paths import ASSETS
 
 _GROUPS = ("Guards", "Inside a model", "Generation", "Your data", "Training")
@@ -36,7 +37,7 @@ def render() -> None:
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
     groups |= {group: [] for group in _GROUPS}
     for name, (group, title, icon) in page_addresses().items():
-        pages[name] = st.Page(partial(_show, name), title=title, icon=f":material/{icon}:", url_path=name)
+        pages[name] = st.Page(partial(show, name), title=title, icon=f":material/{icon}:", url_path=name)
         groups.setdefault(group, []).append(pages[name])
     st.session_state["pages"] = pages
     page = st.navigation(groups, position="top")
@@ -47,5 +48,14 @@ def render() -> None:
         st.error(plain(str(error)))
 
 
-def _show(name: str) -> None:
-    import_module(f"cutaway.pages.{name}").render()
+def show(name: str) -> None:
+    if name in _OWN_PAGES or name in built_in_methods():
+        import_module(f"cutaway.pages.{name}").render()
+    elif page := methods()[name].page:
+        try:
+            draw = resolve_name(page)
+        except Exception as error:
+            raise CutawayError(f"The plug-in's page {page} cannot be imported ({first_line(error)}).") from error
+        draw()
+    else:
+        default_page.render(methods()[name])

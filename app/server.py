@@ -19,7 +19,7 @@ from cutaway.app.widgets.panel import JOBS
 from cutaway.engine.context import enforce_limits, identify_with
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.limits import MOST_BYTES
-from cutaway.engine.lab import all_runs, remove_expired
+from cutaway.engine.lab import all_runs, plugin_problems, remove_expired
 from cutaway.engine.paths import ASSETS
 
 _SWEEP_SECONDS = 300
@@ -32,6 +32,8 @@ def serve(access: Access, port: int | None = None, *, open_browser: bool = True)
     if access.is_exposed and not access.is_shared:
         print("Anyone who can reach this lab can run jobs and read files as you.", file=sys.stderr)
 
+    for problem in plugin_problems():
+        print(problem, file=sys.stderr)
     home.cover().to_json()  # Plotly and Arrow load slowly the first time; no visitor should wait for that
     enforce_limits(access.limits)
     identify_with(access.caller if access.is_shared else None)

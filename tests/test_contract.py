@@ -35,7 +35,11 @@ def having(condition):
 
 
 def data_settings(experiment):
-    return [name for name, reference in experiment.references().items() if reference.kind == "data"]
+    return [
+        name
+        for name, reference in experiment.references().items()
+        if reference.kind == "data" and "csv" in reference.suffixes
+    ]
 
 
 @pytest.fixture
@@ -87,10 +91,10 @@ def test_the_stored_run_loads_equal_and_draws(experiment, tiny):
 
 @pytest.mark.parametrize("experiment", having(lambda each: data_settings(each) and "empty_input" not in each.exempt))
 @pytest.mark.parametrize("content", ["", "text,label\n"])
-def test_empty_input_is_refused(experiment, tiny, tmp_path, content):
+def test_empty_input_is_refused_by_name_and_cause(experiment, tiny, tmp_path, content):
     (tmp_path / "empty.csv").write_text(content)
     for name in data_settings(experiment):
-        with pytest.raises(CutawayError, match=r"empty\.csv"):
+        with pytest.raises(CutawayError, match=r"^empty\.csv holds no rows\."):
             run(experiment.name, **tiny | {name: tmp_path / "empty.csv"})
 
 

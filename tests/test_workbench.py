@@ -50,7 +50,7 @@ def draft(app, panel):
 RECORDED = [
     entry
     for entry in find_runs(shelf="recorded")
-    if not (find_experiment(entry.run.experiment).probe or re.fullmatch(r"claim-.*-[1-9]", entry.run.id))
+    if not (find_experiment(entry.run.experiment).temporary or re.fullmatch(r"claim-.*-[1-9]", entry.run.id))
 ]
 
 

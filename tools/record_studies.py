@@ -15,7 +15,7 @@ from cutaway.engine import CutawayError, load, scorecard, sweep
 from cutaway.engine.lab.core.references import describe
 from cutaway.engine.lab.core.registry import find_method, methods
 from cutaway.engine.lab.store import runs as store
-from cutaway.engine.lab.studies.scorecard import card_of, data_for
+from cutaway.engine.lab.studies.scorecard import data_for, scorecard_output
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, ScorecardSettings
 from cutaway.engine.paths import at_home
 from tools.record import ship
@@ -38,7 +38,7 @@ def record_row(name: str, data: Path) -> None:
     for run, shipped in () if is_public else ids.items():
         ship(load(run), shipped, with_files=False)
     row["runs"], metrics["run_id"] = " ".join(ids.values()), metrics["run_id"].map(ids)
-    output = card_of(_replacing("claims", row), _replacing("run_metrics", metrics))
+    output = scorecard_output(_replacing("claims", row), _replacing("run_metrics", metrics))
     output.details["runs"] = [run for run in output.details["runs"] if (store.RECORDED / run).is_dir()]
     output.provenance = {key: value for key, value in card.provenance.items() if key not in ("model", "inputs")}
     output.provenance["seconds"] = round(output.tables["claims"]["seconds"].sum())

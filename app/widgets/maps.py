@@ -1,4 +1,4 @@
-"""The choice between a map's instant PCA layout and its UMAP one, which is a probe."""
+"""The choice between a map's instant PCA layout and its UMAP one, which is a temporary run."""
 
 import streamlit as st
 

@@ -121,7 +121,7 @@ class Panel:
         self._state.edition += 1
 
     def start(self, *, keep: bool | None = False, lane: Lane | None = None, **values: Any) -> None:
-        """Run with these settings changed, as a probe for a click. Call it in a callback, or rerun after."""
+        """Run with these settings changed, as a temporary run. Call it in a callback, or rerun after."""
         self.fill(**values)
         self._submit(keep=keep, lane=lane)
 

@@ -67,14 +67,15 @@ def footer(result: Result, downloads: Downloads | None = None) -> None:
     """The tabs that end every page. `downloads` adds files, by name, to the result's own."""
     method = method_of(find_experiment(result.experiment))
     # The first tab is plain text, since a table's or an equation's script would delay the main picture.
-    names = ["About", "Tables", "How it works", "Export"]
-    about, tables, how, export = st.tabs(names, key="footer", on_change="rerun")
+    explanation = ASSETS / "explanations" / f"{method.name}.md"  # a plug-in has none
+    names = ["About", "Tables", *["How it works"] * explanation.is_file(), "Export"]
+    about, tables, *how, export = st.tabs(names, key="footer", on_change="rerun")
     about.markdown(f"**The paper's claim.** {method.claim.sentence} :gray[Published: {plain(method.claim.published)}]")
     if tables.open:
         with tables:
             tables_tab(result)
-    if how.open:
-        how.markdown((ASSETS / "explanations" / f"{method.name}.md").read_text(encoding="utf-8"))
+    if how and how[0].open:
+        how[0].markdown(explanation.read_text(encoding="utf-8"))
     if export.open:
         with export:
             export_tab(result, downloads or {})

@@ -8,8 +8,9 @@ from typing import Any
 
 from cutaway.engine.cli import history, serving, studies
 from cutaway.engine.cli.flags import Parser, parse_run_flags
+from cutaway.engine.cli.printing import print_notes
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab import VERSION, describe, experiments, find_experiment, is_study, load, run
+from cutaway.engine.lab import VERSION, describe, experiments, find_experiment, is_study, load, plugin_problems, run
 from cutaway.engine.paths import disk_errors
 
 
@@ -61,6 +62,7 @@ def _parser() -> Parser:
 
 def _list(options: argparse.Namespace) -> None:
     known = experiments()
+    print_notes(plugin_problems())
     if not options.json:
         width = max(map(len, known))
         print("\n".join(f"{name:<{width}}  {each.summary}" for name, each in known.items()))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.core.keys import VERSION, versions
     from cutaway.engine.lab.core.references import describe, is_storable
     from cutaway.engine.lab.core.registry import (
+        built_in_methods,
         experiments,
         find_experiment,
         find_method,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         is_study,
         method_of,
         methods,
+        plugin_problems,
     )
     from cutaway.engine.lab.core.result import Output, Result
     from cutaway.engine.lab.core.runner import run
@@ -72,6 +74,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.studies.grid import count_points, find_sweepable, read_values, sweepable, write_values
     from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, STUDIES, ScorecardSettings
     from cutaway.engine.lab.studies.wording import in_words, method_title, tally
+    from cutaway.engine.references import locate
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
@@ -121,6 +124,7 @@ __all__ = [
     "all_runs",
     "as_command",
     "as_python",
+    "built_in_methods",
     "choices_of",
     "compare_runs",
     "count_points",
@@ -146,11 +150,13 @@ __all__ = [
     "lend_workers",
     "lineage",
     "load",
+    "locate",
     "marker",
     "method_of",
     "method_title",
     "methods",
     "plain_type",
+    "plugin_problems",
     "read_label",
     "read_run",
     "read_values",

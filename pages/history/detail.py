@@ -38,7 +38,7 @@ def show(result: Result) -> None:
     with side:
         method = None if is_study(experiment.name) else method_of(experiment)
         label = f"Open in {method.title}" if method else f"Open the {experiment.name}"
-        if not experiment.probe and st.button(label, type="primary", width="stretch"):
+        if not experiment.temporary and st.button(label, type="primary", width="stretch"):
             go_to(method.name if method else experiment.name, open=result.id)
         _label(result)
         origin(result)

@@ -15,7 +15,7 @@ from cutaway.engine import experiments, export, label_run, load, run
 from cutaway.engine.lab.store.runs import RECORDED
 from cutaway.engine.lab.studies.settings import STUDIES
 from cutaway.engine.paths import at_home
-from tests.compatibility.surface import NEEDS, surface
+from tests.compatibility.surface import surface
 
 FOLDER = Path(__file__).parent
 SURFACE, HOME, CONTENTS, BUNDLE = (FOLDER / name for name in ("surface.txt", "home", "contents.json", "bundle.zip"))
@@ -74,9 +74,7 @@ def _keep_a_users_own():
 
 
 def record():
-    today = surface()
-    lines = {line for line in released() if NEEDS not in line or line in today} | today
-    SURFACE.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
+    SURFACE.write_text("".join(f"{line}\n" for line in sorted(released() | surface())), encoding="utf-8")
     if not BUNDLE.exists():
         _keep_a_users_own()
     with tempfile.TemporaryDirectory() as scratch, at_home(Path(scratch)):

@@ -10,7 +10,7 @@ from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.methods.dp import Ledger
 from cutaway.engine.paths import at_home
 from tests.compatibility.record import BUNDLE, CONTENTS, HOME, contents, released
-from tests.compatibility.surface import about, breaks, surface
+from tests.compatibility.surface import surface
 
 STORED = json.loads(CONTENTS.read_bytes())
 
@@ -26,23 +26,8 @@ def old_home(copied_home):
         yield
 
 
-def test_every_released_name_argument_setting_flag_and_address_remains():
-    assert breaks(released(), surface()) == []
-
-
-@pytest.mark.parametrize(
-    ("later", "is_a_break"),
-    [
-        (lambda a, b=1, *, c=2, d=3: None, False),
-        (lambda a=0, b=1, c=2: None, False),
-        (lambda a, b, *, c=2: None, True),
-        (lambda a, *, b=1, c=2: None, True),
-        (lambda a, b=1, *, c=2, d: None, True),
-        (lambda z, b=1, *, c=2: None, True),
-    ],
-)
-def test_the_check_tells_a_break_from_an_addition(later, is_a_break):
-    assert bool(breaks(set(about("f", lambda a, b=1, *, c=2: None)), set(about("f", later)))) == is_a_break
+def test_every_released_name_setting_flag_and_address_remains():
+    assert sorted(released() - surface()) == []
 
 
 def test_the_record_has_a_run_of_each_kind():

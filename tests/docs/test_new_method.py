@@ -1,51 +1,81 @@
-"""Follows the guide to adding a method, in a copy of the product."""
+"""Follows the guide to adding a method: installs its toy as a plug-in, beside one that is broken."""
 
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
-from tests.docs.manual import ROOT, blocks
+import pytest
 
+from tests.docs.manual import blocks
+
+_BROKEN = 'broken = "no_such_package:METHOD"\ntaken = "cutaway.engine.methods.rav.lab.settings:METHOD"\n'
 _TRIAL = """
-import json
+import contextlib, dataclasses, io, json
 from streamlit.testing.v1 import AppTest
-from tools.record import record
 from cutaway.engine import run, scorecard
 from cutaway.engine.cli.main import main
-from cutaway.engine.lab.catalog import methods
+from cutaway.engine.lab import methods
+from trimmed.settings import TrimSettings
 
-assert main(["run", "trimmed.compare", "--share", "0.1"]) == 0
-assert main(["run", "trimmed.compare", "--share", "0.7"]) == 2
-record(*methods()["trimmed"].recordings)
-page = AppTest.from_string("from cutaway.pages.trimmed import render; render()", default_timeout=120).run()
-print(json.dumps({
-    "untrimmed": run("trimmed.compare", share=0).metrics,
-    "verdicts": scorecard("trimmed", workers=0).tables["claims"]["verdict"].tolist(),
-    "page": [each.value for each in (*page.subheader, *page.exception, *page.error)],
-    "buttons": [button.label for button in page.button],
-}))
+def shown(script, **address):
+    app = AppTest.from_string(script, default_timeout=120)
+    app.query_params.update(address)
+    app.run()
+    texts = [each.value for each in (*app.subheader, *app.exception, *app.error, *app.warning)]
+    return texts + [button.label for button in app.button] + [tab.label for tab in app.tabs]
+
+with contextlib.redirect_stderr(io.StringIO()) as notes:
+    codes = [main(["list"]), *(main(["run", "trimmed.compare", "--share", share]) for share in ("0.1", "0.7"))]
+result = run(TrimSettings(share=0))
+found = {"codes": codes, "notes": notes.getvalue(), "id": result.id, "untrimmed": result.metrics}
+found["verdicts"] = scorecard("trimmed", workers=0).tables["claims"]["verdict"].tolist()
+found["home"] = shown("from cutaway.app.navigation import render; render()")
+page = "from cutaway.app.navigation import show; show('trimmed')"
+found["empty page"], found["default page"] = shown(page), shown(page, compare=result.id)
+methods()["trimmed"] = dataclasses.replace(methods()["trimmed"], page="trimmed.page:render")
+found["own page"] = shown(page, run=result.id)
+print(json.dumps(found))
 """
+QUESTION = "Does dropping the extremes find the centre better?"
 
 
-def test_the_guides_toy_works_everywhere(tmp_path):
-    package = tmp_path / "cutaway"
-    for folder in ("engine", "app", "pages"):
-        shutil.copytree(ROOT / folder, package / folder)
-    shutil.copytree(ROOT / "assets", package / "assets", ignore=shutil.ignore_patterns("recorded", "covers"))
-    (package / "__init__.py").touch()  # so that it is found before the installed namespace
-    for block in blocks("new-method", "python"):
-        file = package / re.match(r"# (\S+)", block)[1]
-        file.parent.mkdir(exist_ok=True)
-        file.write_text(block)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Where the toy is installed, and a function that runs Python beside it."""
+    folder = tmp_path_factory.mktemp("plug-in")
+    for block in blocks("new-method", "python") + blocks("new-method", "toml"):
+        file = folder / "source" / re.match(r"# (\S+)", block)[1]
+        file.parent.mkdir(exist_ok=True, parents=True)
+        file.write_text(block + _BROKEN * (file.suffix == ".toml"))
+    install = [sys.executable, "-m", "pip", "--quiet", "install", "--no-deps", "--no-build-isolation", "--target"]
+    subprocess.run([*install, folder / "site", folder / "source"], check=True)
+    paths = os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))
+    places = os.environ | {"PYTHONPATH": paths, "CUTAWAY_HOME": str(folder / "home")}
 
-    places = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)]), "CUTAWAY_HOME": str(tmp_path / "home")}
-    printed = subprocess.check_output([sys.executable, "-c", _TRIAL], cwd=tmp_path, env=os.environ | places, text=True)
-    found = json.loads(printed.splitlines()[-1])
-    assert abs(found["untrimmed"]["error"] - found["untrimmed"]["error_mean"]) < 1e-12
+    def python(code):
+        return subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=places, text=True).splitlines()[-1]
+
+    return folder / "site", python
+
+
+def test_the_installed_toy_works_everywhere_and_broken_plug_ins_are_named(installed):
+    site, python = installed
+    found = json.loads(python(_TRIAL))
+    assert found["codes"] == [0, 0, 2]
+    assert found["untrimmed"]["error"] == pytest.approx(found["untrimmed"]["error_mean"])
     assert found["verdicts"] == ["holds"]
-    assert found["page"] == ["Does dropping the extremes find the centre better?"]
-    assert "Compare" in found["buttons"]
-    assert (package / "assets" / "recorded" / "trimmed-tails" / "run.json").is_file()
+    for said in (found["notes"], " ".join(found["home"]).replace("\\", "")):
+        assert re.search("'broken'.*No module named 'no_such_package'", said) and "'rav' is taken" in said
+    assert "Start from a question" in found["home"]
+    assert found["empty page"] == [QUESTION, "Run"]
+    assert found["default page"] == [QUESTION, "Run", "About", "Tables", "Export"]
+    assert found["own page"] == [QUESTION, "Compare", "About", "Tables", "Export"]
+
+    again, library = "from cutaway.engine import run; print(run('trimmed.compare', share=0).id)", site / "trimmed"
+    (library / "__init__.py").write_text("# A remark\n" + (library / "__init__.py").read_text())
+    (library / "page.py").write_text("CHANGED = True")
+    assert python(again) == found["id"]
+    (library / "__init__.py").write_text((library / "__init__.py").read_text().replace("int(", "round("))
+    assert python(again) != found["id"]

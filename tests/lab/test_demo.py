@@ -88,7 +88,7 @@ def test_a_visitors_work_expires_and_nobody_elses(demo, empty_home, monkeypatch)
     with acting_for("ann"):
         save_input("both.csv", b"1")
         upload = save_input("own.csv", b"2")
-        result, probe = run("toy.quick", data=upload), run("toy.quick", keep=False)
+        result, temporary = run("toy.quick", data=upload), run("toy.quick", keep=False)
         share([result])
     upkeep.remove_expired()
     assert result.folder.exists() and locate(upload)
@@ -98,7 +98,7 @@ def test_a_visitors_work_expires_and_nobody_elses(demo, empty_home, monkeypatch)
         assert runs().empty and "expired" in refused(load, result.id) and "expired" in refused(locate, upload)
     upkeep.remove_expired()
     assert [path.name for path in empty_home.glob("inputs/*/*")] == ["both.csv"]
-    assert runs()["id"].tolist() == [hosts.id] and not probe.folder.exists()
+    assert runs()["id"].tolist() == [hosts.id] and not temporary.folder.exists()
 
 
 def test_the_default_list_holds_every_model_of_the_examples():

@@ -72,7 +72,7 @@ def submit_as(owner, jobs, slot=None, **settings):
         return jobs.submit("toy.quick", settings, slot=slot)
 
 
-def test_a_newer_probe_cancels_only_its_owners_older_one(jobs):
+def test_a_newer_temporary_run_cancels_only_its_owners_older_one(jobs):
     older = submit_as("a", jobs, "map", act="report")
     others = submit_as("b", jobs, "map", seed=1)
     newer = submit_as("a", jobs, "map", seed=2)

@@ -10,7 +10,9 @@ from scipy import stats
 
 from cutaway.engine import CutawayError, judge, load, repeat, run, runs
 from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.methods.slhf.lab.settings import SolveSettings
 from cutaway.engine.references import locate
+from tests.lab.toy import ToySettings
 
 
 def test_a_run_comes_back_whole():
@@ -42,9 +44,9 @@ def test_data_in_memory_is_saved_once_and_a_callable_is_never_reused():
     assert run("toy.quick", data=len).id != run("toy.quick", data=len).id
 
 
-def test_a_probe_stays_out_of_the_history_until_it_is_kept():
-    probe = run("toy.quick", keep=False)
-    assert load(probe.id).metrics == probe.metrics and runs().empty
+def test_a_temporary_run_stays_out_of_the_history_until_it_is_kept():
+    temporary = run("toy.quick", keep=False)
+    assert load(temporary.id).metrics == temporary.metrics and runs().empty
     assert [run("toy.quick").id] == runs()["id"].tolist()
 
 
@@ -105,3 +107,12 @@ def test_repeat_gives_students_interval():
 @pytest.mark.parametrize(("gain", "verdict"), [(2, "holds"), (0.5, "unclear"), (0.1, "does not hold")])
 def test_a_claim_is_judged_against_its_margin(gain, verdict):
     assert judge("toy", gain=gain).verdict == verdict
+
+
+def test_a_settings_object_gives_the_run_of_its_keywords():
+    table = pd.DataFrame({"ranking": ["Tea > Coffee", "Coffee > Tea", "Tea > Coffee"]})
+    assert run(SolveSettings(data=table, seed=3)).id == run("slhf.solve", data=table, seed=3).id
+    with pytest.raises(CutawayError, match=r"SolveSettings has no setting 'sead'\. Did you mean 'seed'"):
+        SolveSettings(sead=3)
+    with pytest.raises(CutawayError, match="2 experiments take a ToySettings"):
+        run(ToySettings())

@@ -35,7 +35,7 @@ class Experiment:
     )  # settings for the contract test, where "@name" stands for a fixture
     lane: Lane = "quick"
     artifact: str | None = None  # (path) -> the usable object
-    probe: bool = False  # kept out of the history unless asked
+    temporary: bool = False  # kept out of the history unless asked
     private: bool = False  # a private release: never reused, and its run holds no input, path, hash or timing
     rows: str | None = None  # the table that has a row for each row of `data`
     headline: tuple[str, ...] = ()  # the metrics that a sweep shows first, if not its claim's
@@ -103,6 +103,6 @@ class Method:
     paper: str
     experiments: tuple[Experiment, ...]
     claim: Claim
-    recordings: tuple[Recording, ...] = ()  # in the order that they must be made
+    recordings: tuple[Recording, ...] = ()  # of a built-in method, in the order that they must be made
     cover: str = ""  # the recording whose figure stands for the method on the home page
     page: str | None = None  # a plug-in's own page, as the import string of a function that draws it

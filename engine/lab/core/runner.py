@@ -76,7 +76,7 @@ def run(
     """Run an experiment, given as its name with keyword settings or as a settings object, and store its result.
 
     The same settings on the same inputs give the stored run back; `fresh` makes a new one.
-    `keep` says whether the run joins the history (by default all do but probes).
+    `keep` says whether the run joins the history (by default all do but those of temporary experiments, such as maps).
     `tokenizer` goes with a `model` that is already loaded.
     """
     if isinstance(experiment, Settings):
@@ -88,7 +88,7 @@ def run(
         if is_storable(settings.get("model")):
             raise CutawayError("A tokenizer goes with a loaded model. Pass both objects, or only a name.")
         settings["model"] = (settings["model"], tokenizer)
-    keep = not declared.probe if keep is None else keep
+    keep = not declared.temporary if keep is None else keep
     with disk_errors():
         parsed = prepare(declared, settings)
         if declared.private:

@@ -20,7 +20,7 @@ from cutaway.engine.lab.store.history import MOST_NAME, MOST_NOTE, is_own
 from cutaway.engine.lab.store.inputs import claim, digest_of, find_input
 from cutaway.engine.lab.store.labels import change_label, new_label, read_label, write_label
 from cutaway.engine.lab.store.records import RUN_ID
-from cutaway.engine.lab.store.runs import RECORDED, flush, load, read_run, staging
+from cutaway.engine.lab.store.runs import RECORDED, TEMPORARY, flush, load, read_run, staging
 from cutaway.engine.paths import disk_errors, home, home_folder
 from cutaway.engine.references import WITHHELD, is_hub_id
 
@@ -153,7 +153,7 @@ def _is_new(folder: Path) -> bool:
     if (RECORDED / name).is_dir():
         return False
     if not (here := home() / "runs" / name).exists():
-        if not (home() / "cache" / "probes" / name).exists():
+        if not (home() / TEMPORARY / name).exists():
             return True
     elif is_own(name) and filecmp.cmpfiles(here, folder, ["run.json"], shallow=False)[0]:
         return False

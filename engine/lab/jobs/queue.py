@@ -81,7 +81,7 @@ class Jobs:
     ) -> Job:
         """Queue a run, or finish at once with the stored one. It cancels the caller's older job in the same `slot`."""
         declared, owner, limits = find_experiment(experiment), current_owner(), visitor_limits()
-        keep = not declared.probe if keep is None else keep
+        keep = not declared.temporary if keep is None else keep
         with disk_errors():
             settings = prepare(declared, values)
             stored = None if fresh else find_stored(declared, settings, keep=keep)

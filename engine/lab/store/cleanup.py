@@ -11,6 +11,7 @@ from cutaway.engine.lab.store.history import Entry, bytes_used, find_runs
 from cutaway.engine.lab.store.index import all_runs
 from cutaway.engine.lab.store.inputs import input_bytes, labels_on
 from cutaway.engine.lab.store.labels import label_path, parse_label
+from cutaway.engine.lab.store.runs import TEMPORARY
 from cutaway.engine.paths import folder_bytes, home, home_folder, new_id
 
 _DAY = 24 * 3600
@@ -58,9 +59,9 @@ def remove_expired() -> None:
 
 
 def tidy() -> None:
-    """Also drop old probes and checkpoints, abandoned writes, and inputs that no run has used for a day."""
+    """Also drop old temporary runs and checkpoints, abandoned writes, and inputs that no run has used for a day."""
     remove_expired()
-    _remove_older(home() / "cache" / "probes", _CACHE_DAYS * _DAY)
+    _remove_older(home() / TEMPORARY, _CACHE_DAYS * _DAY)
     _remove_older(home() / "work" / "host", _CACHE_DAYS * _DAY)
     _remove_older(home() / "staging", _DAY)
     if any(run.problem for run, _ in all_runs()):  # a run that cannot be read may use any input
@@ -84,8 +85,8 @@ def _used(entry: Entry, prefix: str) -> list[str]:
 
 
 def _remove_run(run_id: str) -> None:
-    for shelf in (home() / "runs", home() / "cache" / "probes"):
-        _remove(shelf / run_id)
+    for area in (home() / "runs", home() / TEMPORARY):
+        _remove(area / run_id)
     label_path(run_id).unlink(missing_ok=True)
 
 

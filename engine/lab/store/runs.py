@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 RECORDED = ASSETS / "recorded"
+TEMPORARY = "cache/probes"  # where format 1 keeps runs that are not in the history
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
@@ -58,7 +59,7 @@ def commit(draft: Path, *, keep: bool = True) -> Result:
         write_label(record.id, label)
     if keep:
         flush(draft)
-    folder = draft.rename((home_folder("runs") if keep else home_folder("cache", "probes")) / record.id)
+    folder = draft.rename(home_folder("runs" if keep else TEMPORARY) / record.id)
     if record.key:
         remember_key(record.key, record.id)
     return Result(folder, record)
@@ -148,10 +149,10 @@ def _folder_of(run_id: str) -> Path:
     if RUN_ID.fullmatch(run_id):
         if (RECORDED / run_id).is_dir():
             return RECORDED / run_id
-        for shelf in (home() / "runs", home() / "cache" / "probes"):
-            if (shelf / run_id).is_dir() and (label := read_label(run_id)).is_open_to(owner):
+        for area in (home() / "runs", home() / TEMPORARY):
+            if (area / run_id).is_dir() and (label := read_label(run_id)).is_open_to(owner):
                 if label.trashed is None:
-                    return shelf / run_id
+                    return area / run_id
                 if label.is_owned_by(owner):
                     raise CutawayError(
                         f"Run {run_id} is in the trash. Restore it on the History page, "

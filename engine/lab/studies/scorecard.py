@@ -63,12 +63,12 @@ def gather(points: Mapping[str, Sequence[Point]]) -> Output:
     claims = pd.DataFrame([_row(find_method(name), group) for name, group in ended.items()], columns=_COLUMNS.split())
     results = [(name, point.result) for name, group in ended.items() for point in group if point.result]
     metrics = [(name, result.id, *metric) for name, result in results for metric in result.metrics.items()]
-    output = card_of(claims, pd.DataFrame(metrics, columns=["method", "run_id", "metric", "value"]))
+    output = scorecard_output(claims, pd.DataFrame(metrics, columns=["method", "run_id", "metric", "value"]))
     output.provenance = {"device": ", ".join(sorted({result.provenance.get("device", "") for _, result in results}))}
     return output
 
 
-def card_of(claims: pd.DataFrame, run_metrics: pd.DataFrame) -> Output:
+def scorecard_output(claims: pd.DataFrame, run_metrics: pd.DataFrame) -> Output:
     counts = Counter(claims["verdict"])
     return Output(
         metrics={"claims": len(claims), **{verdict.replace(" ", "_"): counts[verdict] for verdict in VERDICTS}},
@@ -109,8 +109,8 @@ def _row(method: Method, points: Sequence[Point]) -> dict[str, Any]:
 def _scale(result: Result) -> str:
     """The model and the data, by their short names."""
     model = result.provenance.get("model") or ""
-    is_own_make = model.startswith((IN_MEMORY, "run:"))
-    parts = ["a tiny model" if is_own_make else ", ".join(Path(name).name for name in model.split(", "))]
+    is_tiny = model.startswith((IN_MEMORY, "run:"))
+    parts = ["a tiny model" if is_tiny else ", ".join(Path(name).name for name in model.split(", "))]
     references = find_experiment(result.experiment).references()
     sources = [result.settings[name] for name, each in references.items() if each.kind == "data"]
     files = [item for source in sources if source for item in (source if isinstance(source, list) else [source])]

@@ -176,7 +176,7 @@ METHOD = Method(
             f"{_HERE}.lab.comparing:remove",
             f"{_HERE}.lab.figures:removal",
             tiny={},
-            probe=True,
+            temporary=True,
         ),
     ),
     claim=Claim(

@@ -185,7 +185,7 @@ METHOD = Method(
             f"{_HERE}.lab.release:account",
             f"{_HERE}.lab.figures:spending",
             tiny={},
-            probe=True,
+            temporary=True,
             private=True,
             exempt={"same_seed": "It reads the ledger, which every release changes."},
         ),

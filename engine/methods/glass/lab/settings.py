@@ -302,7 +302,7 @@ METHOD = Method(
             f"{_HERE}.lab.point_runs:futures",
             f"{_HERE}.lab.point_figures:futures",
             tiny={},
-            probe=True,
+            temporary=True,
         ),
         Experiment(
             "glass.study",

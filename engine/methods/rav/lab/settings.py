@@ -123,7 +123,7 @@ METHOD = Method(
             f"{_HERE}.lab.figures:umap_maps",
             tiny={"run": "@tiny_clustering"},
             lane="long",
-            probe=True,
+            temporary=True,
             exempt={"quick": "UMAP compiles for over a minute on first use."},
         ),
     ),

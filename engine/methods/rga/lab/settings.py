@@ -201,7 +201,7 @@ METHOD = Method(
             f"{_HERE}.lab.answers:classify",
             f"{_HERE}.lab.figures:answer_bars",
             tiny={"run": "@tiny_repair"},
-            probe=True,
+            temporary=True,
         ),
     ),
     claim=Claim(

@@ -237,7 +237,7 @@ METHOD = Method(
             f"{_HERE}.lab.figures:umap_map",
             tiny={"run": "@tiny_guard"},
             lane="long",
-            probe=True,
+            temporary=True,
             exempt={"quick": "UMAP compiles for over a minute on first use."},
         ),
     ),
