@@ -12,8 +12,16 @@ from cutaway.app.widgets.results import footer, origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.glass.lab import figures, image_figures, summaries
-from cutaway.pages.glass.parts import POINT_SETTINGS, comparison, family, hidden
+from cutaway.engine.methods.glass.lab import figures, image_figures
+from cutaway.pages.glass.parts import (
+    POINT_SETTINGS,
+    comparison,
+    family,
+    hidden,
+    spread_finding,
+    steering_finding,
+    value_finding,
+)
 
 _TASKS = {
     "Sample": ("images", "glass.sample", "glass-images", ["model", "prompt", "steps", "inner_steps"]),
@@ -25,7 +33,7 @@ _MOST_DOWNLOADS = 8
 
 
 class _WidePanel(Panel):
-    """Shows a running job's film strip in the main column, where there is room for it."""
+    """Shows a running job's images in the main column, where there is room for it."""
 
     stage: Any
 
@@ -58,17 +66,17 @@ def show(result: Result, main: Any) -> None:
     if not figures.is_images(result):
         with main:
             st.info("No image model was named, so this ran on 2-D points.")
-            chart(result.figure(), "film-strip")
+            chart(result.figure(), "image-grid")
         return
     finding, how_to_read = _words(result)
     with main:
         st.markdown(finding)
-        chart(result.figure(), "film-strip")
+        chart(result.figure(), "image-grid")
         st.caption(how_to_read)
         if result.experiment != "glass.sample":
             comparison(result)
         if "value_denoised" in result.metrics:
-            st.caption(summaries.value_finding(result))
+            st.caption(value_finding(result))
         st.caption(plain(result.details["pipeline"]))
         origin(result)
     if result.experiment == "glass.steer":
@@ -79,12 +87,12 @@ def show(result: Result, main: Any) -> None:
 
 def _words(result: Result) -> tuple[str, str]:
     if result.experiment == "glass.posterior":
-        return summaries.spread_finding(result), (
+        return spread_finding(result), (
             "Each sampler draws a clean image from the noisy one. Spread is the draws' squared distance from the mean, "
             "over the originals'. Too little is blur; too much is leftover noise."
         )
     if result.experiment == "glass.steer":
-        return summaries.steering_finding(result), (
+        return steering_finding(result), (
             "The final particles of the first search, best first. Steering earns reward at the cost of variety: "
             "its particles share ancestors, and look alike."
         )

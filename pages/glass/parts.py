@@ -1,4 +1,4 @@
-"""What several sections share: the form for 2-D points, drawing, and the family tree."""
+"""What several sections share: the form for 2-D points, drawing, the family tree and the findings."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,15 +8,28 @@ import streamlit as st
 from cutaway.app.widgets.canvas import canvas
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
+from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.glass.lab import image_figures, summaries
-from cutaway.engine.methods.glass.names import NAMES
+from cutaway.engine.methods.glass.lab import image_figures
+from cutaway.engine.methods.glass.lab.settings import NAMES
 
 POINT_SETTINGS = ("data", "columns", "smoothing", "kernels", "point", "target", "region", "width")
 IMAGE_SETTINGS = (
     *("prompt", "negative_prompt", "guidance_scale", "size", "batch_size", "dtype"),
     *("image", "colour", "classifier", "label"),
 )
+_HEADINGS = {
+    "sampler": "Sampler",
+    "error": "Error (lower is better)",
+    "value": "Value",
+    "spread": "Spread (1 is exact)",
+    "detail": "Detail (1 is exact)",
+    "reward": "Best reward",
+    "reward_margin": "± (95%)",
+    "diversity": "Diversity",
+    "ancestors": "Ancestors",
+    "model_calls": "Calls per sample",
+}
 
 
 def hidden(panel: Panel, names: Sequence[str]) -> dict[str, Any]:
@@ -73,10 +86,6 @@ def drawing(label: str, mode: Any, use: Callable[[str], None], under: Result | N
         sheet()
 
 
-def comparison(result: Result) -> None:
-    st.dataframe(summaries.comparison(result), hide_index=True)
-
-
 @st.fragment
 def family(result: Result) -> None:
     st.markdown("##### The particles' family tree")
@@ -95,3 +104,61 @@ def family(result: Result) -> None:
         "A dot's area grows with its weight. After each transition, heavy particles are copied and light ones dropped. "
         "Bold lines lead to the final particles. The effective number of particles is 1 / Σ weight²."
     )
+
+
+def comparison(result: Result) -> None:
+    table = result.tables["comparison"].copy()
+    table["sampler"] = table["sampler"].map(NAMES)
+    for column in table.select_dtypes("float"):
+        table[column] = [float(f"{value:.3g}") for value in table[column]]
+    st.dataframe(table.rename(columns=_HEADINGS), hide_index=True)
+
+
+def error_finding(result: Result, of_what: str) -> str:
+    metrics = result.metrics
+    return (
+        f"At **{counted(int(metrics['model_calls']), 'call')}** each, {len(result.arrays['samples']):,} {of_what} by "
+        f"{_own(result)} lie **{metrics['error']:.3f}** from the true law. "
+        f"As many exact draws lie {metrics['error_floor']:.3f} from it."
+    )
+
+
+def value_finding(result: Result) -> str:
+    metrics = result.metrics
+    exact = f" The exact value is {metrics['value_exact']:.3g}." if "value_exact" in metrics else ""
+    return (
+        f"Value is log E[exp reward] over the draws, for the {result.details['reward'].removeprefix('your ')} reward."
+        f"{exact} The cheap stand-in, the reward of the mean, gives {metrics['value_denoised']:.3g}."
+    )
+
+
+def spread_finding(result: Result) -> str:
+    metrics = result.metrics
+    others = [f"{NAMES[n]} {metrics[f'spread_{n}']:.2f}" for n in ("sde", "ancestral") if f"spread_{n}" in metrics]
+    return (
+        f"At **{counted(int(metrics['model_calls']), 'call')}**, {_own(result)} draws have a spread of "
+        f"**{metrics['spread']:.2f}**, where exact ones have 1. " + f":gray[{' · '.join(others)}]" * bool(others)
+    )
+
+
+def steering_finding(result: Result) -> str:
+    metrics, searches = result.metrics, len(result.tables["rewards"])
+    against = f", against {metrics['reward_best_of_n']:.2f} for best-of-N" if "gain" in metrics else ""
+    return (
+        f"At **{counted(int(metrics['model_calls']), 'call')}** a search, steering by {_own(result)} earns "
+        f"**{metrics['reward']:.2f}**{against} ({'one search' if searches == 1 else f'mean of {searches:,}'})."
+    )
+
+
+def study_finding(result: Result, task: str) -> str:
+    """The errors at the middle budget of those tried."""
+    curves = result.tables["curves"]
+    curves = curves[(curves["task"] == task) & (curves["model_calls"] > 0)]
+    budgets = sorted(set(curves["model_calls"]))
+    rows = curves[curves["model_calls"] == budgets[len(budgets) // 2]].sort_values("error")
+    best, *rest = (f"{NAMES[row.sampler]} {row.error:.3f}" for row in rows.itertuples())
+    return f"Errors at {counted(rows['model_calls'].iloc[0], 'call')}: **{best}** · {' · '.join(rest)}"
+
+
+def _own(result: Result) -> str:
+    return NAMES[result.settings["sampler"]]

@@ -1,21 +1,25 @@
-"""A diffusers pipeline as a denoiser.
+"""Samples a diffusers pipeline with GLASS, by wrapping it as a denoiser.
 
 The pipeline is started once and stopped at its first network call, whose arguments are kept. So prompts, LoRA
 adapters and size conditioning are prepared by the pipeline's own code, and only the sampling loop is replaced.
 """
 
 import math
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from inspect import signature
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Generator, Tensor
 
 from cutaway.engine.errors import CutawayError, first_line, suggest
 from cutaway.engine.methods.glass.rewards import Reward, score
+from cutaway.engine.methods.glass.sampler import Sampler, SamplerName, require_count
+from cutaway.engine.methods.glass.steering import guided, steer
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.diffusion import require_supported
 
@@ -28,6 +32,53 @@ _OPTIONS = (
 )
 _SHARED_BY_THE_BATCH = ("txt_ids", "img_ids")
 _PREDICTIONS = ("epsilon", "v_prediction", "sample")
+
+
+def generate(
+    pipeline: Any,
+    prompt: str | None = None,
+    reward: Reward | None = None,
+    *,
+    samples: int = 1,
+    sampler: SamplerName = "glass",
+    steps: int = 5,
+    inner_steps: int = 10,
+    rho: float | Literal["ddpm"] = 0.4,
+    order: int = 2,
+    particles: int = 8,
+    beta: float = 10.0,
+    reward_guidance: float = 0.0,
+    seed: int | None = None,
+    batch_size: int = 8,
+    **options: Any,
+) -> list[Image.Image]:
+    """`samples` images, at `steps × inner_steps` model calls each. The pipeline's weights are left as they are.
+
+    With a `reward`, each image is the best of `particles` steered ones, and costs that many times more.
+    The reward takes a tensor (n, 3, height, width) from 0 to 1, and returns n numbers.
+    `options` go to the pipeline: `guidance_scale`, `negative_prompt`, `height`, `width`, `prompt_embeds`, ….
+    """
+    calls = Sampler(sampler, steps, inner_steps, rho, order).calls
+    for name, count in (("samples", samples), ("particles", particles), ("batch_size", batch_size)):
+        require_count(name, count)
+    if not callable(reward) and (reward is not None or reward_guidance):
+        raise CutawayError('The reward must be a function of a batch of images, such as colour_reward("red").')
+    model = PipelineDenoiser(pipeline, prompt, calls=calls, batch_size=batch_size, **options)
+    chosen = Sampler(sampler, steps, inner_steps, rho, order, model.clock)
+    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    if reward is None:
+        z = chosen.sample(model, model.noise(samples, generator), generator)
+    else:
+        decoded = model.scoring(reward)
+        denoise = guided(model, decoded, reward_guidance) if reward_guidance else model
+        noise = model.noise(samples * particles, generator)
+        search = steer(chosen, denoise, noise, decoded, beta=beta, particles=particles, generator=generator)
+        if message := search.collapse():
+            warnings.warn(message, stacklevel=2)
+        z = search.best
+    pictures = model.pictures(z)
+    pipeline.maybe_free_model_hooks()
+    return [Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture) for picture in pictures]
 
 
 class _Stop(BaseException):
@@ -91,6 +142,7 @@ class PipelineDenoiser:
         return denoised.clamp(-1, 1) if self._vae is None else denoised
 
     def noise(self, count: int, generator: Generator | None = None) -> Tensor:
+        """Standard normal states in the model's shape."""
         device = generator.device if generator else None
         return torch.randn(count, *self.shape, generator=generator, device=device).to(self.device)
 
@@ -105,6 +157,7 @@ class PipelineDenoiser:
         return lambda z: score(reward, self.decode(z))
 
     def encode(self, images: Tensor) -> Tensor:
+        """The inverse of `decode`."""
         z = 2 * images.to(self.device) - 1
         if self._vae is None:
             return z

@@ -23,7 +23,44 @@ class Kernel(NamedTuple):
     sigma: float
 
 
-def kernel(t: float, t_next: float, rho: float) -> Kernel:
+def glass_transition(
+    denoise: Denoiser,
+    x: Tensor,
+    t: float,
+    t_next: float,
+    rho: float,
+    inner_steps: int,
+    order: int,
+    noise: Tensor,
+    denoised: Tensor,
+    watch: Watch | None = None,
+) -> Tensor:
+    """The paper's Algorithm 1, in the variables that need no matrix: dw/dr = D(x*, t*), from w = noise.
+
+    The inner state is x̄_s = gamma x + σ̄_s w. Its sufficient statistic with x is h / SNR(t*), where
+    h = t x / (1 − t)² + r w. `denoised` is D(x, t), the first of the `inner_steps` calls.
+    Order 1 is the paper's Euler step. Order 2 extrapolates from the previous call, at no extra cost.
+    """
+    law, start = transition_kernel(t, t_next, rho), starting_noise(t, t_next, order)
+    r = inner_grid(law, inner_steps, start)
+    w = noise
+    previous = slope = denoised
+    for m in range(inner_steps):
+        if m:
+            w = w + (r[m] - r[m - 1]) * slope
+            t_star = equivalent_time(t, r[m])
+            h = t / (1 - t) ** 2 * x + r[m] * w
+            slope = current = denoise((1 - t_star) ** 2 / t_star * h, t_star)
+            if order == 2 and math.isfinite(r[m + 1]):
+                # Capped, since the last steps in r are far longer than the one before.
+                slope = current + 0.5 * min(1.0, (r[m + 1] - r[m]) / (r[m] - r[m - 1])) * (current - previous)
+            previous = current
+        if watch:
+            watch(law.gamma * x + (start + m / inner_steps * (law.sigma - start)) * w)
+    return law.gamma * x + law.alpha * slope + law.sigma * (w - r[-2] * slope)
+
+
+def transition_kernel(t: float, t_next: float, rho: float) -> Kernel:
     """The transition in which the noises at the two times have correlation rho. Every rho keeps the marginals."""
     gamma = rho * (1 - t_next) / (1 - t)
     return Kernel(gamma, t_next - gamma * t, (1 - t_next) * math.sqrt(1 - rho**2))
@@ -56,43 +93,6 @@ def equivalent_time(t: float, r: float) -> float:
     return root_snr / (1 + root_snr)
 
 
-def glass_transition(
-    denoise: Denoiser,
-    x: Tensor,
-    t: float,
-    t_next: float,
-    rho: float,
-    inner_steps: int,
-    order: int,
-    noise: Tensor,
-    denoised: Tensor,
-    watch: Watch | None = None,
-) -> Tensor:
-    """The paper's Algorithm 1, in the variables that need no matrix: dw/dr = D(x*, t*), from w = noise.
-
-    The inner state is x̄_s = gamma x + σ̄_s w. Its sufficient statistic with x is h / SNR(t*), where
-    h = t x / (1 − t)² + r w. `denoised` is D(x, t), the first of the `inner_steps` calls.
-    Order 1 is the paper's Euler step. Order 2 extrapolates from the previous call, at no extra cost.
-    """
-    law, start = kernel(t, t_next, rho), starting_noise(t, t_next, order)
-    r = inner_grid(law, inner_steps, start)
-    w = noise
-    previous = slope = denoised
-    for m in range(inner_steps):
-        if m:
-            w = w + (r[m] - r[m - 1]) * slope
-            t_star = equivalent_time(t, r[m])
-            h = t / (1 - t) ** 2 * x + r[m] * w
-            slope = current = denoise((1 - t_star) ** 2 / t_star * h, t_star)
-            if order == 2 and math.isfinite(r[m + 1]):
-                # Capped, since the last steps in r are far longer than the one before.
-                slope = current + 0.5 * min(1.0, (r[m + 1] - r[m]) / (r[m] - r[m - 1])) * (current - previous)
-            previous = current
-        if watch:
-            watch(law.gamma * x + (start + m / inner_steps * (law.sigma - start)) * w)
-    return law.gamma * x + law.alpha * slope + law.sigma * (w - r[-2] * slope)
-
-
 def ode_step(x: Tensor, denoised: Tensor, t: float, t_next: float) -> Tensor:
     """Euler on the probability flow, which is DDIM with η = 0."""
     return x + (t_next - t) / (1 - t) * (denoised - x)
@@ -100,7 +100,7 @@ def ode_step(x: Tensor, denoised: Tensor, t: float, t_next: float) -> Tensor:
 
 def ancestral_step(x: Tensor, denoised: Tensor, t: float, t_next: float, noise: Tensor) -> Tensor:
     """DDPM's own step: the exact kernel, with the mean standing in for a draw of z."""
-    law = kernel(t, t_next, ddpm_rho(t, t_next))
+    law = transition_kernel(t, t_next, ddpm_rho(t, t_next))
     return law.gamma * x + law.alpha * denoised + law.sigma * noise
 
 

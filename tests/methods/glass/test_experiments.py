@@ -10,7 +10,7 @@ import pytest
 from cutaway.engine import CutawayError, experiments, judge, repeat, run
 from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.methods.glass.lab import image_figures
-from cutaway.engine.methods.glass.points import merge_points, read_points
+from cutaway.engine.methods.glass.lab.data import merge_points, read_points
 
 CLOUD = np.random.default_rng(0).normal([5e6, -0.02], [3.0, 0.001], (300, 2))
 PAIRS = [[1.5, 2.0], [-3.25, 4.0], [0.0, 1.0]]

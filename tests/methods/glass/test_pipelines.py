@@ -15,8 +15,8 @@ from transformers import ResNetConfig, ResNetForImageClassification
 from cutaway.engine import CutawayError, Progress, run
 from cutaway.engine.inputs.formats.images import read_image
 from cutaway.engine.methods.glass import PipelineDenoiser, Sampler, class_reward, colour_reward, generate
+from cutaway.engine.methods.glass.lab.data import Mixture
 from cutaway.engine.methods.glass.lab.settings import CIFAR
-from cutaway.engine.methods.glass.mixture import Mixture
 from cutaway.engine.models.diffusion import load_pipeline
 from cutaway.engine.training.loop import seeded
 from tests.methods.glass.tiny_pipelines import build
@@ -98,7 +98,7 @@ def test_every_kind_of_prediction_gives_the_same_inner_flow(prediction):
     assert_close(sampler.sample(model, noise, seed()), sampler.sample(exact, noise, seed()), atol=2e-3, rtol=0)
 
 
-def test_the_drop_in_returns_images_and_leaves_the_pipeline_as_it_was():
+def test_generate_returns_images_and_leaves_the_pipeline_as_it_was():
     pipeline, options = build("sd")
 
     def own():
@@ -115,7 +115,7 @@ def test_the_drop_in_returns_images_and_leaves_the_pipeline_as_it_was():
 
 
 @pytest.mark.parametrize("extra", [{"particles": 8}, {"particles": 1, "reward_guidance": 100}])
-def test_the_drop_in_follows_a_reward(extra):
+def test_generate_follows_a_reward(extra):
     pipeline, _ = build("ddpm")
 
     def exact_noise(sample, timestep):  # for pixels that are N(0, 0.1)
@@ -131,7 +131,7 @@ def test_the_drop_in_follows_a_reward(extra):
     assert redness("red") > redness("cyan") + 10
 
 
-def test_the_drop_in_keeps_the_pipelines_safety_checker():
+def test_generate_keeps_the_pipelines_safety_checker():
     pipeline, _ = build("sd")
     pipeline.safety_checker = "present"
     pipeline.run_safety_checker = lambda images, *_: (images, [True, False])
@@ -193,7 +193,7 @@ def test_a_text_encoder_is_whole_and_takes_no_kernel_from_the_hub(folders, tmp_p
         load_pipeline(str(tmp_path / "model"))
 
 
-def test_a_folder_is_sampled_while_its_film_strip_fills(folders):
+def test_a_folder_is_sampled_while_its_image_grid_fills(folders):
     class Watcher(Progress):
         def preview(self, partial):
             filled.append(sum(len(row) for row in partial().arrays.values()))

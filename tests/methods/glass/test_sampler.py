@@ -12,11 +12,8 @@ from torch.testing import assert_close
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.glass import Sampler, from_velocity
-from cutaway.engine.methods.glass.lab.plane import ring
-from cutaway.engine.methods.glass.lab.sampler import Counted
-from cutaway.engine.methods.glass.measures import Yardstick
-from cutaway.engine.methods.glass.mixture import Mixture
-from cutaway.engine.methods.glass.rewards import near_point
+from cutaway.engine.methods.glass.lab.comparison import Counted, SlicedWasserstein
+from cutaway.engine.methods.glass.lab.data import Mixture, near_point, ring
 from cutaway.engine.methods.glass.steps import ddpm_rho
 
 SAMPLERS = ("glass", "ode", "sde", "ancestral")
@@ -110,7 +107,7 @@ def test_many_calls_reach_the_exact_transition_of_a_mixture(name, rho):
     sampler, generator = Sampler(name, 1, 64, rho), seed()
     law = RING.transition(STATE, 0.2, 0.6, sampler.correlation(0.2, 0.6))
     drawn = sampler.transition(RING, STATE.expand(20_000, 2), 0.2, 0.6, generator)
-    assert Yardstick(law, 20_000, generator).error(drawn) < (0.02 if name == "glass" else 0.03)
+    assert SlicedWasserstein(law, 20_000, generator).error(drawn) < (0.02 if name == "glass" else 0.03)
 
 
 def test_one_transition_from_noise_is_plain_flow_matching():
@@ -143,16 +140,16 @@ def test_the_mixtures_denoiser_and_value_match_quadrature():
 
 def test_a_posterior_in_several_transitions_is_still_the_posterior():
     drawn = Sampler("glass", 4, 8, rho=1).posterior(RING, STATE.expand(10_000, 2), 0.4, seed())
-    assert Yardstick(RING.posterior(STATE, 0.4), 10_000, seed(1)).error(drawn) < 0.04
+    assert SlicedWasserstein(RING.posterior(STATE, 0.4), 10_000, seed(1)).error(drawn) < 0.04
 
 
-def test_the_yardstick_is_scipys_wasserstein_distance():
+def test_the_sliced_distance_is_the_mean_of_scipys():
     from scipy.stats import wasserstein_distance
 
     exact, mine = RING.sample(400, seed()), normal(100, 2)
     angles = [STATE.new_tensor([math.cos(n * math.pi / 32), math.sin(n * math.pi / 32)]) for n in range(32)]
     expected = sum(wasserstein_distance(exact @ angle, mine @ angle) for angle in angles) / 32
-    assert Yardstick(RING, 100, seed()).error(mine) == pytest.approx(expected)
+    assert SlicedWasserstein(RING, 100, seed()).error(mine) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", SAMPLERS)

@@ -9,12 +9,9 @@ from torch.testing import assert_close
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.glass import Sampler, colour_reward, steer
-from cutaway.engine.methods.glass.lab.plane import ring
-from cutaway.engine.methods.glass.lab.sampler import Counted
-from cutaway.engine.methods.glass.lab.steering import best_of, guided, systematic_resample
-from cutaway.engine.methods.glass.measures import Yardstick, diversity
-from cutaway.engine.methods.glass.mixture import Mixture
-from cutaway.engine.methods.glass.rewards import inside_region, near_point
+from cutaway.engine.methods.glass.lab.comparison import Counted, SlicedWasserstein, diversity
+from cutaway.engine.methods.glass.lab.data import Mixture, inside_region, near_point, ring
+from cutaway.engine.methods.glass.steering import best_of, guided, systematic_resample
 
 TARGET = torch.tensor([0.0, -2.0])
 REWARD = near_point(TARGET, 0.7)
@@ -31,7 +28,7 @@ def test_weighted_particles_follow_the_tilted_law(beta, generator):
     search = steer(Sampler("glass", 10, 10), ring(), noise, REWARD, beta=beta, generator=generator)
     drawn = search.particles[0, systematic_resample(search.weights, generator)[0]]
     t = 1 / (1 + 0.7)  # tilting by that reward is the posterior after one noisy look
-    assert Yardstick(ring().posterior(t * TARGET, t) if beta else ring(), 20_000, generator).error(drawn) < 0.03
+    assert SlicedWasserstein(ring().posterior(t * TARGET, t) if beta else ring(), 20_000, generator).error(drawn) < 0.03
 
 
 def test_steering_costs_what_best_of_n_does_and_needs_a_random_sampler(generator):

@@ -1,15 +1,19 @@
-"""Each experiment's main figure, and the line charts."""
+"""Each experiment's main figure, the line charts, and the figures on the plane."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL import ImageColor
 from plotly.graph_objects import Figure
 
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.glass.lab import image_figures, point_figures
-from cutaway.engine.methods.glass.names import NAMES, colour_of
+from cutaway.engine.methods.glass.lab import image_figures
+from cutaway.engine.methods.glass.lab.image_figures import colour_of, data_address
+from cutaway.engine.methods.glass.lab.settings import NAMES
 from cutaway.engine.plots import theme
+from cutaway.engine.plots.animation import animated
 
 TASKS = {"posterior": "Posterior", "transition": "One transition", "sample": "Whole samples", "value": "Value"}
 _STYLES = {
@@ -19,6 +23,10 @@ _STYLES = {
     "sde": ("solid", "square"),
     "ancestral": ("dot", "triangle-up"),
 }
+Trace = dict[str, Any]
+_TRAILS = 4
+_FRAMES = 40
+_CLICK_GRID = 23
 
 
 def is_images(result: Result) -> bool:
@@ -26,15 +34,15 @@ def is_images(result: Result) -> bool:
 
 
 def samples(result: Result, **view: Any) -> Figure:
-    return image_figures.film_strip(result) if is_images(result) else point_figures.paths(result, **view)
+    return image_figures.image_grid(result) if is_images(result) else paths(result, **view)
 
 
 def posterior(result: Result) -> Figure:
-    return image_figures.film_strip(result) if is_images(result) else point_figures.posterior(result)
+    return image_figures.image_grid(result) if is_images(result) else _point_posterior(result)
 
 
 def steering(result: Result) -> Figure:
-    return image_figures.film_strip(result) if is_images(result) else point_figures.steered(result)
+    return image_figures.image_grid(result) if is_images(result) else steered(result)
 
 
 def error_curves(result: Result, task: str = "posterior") -> Figure:
@@ -95,3 +103,203 @@ def training_curve(result: Result, table: str) -> Figure:
 def _line(x: np.ndarray, y: np.ndarray, name: str, line: dict[str, Any]) -> dict[str, Any]:
     labels = {"name": name, "legendgroup": name, "hovertemplate": f"{name}: %{{y:.3g}} at %{{x:.3~g}}<extra></extra>"}
     return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line} | labels
+
+
+def paths(result: Result, futures: Result | None = None) -> Figure:
+    """The samplers side by side from the same noise. `futures` is a glass.futures run to draw over them."""
+    names, traces = shown_samplers(result), []
+    times = np.linspace(0, 1, _FRAMES + 1)
+    clouds = [_resampled(result, name, times) for name in names]
+    for panel, (name, cloud) in enumerate(zip(names, clouds, strict=True), 1):
+        traces.append(_dots(cloud[-1], panel, colour_of(name), 4, 0.55))
+    for panel, name in enumerate(names, 1):
+        traces += _trails(result, name, panel)
+        if futures:
+            traces += _fan(futures, name, panel)
+    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    frames = {f"{t:.3f}".rstrip("0").rstrip("."): [cloud[n] for cloud in clouds] for n, t in enumerate(times)}
+    return _animated(_panels(result, traces, titles, 400), frames, "time t = ", 70)
+
+
+def futures(result: Result) -> Figure:
+    """One state's futures by each sampler, over the exact law that it aims at, with GLASS's inner flow."""
+    names, traces = ["ode", "sde", "glass"], []
+    for panel, name in enumerate(names, 1):
+        traces.append(_outline(result, "exact" if name == "glass" else "exact_sde", panel))
+        traces.append(_dots(result.arrays[f"draws_{name}"], panel, theme.SELECTED, 9 if name == "ode" else 3, 0.5))
+    flow = result.arrays["inner_flow"]
+    traces += [_lines(flow, 3, theme.METHOD, 1.2), _dots(flow[0], 3, theme.METHOD, 6, 1, "circle-open")]
+    traces.append(_dots(flow[-1], 3, theme.METHOD, 6, 1))
+    traces += [_mark(result.details["point"], panel, "the state") for panel in (1, 2, 3)]
+    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    return _panels(result, traces, ["<b>ODE</b> · one future", *titles[1:]], 300)
+
+
+def _point_posterior(result: Result) -> Figure:
+    names = [name for name in ("sde", "ancestral", "glass") if f"draws_{name}" in result.arrays]
+    names, traces = names + ["ode"] * (result.settings["sampler"] == "ode"), []
+    for panel, name in enumerate(names, 1):
+        traces.append(_outline(result, "exact", panel))
+        traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.55))
+        traces.append(_mark(result.details["mean"], panel, "posterior mean", "diamond-open"))
+        traces += [_mark(result.details["point"], panel, "noisy point"), _click_grid(result, panel)]
+    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    return _panels(result, traces, titles, 340)
+
+
+def steered(result: Result) -> Figure:
+    own = result.settings["sampler"]
+    names = [name for name in dict.fromkeys(("best_of_n", "sde", "glass", own)) if f"draws_{name}" in result.arrays]
+    traces = []
+    for panel, name in enumerate(names, 1):
+        traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.5))
+        if "target" in result.details:
+            traces.append(_mark(result.details["target"], panel, "target"))
+        if corners := result.details.get("region"):
+            traces.append(_lines(np.array([*corners, corners[0]])[:, None], panel, theme.ALERT, 2))
+    titles = [f"<b>{NAMES[name]}</b> · reward {result.metrics[f'reward_{name}']:.2f}" for name in names]
+    return _panels(result, traces, titles, 320)
+
+
+def training(result: Result) -> Figure:
+    """The network's samples at each snapshot."""
+    snapshots, steps = result.arrays["snapshots"], result.tables["snapshots"]["step"]
+    traces = [_dots(snapshots[-1], 1, theme.METHOD, 3, 0.6)]
+    figure = _panels(result, traces, [f"Samples, from {len(snapshots)} snapshots up to step {steps.iloc[-1]:,}"], 400)
+    return _animated(figure, {str(n): [each] for n, each in zip(steps, snapshots, strict=True)}, "step ", 350)
+
+
+def shown_samplers(result: Result) -> list[str]:
+    sde = "ancestral" if result.settings["sampler"] == "ancestral" else "sde"
+    return [name for name in ("ode", sde, "glass") if f"paths_{name}" in result.arrays]
+
+
+def _panels(result: Result, traces: list[Trace], titles: Sequence[str], height: int) -> Figure:
+    """Square panels that share their range. Axes are equal unless the data's two units differ greatly."""
+    box, layout = result.arrays["box"], dict[str, Any]()
+    width, tall = box[1] - box[0]
+    is_equal = 1 / 3 < width / tall < 3
+    half = np.full(2, max(width, tall) / 2) if is_equal else np.array([width, tall]) / 2
+    x_range, y_range = np.stack([box.mean(0) - half, box.mean(0) + half], 1).tolist()
+    x_name, y_name = (theme.literal(name[:30]) if name not in ("x", "y") else "" for name in result.details["axes"])
+    for number in range(1, len(titles) + 1):
+        axis, style = _suffix(number), {"constrain": "domain", "showgrid": False, "nticks": 5}
+        style |= {"showline": True, "mirror": True, "linecolor": theme.GRID}
+        domain = [(number - 1) / len(titles) + 0.006, number / len(titles) - 0.006]
+        layout[f"xaxis{axis}"] = style | {"domain": domain, "range": x_range, "anchor": f"y{axis}"}
+        layout[f"xaxis{axis}"]["title"] = {"text": x_name}
+        layout[f"yaxis{axis}"] = style | {"range": y_range, "anchor": f"x{axis}", "showticklabels": number == 1}
+        layout[f"yaxis{axis}"] |= {"scaleanchor": f"x{axis}", "scaleratio": float(half[0] / half[1])}
+    layout["yaxis"]["title"] = {"text": y_name}
+    heading = {"x": 0.5, "y": 1, "yanchor": "bottom", "showarrow": False}
+    layout["annotations"] = [
+        heading | {"text": title, "xref": f"x{_suffix(n)} domain", "yref": f"y{_suffix(n)} domain"}
+        for n, title in enumerate(titles, 1)
+    ]
+    layout["images"] = _backdrops(result, len(titles))
+    return theme.unchecked(traces, height, showlegend=False, uirevision=result.id, **layout)
+
+
+def _animated(figure: Figure, frames: dict[str, list[np.ndarray]], prefix: str, milliseconds: int) -> Figure:
+    return animated(figure, {name: list(map(_xy, clouds)) for name, clouds in frames.items()}, prefix, milliseconds)
+
+
+def _resampled(result: Result, name: str, times: np.ndarray) -> np.ndarray:
+    """The paths at even times, by straight lines between their states."""
+    known, states = result.arrays[f"times_{name}"], result.arrays[f"paths_{name}"]
+    place = np.interp(times, known, np.arange(len(known)))
+    before = np.minimum(place.astype(int), len(known) - 2)
+    share = (place - before)[:, None, None]
+    return (1 - share) * states[before] + share * states[before + 1]
+
+
+def _trails(result: Result, name: str, panel: int) -> list[Trace]:
+    """A few whole paths, with a knot to click wherever a transition starts."""
+    steps, colour = result.settings["steps"], colour_of(name)
+    knots = _resampled(result, name, np.arange(steps) / steps)[:, :_TRAILS]
+    places = [(step, path) for step in range(steps) for path in range(knots.shape[1])]
+    marks: Trace = _dots(knots.reshape(-1, 2), panel, colour, 8, 1) | {
+        "customdata": [[name, path, step] for step, path in places],
+        "marker": {"color": colour, "size": 9, "line": {"width": 1, "color": "white"}},
+        "hoverinfo": "text",
+        "hovertext": [f"path {path + 1} · t = {step / steps:.2f}<br>Click for its futures" for step, path in places],
+    }
+    is_smooth = name in ("ode", "glass")  # an SDE's scribble would hide the rest
+    line = _lines(result.arrays[f"paths_{name}"][:, :_TRAILS], panel, colour, 1.5 if is_smooth else 0.7)
+    return [line, marks]
+
+
+def _fan(futures: Result, name: str, panel: int) -> list[Trace]:
+    point, later = np.array(futures.details["point"]), futures.arrays[f"draws_{name}"][: 1 if name == "ode" else 40]
+    rays = _lines(np.stack([np.broadcast_to(point, later.shape), later]), panel, theme.SELECTED, 1)
+    rays["opacity"] = 1 if name == "ode" else 0.45
+    return [rays, _dots(later, panel, theme.SELECTED, 8 if name == "ode" else 5, 1), _mark(point, panel, "the state")]
+
+
+def _backdrops(result: Result, panels: int) -> list[dict[str, Any]]:
+    """The data's density under each panel. It is a picture, since Plotly drops a heat map while it animates."""
+    density, (low, high) = result.arrays["density"].astype(float), result.arrays["box"]
+    pixels = np.empty((*density.shape, 4), np.uint8)
+    pixels[..., :3], pixels[..., 3] = ImageColor.getrgb(theme.GOOD), 115 * np.sqrt(density[::-1])
+    cell = (high - low) / (len(density) - 1)
+    (left, bottom), (width, height) = (low - cell / 2).tolist(), (high - low + cell).tolist()
+    picture = {"source": data_address(pixels), "layer": "below", "sizing": "stretch"}
+    place = {"x": left, "y": bottom + height, "sizex": width, "sizey": height}
+    return [picture | place | {"xref": f"x{_suffix(n)}", "yref": f"y{_suffix(n)}"} for n in range(1, panels + 1)]
+
+
+def _outline(result: Result, array: str, panel: int) -> Trace:
+    """Dashed rings around the regions that hold 50% and 90% of an exact law."""
+    density = result.arrays[array].astype(float)
+    ordered = np.sort(density.ravel())[::-1]
+    inner, outer = ordered[np.searchsorted(ordered.cumsum(), np.array([0.5, 0.9]) * ordered.sum())]
+    gap = max(inner - outer, 0.01)
+    (x0, y0), (dx, dy) = result.arrays["box"][0], np.diff(result.arrays["box"], axis=0)[0] / (len(density) - 1)
+    return _on(panel) | {
+        "type": "contour",
+        "z": ((density - outer) / gap).astype(np.float32),
+        **{"x0": x0, "y0": y0, "dx": dx, "dy": dy},
+        "contours": {"start": 0, "end": 1.01, "size": 1, "coloring": "none"},
+        "autocontour": False,
+        "showscale": False,
+        "line": {"color": theme.ALERT, "dash": "dash", "width": 1.5},
+    }
+
+
+def _click_grid(result: Result, panel: int) -> Trace:
+    """Unseen points across the panel, since Plotly reports no click on empty space."""
+    low, high = result.arrays["box"]
+    x, y = np.linspace(low, high, _CLICK_GRID).T
+    places = np.stack(np.meshgrid(x, y), -1).reshape(-1, 2)
+    hover = {"hoverinfo": "all", "hovertemplate": "Start from (%{x:.3g}, %{y:.3g})<extra></extra>"}
+    return _dots(places, panel, theme.SELECTED, 10, 0) | hover | {"customdata": places.tolist()}
+
+
+def _dots(points: np.ndarray, panel: int, colour: str, size: int, opacity: float, symbol: str = "circle") -> Trace:
+    marker = {"color": colour, "size": size, "opacity": opacity, "symbol": symbol}
+    return _on(panel) | _xy(points) | {"type": "scatter", "mode": "markers", "marker": marker}
+
+
+def _mark(point: Any, panel: int, label: str, symbol: str = "x") -> Trace:
+    return _dots(np.array([point]), panel, theme.ALERT, 11, 1, symbol) | {"hoverinfo": "text", "hovertext": label}
+
+
+def _lines(states: np.ndarray, panel: int, colour: str, width: float) -> Trace:
+    """One trace for many paths, given as (times, paths, 2)."""
+    broken = np.concatenate([states, np.full_like(states[:1], np.nan)]).swapaxes(0, 1).reshape(-1, 2)
+    return _on(panel) | _xy(broken) | {"type": "scatter", "mode": "lines", "line": {"color": colour, "width": width}}
+
+
+def _xy(points: np.ndarray) -> Trace:
+    # Half the bytes, unless the data lies so far from 0 that float32 would snap it to a lattice.
+    is_near = np.nanmax(np.abs(points)) < 1000 * (np.nanmax(points, 0) - np.nanmin(points, 0)).min()
+    x, y = np.ascontiguousarray(points.T, np.float32 if is_near else float)
+    return {"x": x, "y": y}
+
+
+def _on(panel: int) -> Trace:
+    return {"xaxis": f"x{_suffix(panel)}", "yaxis": f"y{_suffix(panel)}", "hoverinfo": "skip"}
+
+
+def _suffix(panel: int) -> str:
+    return str(panel) if panel > 1 else ""

@@ -1,4 +1,4 @@
-"""Figures made of pictures: the film strip, and the particles' family tree."""
+"""Figures made of pictures: the grid of each sampler's images, and the particles' family tree."""
 
 import base64
 import io
@@ -9,13 +9,13 @@ from PIL import Image
 from plotly.graph_objects import Figure
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.glass.names import NAMES, colour_of
+from cutaway.engine.methods.glass.lab.settings import NAMES
 from cutaway.engine.plots import theme
 
 _ROW_HEIGHT, _TALLEST = 92, 470
 
 
-def film_strip(result: Result) -> Figure:
+def image_grid(result: Result) -> Figure:
     """A row of pictures per sampler. While a run goes on, the last row holds the model's current guesses."""
     rows = result.details["rows"]
     strips = [result.arrays[f"strip_{row}"] for row in rows]
@@ -117,3 +117,7 @@ def _row_label(result: Result, row: str) -> str:
         f"{m} {result.metrics[f'{m}_{row}']:.2f}" for m in ("spread", "reward") if f"{m}_{row}" in result.metrics
     ]
     return "<br>".join([name, *measured])
+
+
+def colour_of(name: str) -> str:
+    return theme.METHOD if name in ("glass", "glass_euler", "guided") else theme.BASELINE

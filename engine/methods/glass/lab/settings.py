@@ -1,7 +1,7 @@
 """GLASS Flows' settings, experiments, claim and recorded runs."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
@@ -12,6 +12,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     Method,
     Recording,
     Reference,
@@ -19,17 +20,19 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.glass"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.glass import Denoiser
+
+
+_HERE = "cutaway.engine.methods.glass.lab"
 CIFAR = "google/ddpm-cifar10-32"
 EXAMPLES = ("ring", "moons", "spiral", "checkerboard")
 MOST_POINTS = 200_000  # in one batch
 MOST_IMAGES = 256
 SHOWN_PATHS = 300
-
 SamplerName = Literal["glass", "ode", "sde", "ancestral"]
 RewardName = Literal["auto", "point", "region", "colour", "class"]
 _POINT_FILES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors", "mat")
-
 Steps = Annotated[int, Field(ge=1, le=200, title="Transitions (K)", description="Random jumps on the way to data.")]
 InnerSteps = Annotated[
     int,
@@ -46,6 +49,21 @@ Order = Annotated[
     int, Field(ge=1, le=2, title="Inner order", description="1 is the paper's Euler step; 2 costs no more calls.")
 ]
 Place = Annotated[tuple[float, ...] | None, Field(min_length=2, max_length=2)]
+SHOWN_DRAWS = 600
+NAMES = {
+    "glass": "GLASS",
+    "glass_euler": "GLASS, first order",
+    "ode": "ODE",
+    "sde": "Euler–Maruyama SDE",
+    "ancestral": "Ancestral SDE",
+    "best_of_n": "Best-of-N",
+    "guided": "Reward guidance",
+    "denoised": "Reward of the mean",
+    "floor": "Exact draws",
+    "original": "Original",
+    "noisy": "Noisy",
+    "mean": "Posterior mean",
+}
 
 
 class PointSettings(Settings):
@@ -248,7 +266,7 @@ class StudySettings(ModelSettings):
     repeats: int = Field(default=5, ge=2, le=50, title="Seeds", description="The bands are 95% intervals over these.")
 
 
-class TrainSettings(PointSettings):
+class TrainSettings(PointSettings, Learns["Denoiser"]):
     data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES)] = Field(
         default="spiral",
         title="Points",
@@ -273,8 +291,8 @@ METHOD = Method(
             "glass.sample",
             "Sample 2-D points or images with GLASS, beside ODE and SDE samplers at the same calls.",
             SampleSettings,
-            f"{_HERE}.lab.experiments:sample",
-            f"{_HERE}.lab.figures:samples",
+            f"{_HERE}.experiments:sample",
+            f"{_HERE}.figures:samples",
             tiny={"samples": 50},
             headline=("error_glass", "error_sde", "error_floor"),
         ),
@@ -282,8 +300,8 @@ METHOD = Method(
             "glass.posterior",
             "Draw the clean samples that a noisy one could have come from, and estimate its value.",
             PosteriorSettings,
-            f"{_HERE}.lab.experiments:posterior",
-            f"{_HERE}.lab.figures:posterior",
+            f"{_HERE}.experiments:posterior",
+            f"{_HERE}.figures:posterior",
             tiny={"samples": 50},
             headline=("error_glass", "error_sde", "error_floor"),
         ),
@@ -291,16 +309,16 @@ METHOD = Method(
             "glass.steer",
             "Steer samples toward a reward, beside best-of-N and SDE steering at the same calls.",
             SteerSettings,
-            f"{_HERE}.lab.contest:run_contest",
-            f"{_HERE}.lab.figures:steering",
+            f"{_HERE}.experiments:steering",
+            f"{_HERE}.figures:steering",
             tiny={"samples": 10},
         ),
         Experiment(
             "glass.futures",
             "Fan out the futures of one state on a path, over the exact transition.",
             FuturesSettings,
-            f"{_HERE}.lab.point_runs:futures",
-            f"{_HERE}.lab.point_figures:futures",
+            f"{_HERE}.point_experiments:futures",
+            f"{_HERE}.figures:futures",
             tiny={},
             temporary=True,
         ),
@@ -308,8 +326,8 @@ METHOD = Method(
             "glass.study",
             "Measure each sampler's error against its model calls, on 2-D points.",
             StudySettings,
-            f"{_HERE}.lab.study:study",
-            f"{_HERE}.lab.figures:error_curves",
+            f"{_HERE}.point_experiments:study",
+            f"{_HERE}.figures:error_curves",
             tiny={"samples": 100, "repeats": 2, "inner_steps": (1, 4)},
             lane="long",
         ),
@@ -317,11 +335,11 @@ METHOD = Method(
             "glass.train",
             "Train a small flow-matching network on 2-D points.",
             TrainSettings,
-            f"{_HERE}.lab.training:train_flow",
-            f"{_HERE}.lab.point_figures:training",
+            f"{_HERE}.point_experiments:train_flow",
+            f"{_HERE}.figures:training",
             tiny={"training_steps": 5, "hidden": 8, "kernels": 20},
             lane="long",
-            artifact=f"{_HERE}.lab.network:load_denoiser",
+            artifact=f"{_HERE}.data:load_denoiser",
         ),
     ),
     claim=Claim(

@@ -9,8 +9,8 @@ import torch
 from torch import Generator, Tensor
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.glass.lab.sampler import Sampler, denoise_checked, require_count
 from cutaway.engine.methods.glass.rewards import Reward, score
+from cutaway.engine.methods.glass.sampler import Sampler, denoise_checked, require_count
 from cutaway.engine.methods.glass.steps import Denoiser
 
 COLLAPSED_BELOW = 1.5  # effective particles
@@ -34,7 +34,7 @@ class Generation:
 
 @dataclass
 class Search:
-    """Independent searches, run as one batch."""
+    """Independent searches, run as one batch. `particles`, `rewards` and `weights` are those of the last generation."""
 
     generations: list[Generation] = field(default_factory=list)
 
@@ -121,7 +121,7 @@ def best_of(
     particles: int | None = None,
     generator: Generator | None = None,
 ) -> Search:
-    """Independent samples, scored at the end."""
+    """Best-of-N, the baseline: independent samples, scored at the end. Each `particles` rows are one search."""
     shape = _search_shape(len(noise), particles)
     z = sampler.sample(denoise, noise, generator)
     rewards = score(reward, z).view(shape)
@@ -132,7 +132,7 @@ def best_of(
 def guided(denoise: Denoiser, reward: Reward, strength: float = 1.0) -> Denoiser:
     """Reward guidance: D + strength (1 − t)² / t ∇ R(D(x, t)). Each call also makes a backward pass."""
 
-    def nudged(x: Tensor, t: float) -> Tensor:
+    def guided_denoise(x: Tensor, t: float) -> Tensor:
         if t < _FIRST_GUIDED_TIME:
             return denoise(x, t)
         with torch.enable_grad():
@@ -144,7 +144,7 @@ def guided(denoise: Denoiser, reward: Reward, strength: float = 1.0) -> Denoiser
             (gradient,) = torch.autograd.grad(rewards.sum(), x)
         return denoised.detach() + strength * (1 - t) ** 2 / t * gradient
 
-    return nudged
+    return guided_denoise
 
 
 def systematic_resample(weights: Tensor, generator: Generator | None) -> Tensor:

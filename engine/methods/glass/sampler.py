@@ -1,7 +1,7 @@
 """The four samplers behind one interface. All spend `steps × inner_steps` model calls on a sample."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral, Real
@@ -13,9 +13,10 @@ from torch import Generator, Tensor
 
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.methods.glass import steps as step
-from cutaway.engine.methods.glass.lab.settings import SamplerName
-from cutaway.engine.methods.glass.rewards import Reward, score
+from cutaway.engine.methods.glass.rewards import Reward, estimate_value
 from cutaway.engine.methods.glass.steps import Denoiser, Watch, noise_like
+
+SamplerName = Literal["glass", "ode", "sde", "ancestral"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Sampler:
 
     `glass` makes `steps` transitions of `inner_steps` calls each. The others cross each of those intervals in
     `inner_steps` steps of their own. `clock` lists times that the model counts as evenly spaced; it ends at 1.
+    `rho` is the correlation of the noise before and after a transition. `order` 1 is the paper's Euler step.
     """
 
     name: SamplerName = "glass"
@@ -47,6 +49,7 @@ class Sampler:
 
     @property
     def calls(self) -> int:
+        """The model calls that one sample costs."""
         return self.steps * self.inner_steps
 
     def sample(self, denoise: Denoiser, noise: Tensor, generator: Generator | None = None) -> Tensor:
@@ -63,7 +66,7 @@ class Sampler:
         """log E[exp R(z) | x_t] for each row of `x`, from `draws` posterior samples."""
         require_count("draws", draws)
         z = self.posterior(denoise, x.repeat_interleave(draws, 0), t, generator)
-        return log_mean_exp(score(reward, z).view(len(x), draws))
+        return estimate_value(reward, z, len(x))
 
     def start(self, noise: Tensor) -> Tensor:
         """The state at the clock's first time, which a DDPM model puts just after 0."""
@@ -122,7 +125,16 @@ class Sampler:
         between = np.interp(np.linspace(first, last, count + 1), ticks, clock)
         return [start, *between[1:-1].tolist(), end]
 
+    def model_times(self, t: float, t_next: float) -> list[float]:
+        """The time that the denoiser is given at each call of a transition. For GLASS it is the paper's t*."""
+        if self.name != "glass":
+            return self.inner_times(t, t_next)[:-1]
+        law = step.transition_kernel(t, t_next, self.correlation(t, t_next))
+        grid = step.inner_grid(law, self.inner_steps, step.starting_noise(t, t_next, self.order))
+        return [step.equivalent_time(t, r) for r in grid[:-1]]
+
     def inner_times(self, t: float, t_next: float) -> list[float]:
+        """The ends of the small steps in which an ODE or SDE sampler crosses a transition."""
         if self.name == "sde":
             return np.linspace(t, t_next, self.inner_steps + 1).tolist()
         return self.times(self.inner_steps, t, t_next)
@@ -132,21 +144,6 @@ class Sampler:
             return step.ode_step(x, denoised, t, t_next)
         rule = step.euler_maruyama_step if self.name == "sde" else step.ancestral_step
         return rule(x, denoised, t, t_next, noise_like(x, generator))
-
-
-class Counted:
-    """A denoiser that counts the states it is given, and hands each answer to `after`."""
-
-    def __init__(self, denoise: Denoiser, after: Callable[[Tensor], object] | None = None) -> None:
-        self._denoise, self._after = denoise, after
-        self.calls = 0
-
-    def __call__(self, x: Tensor, t: float) -> Tensor:
-        denoised = self._denoise(x, t)
-        self.calls += len(x)
-        if self._after:
-            self._after(denoised)
-        return denoised
 
 
 def from_velocity(velocity: Denoiser) -> Denoiser:
@@ -160,10 +157,6 @@ def denoise_checked(denoise: Denoiser, x: Tensor, t: float) -> Tensor:
         found = f"shape {tuple(denoised.shape)}" if isinstance(denoised, Tensor) else f"a {type(denoised).__name__}"
         raise CutawayError(f"The denoiser returned {found}. It must return a tensor shaped like x, {tuple(x.shape)}.")
     return _require_finite(denoised, f"at t = {t:.3g}")
-
-
-def log_mean_exp(values: Tensor) -> Tensor:
-    return values.logsumexp(-1) - math.log(values.shape[-1])
 
 
 def require_count(name: str, count: object) -> None:
