@@ -8,8 +8,8 @@ import torch
 
 from benchmarks.harness import Row, peak_gigabytes, seconds
 from cutaway.engine import run
-from cutaway.engine.methods.steermoe.lab.behaviours import REPORTED_TEXT
-from cutaway.engine.methods.steermoe.lab.profile import load_profiled
+from cutaway.engine.methods.steermoe.lab.data import REPORTED_TEXT
+from cutaway.engine.methods.steermoe.lab.experiments import load_profiled
 from cutaway.engine.methods.steermoe.lab.settings import EXAMPLE_PROMPT, ProfileSettings
 from cutaway.engine.models.generation import stream_replies
 from cutaway.engine.models.tokens import encode_prompt

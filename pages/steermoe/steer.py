@@ -1,4 +1,4 @@
-"""The map as a switchboard, under the baseline and steered replies."""
+"""The baseline and steered replies, over a map on which experts are switched."""
 
 import html
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ from cutaway.app.widgets.results import footer, origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result
+from cutaway.engine.methods.steermoe import Layout, Plan
 from cutaway.engine.methods.steermoe.lab import figures
-from cutaway.engine.methods.steermoe.lab.behaviours import BEHAVIOURS
+from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS
 from cutaway.engine.methods.steermoe.lab.settings import SHIPPED
-from cutaway.engine.methods.steermoe.plans import Layout, Plan, ranked_plan, toggled
 from cutaway.engine.plots import theme
 from cutaway.pages.steermoe import routes
 
@@ -35,7 +35,7 @@ _PLAN_SETTINGS = ("activate", "deactivate")
 
 
 @dataclass(frozen=True)
-class _Board:
+class _Selection:
     """The profile in the form and the switches set on it, which the run on show may not have used yet."""
 
     source: Result  # a run that holds the profile's scores
@@ -56,21 +56,21 @@ def section(panel: Panel) -> None:
         if panel.values["profile"] != before:
             use_profile(panel, panel.values["profile"])
             st.rerun()
-        if board := _board(panel):
-            _sliders(panel, board)
+        if selection := _selection(panel):
+            _sliders(panel, selection)
         origin(result)
     with main:
         _live_replies(panel) if panel.job else _replies(result)
-        if board:
-            _map(panel, board)
+        if selection:
+            _map(panel, selection)
         else:
             st.info("Press “Answer both ways” to open this profile's map.")
-    if board:
+    if selection:
         left, right = st.columns([1.3, 1], gap="medium")
         with left:
-            _doses(board)
+            _doses(selection)
         with right:
-            routes.favourites(board.detection, result if board.is_shown else None)
+            routes.favourites(selection.detection, result if selection.is_shown else None)
     footer(result)
 
 
@@ -102,25 +102,25 @@ def choose_profile(panel: Panel) -> None:
     )
 
 
-def _board(panel: Panel) -> _Board | None:
+def _selection(panel: Panel) -> _Selection | None:
     values, result = panel.values, panel.result
     detection, is_shown = routes.detection_behind(values["profile"]), values["profile"] == result.settings["profile"]
     if not (source := detection or (result if is_shown else None)):
         return None
     layout, own = figures.layout_of(source), source.details.get("plan" if detection else "profile_plan", {})
     named = {name: values[name] for name in _PLAN_SETTINGS if values[name] is not None}
-    return _Board(source, layout, Plan.from_names(**named or own), detection, is_shown)
+    return _Selection(source, layout, Plan.from_names(**named or own), detection, is_shown)
 
 
-def _sliders(panel: Panel, board: _Board) -> None:
-    counts = {"off": len(board.plan.deactivate), "on": len(board.plan.activate)}
-    scores = figures.scores_of(board.source)
-    most = ranked_plan(scores, board.layout, scores.size, scores.size)
+def _sliders(panel: Panel, selection: _Selection) -> None:
+    counts = {"off": len(selection.plan.deactivate), "on": len(selection.plan.activate)}
+    scores = figures.scores_of(selection.source)
+    most = Plan.ranked(scores, selection.layout, scores.size, scores.size)
 
     def rank(side: str, key: str) -> None:
         wanted = counts | {side: st.session_state.get(key, counts[side])}
         if wanted != counts:  # Streamlit can report a change after an interrupted run, when nothing moved
-            _switch(panel, board, ranked_plan(scores, board.layout, **wanted))
+            _switch(panel, selection, Plan.ranked(scores, selection.layout, **wanted))
 
     for side, ranked, share in (("off", most.deactivate, 4), ("on", most.activate, 12)):
         top = max(min(len(ranked), max(scores.size // share, 8)), counts[side], 1)
@@ -131,13 +131,13 @@ def _sliders(panel: Panel, board: _Board) -> None:
 
 
 @st.fragment
-def _map(panel: Panel, board: _Board) -> None:
-    token = routes.selected_token(panel) if board.is_shown else None
+def _map(panel: Panel, selection: _Selection) -> None:
+    token = routes.selected_token(panel) if selection.is_shown else None
     route = figures.route_of(panel.result, token)
     if st.session_state.pop("switched", False):
         st.rerun()  # the sliders and the replies lie outside this fragment
-    figure = figures.lean_map(board.source, board.plan, route, 370)
-    chart(figure, "expert-map", partial(_clicked, panel, board), lasso=True)
+    figure = figures.lean_map(selection.source, selection.plan, route, 370)
+    chart(figure, "expert-map", partial(_clicked, panel, selection), lasso=True)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.segmented_control(
             "A click or a lasso will",
@@ -149,29 +149,31 @@ def _map(panel: Panel, board: _Board) -> None:
         )
         st.caption("Click or lasso experts. Orange ones lean to the wanted side, blue to the opposite.")
         if st.button("Clear", icon=":material/close:", type="tertiary", help="Hand every expert back to its router."):
-            _switch(panel, board, Plan())
+            _switch(panel, selection, Plan())
             st.rerun()
     if refusal := st.session_state.pop("refusal", None):
         st.error(plain(refusal))
-    if board.is_shown:
+    if selection.is_shown:
         routes.strip(panel, token)
 
 
-def _clicked(panel: Panel, board: _Board, points: list[Any]) -> None:
+def _clicked(panel: Panel, selection: _Selection, points: list[Any]) -> None:
     routes.look_at(points)
     st.session_state["switched"] = bool(points)
     if points and (state := _CLICKS[st.session_state.get("click", "Switch off")]):
-        _switch(panel, board, toggled(board.plan, [(int(layer), int(expert)) for layer, expert in points], state))
+        _switch(
+            panel, selection, selection.plan.toggled([(int(layer), int(expert)) for layer, expert in points], state)
+        )
 
 
-def _switch(panel: Panel, board: _Board, plan: Plan) -> None:
+def _switch(panel: Panel, selection: _Selection, plan: Plan) -> None:
     try:
-        plan.check(board.layout)
+        plan.check(selection.layout)
     except CutawayError as error:
         st.session_state["refusal"] = str(error)
         return
     # A click should never be what starts a model's download, so only a live run is followed up at once.
-    if board.is_shown and not panel.result.recorded:
+    if selection.is_shown and not panel.result.recorded:
         panel.start(keep=False, lane=None, **plan.names())
     else:
         panel.fill(**plan.names())
@@ -207,10 +209,10 @@ def _paragraph(tokens: list[str], rerouted: list[int], layers: int) -> str:
     return f'<div class="reply" style="white-space:pre-wrap;line-height:1.4">{"".join(spans)}</div>'
 
 
-def _doses(board: _Board) -> None:
+def _doses(selection: _Selection) -> None:
     st.markdown("##### How many experts to switch")
-    if board.detection is None:
+    if selection.detection is None:
         st.caption("The dose curve is kept with a detection's run, and not in an exported profile.")
         return
-    chart(kept(figures.dose_curve, board.detection, len(board.plan.deactivate)), "doses")
+    chart(kept(figures.dose_curve, selection.detection, len(selection.plan.deactivate)), "doses")
     st.caption(DOSE_LEGEND)

@@ -15,7 +15,7 @@ from cutaway.engine.methods.circuits.lab.questions import read_questions
 from cutaway.engine.methods.dp.lab.reading import read_data
 from cutaway.engine.methods.ellipse.reading import read_outputs
 from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
-from cutaway.engine.methods.glass.points import read_points
+from cutaway.engine.methods.glass.lab.data import read_points
 from cutaway.engine.methods.mlc.corpus import read_corpus
 from cutaway.engine.methods.ncpu import reading as ncpu
 from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
@@ -23,7 +23,7 @@ from cutaway.engine.methods.rav.reading import read_views
 from cutaway.engine.methods.rga.lab import rows as rga
 from cutaway.engine.methods.slhf.lab.preferences import read_preferences
 from cutaway.engine.methods.spectrum.reading import read_tasks
-from cutaway.engine.methods.steermoe.cases import read_cases
+from cutaway.engine.methods.steermoe.pairs import Pairs
 from cutaway.engine.methods.transfer.lab import calculator
 
 TEXTS = ["NA", "Is the crème brûlée fresh?", 'Say "rye", then; stop', "Two lines,\nin one prompt", "null", "Any buns?"]
@@ -115,7 +115,7 @@ _READERS = {
         {"question": TEXTS[:3], "options": ["rye|bun"] * 3, "distribution": ["0.7|0.3", "0.5|0.5", "0.25|0.75"]},
     ),
     "spectrum observed": (_tasks, {"task": ["bread", "cake"] * 3, "description": OTHERS[:2] * 3, "output": TEXTS}),
-    "steermoe pairs": (lambda path: read_cases(path).frame, {"prompt": TEXTS, "wanted": OTHERS, "opposite": IDS}),
+    "steermoe pairs": (lambda path: Pairs.read(path).frame, {"prompt": TEXTS, "wanted": OTHERS, "opposite": IDS}),
     "transfer scores": (
         lambda path: calculator._read(path)[0],
         {"task": ["bread", "cake"] * 3, "weak": A, "tuned": B, "strong": C},

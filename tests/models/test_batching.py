@@ -12,9 +12,9 @@ from cutaway.engine import CutawayError
 from cutaway.engine.methods.ellipse.writing import outputs_after
 from cutaway.engine.methods.pluriharms.judges import rating_distributions
 from cutaway.engine.methods.rga.learner import Learner
-from cutaway.engine.methods.steermoe.lab.passes import Marked, margin_slopes, span_log_probs, span_routes
-from cutaway.engine.methods.steermoe.lab.scoring import Scorer
+from cutaway.engine.methods.steermoe import Pairs
 from cutaway.engine.methods.steermoe.plans import Plan
+from cutaway.engine.methods.steermoe.scoring import Marked, Scorer, margin_slopes, span_log_probs, span_routes
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.classifier import load_classifier
 from cutaway.engine.models.embedding import load_encoder
@@ -133,7 +133,9 @@ def test_a_mixture_of_experts():
         lambda: np.concatenate([routes.weights for routes in span_routes(mixture, sides, ignore)]),
     ):
         assert_same_when_cramped(last, work, most=12, axis=1)
-    assert_same_when_cramped(last, lambda: Scorer(mixture, [], []).replies(Plan(), TEXTS, 3, ignore))
+    assert_same_when_cramped(
+        last, lambda: Scorer(mixture, Pairs.read("french-questions")[:1], []).replies(Plan(), TEXTS, 3, ignore)
+    )
 
 
 def test_a_classifier_an_encoder_and_a_learner():

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cutaway.engine.methods.pluriharms.judges import rating_distributions
-from cutaway.engine.methods.steermoe.lab.passes import Marked, span_log_probs
-from cutaway.engine.methods.steermoe.lab.routers import Mixture
+from cutaway.engine.methods.steermoe.routers import Mixture
+from cutaway.engine.methods.steermoe.scoring import Marked, span_log_probs
 from cutaway.engine.models.generation import stream_replies
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill

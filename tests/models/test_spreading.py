@@ -8,9 +8,9 @@ import torch
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.ellipse import key_of
-from cutaway.engine.methods.steermoe.lab.passes import Marked, margin_slopes, span_routes
-from cutaway.engine.methods.steermoe.lab.routers import Mixture
 from cutaway.engine.methods.steermoe.plans import Plan
+from cutaway.engine.methods.steermoe.routers import Mixture
+from cutaway.engine.methods.steermoe.scoring import Marked, margin_slopes, span_routes
 from cutaway.engine.models import memory as spreading
 from cutaway.engine.models import memory as warm
 from cutaway.engine.models.devices import devices_of

@@ -5,9 +5,24 @@ from typing import TYPE_CHECKING
 from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.steermoe.lab.profile import Profile
-    from cutaway.engine.methods.steermoe.plans import Plan
+    from cutaway.engine.methods.steermoe.detection import Detection, detect_experts
+    from cutaway.engine.methods.steermoe.pairs import Pairs
+    from cutaway.engine.methods.steermoe.plans import Expert, Layout, Plan, Profile
+    from cutaway.engine.methods.steermoe.routers import Mixture, Recorder, Routes
+    from cutaway.engine.methods.steermoe.scoring import Scorer
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["Plan", "Profile"]
+__all__ = [
+    "Detection",
+    "Expert",
+    "Layout",
+    "Mixture",
+    "Pairs",
+    "Plan",
+    "Profile",
+    "Recorder",
+    "Routes",
+    "Scorer",
+    "detect_experts",
+]

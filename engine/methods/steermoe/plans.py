@@ -1,37 +1,35 @@
-"""Which experts to force in and out. An expert is (layer, number), both counted from 0."""
+"""Which experts to force in and out, and the profile that ranks them. An expert is (layer, number), both from 0."""
 
+from __future__ import annotations
+
+import os
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cutaway.engine.artifacts import ArtifactFormat
 from cutaway.engine.errors import CutawayError, counted, listing
 
+if TYPE_CHECKING:
+    from cutaway.engine.methods.steermoe.detection import Detection
+    from cutaway.engine.methods.steermoe.routers import Mixture
+
+
 Expert = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A model's experts. Arrays over them have a row for each of `layers`, which leaves out dense ones."""
-
-    layers: tuple[int, ...]
-    experts: int
-    top_k: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.layers), self.experts
-
-    @property
-    def spare(self) -> int:
-        """How many experts a layer can lose and still fill a token's top k."""
-        return self.experts - self.top_k
+_FORMAT = ArtifactFormat("SteerMoE profile", 1, "SteerMoE profile", "steermoe.detect")
 
 
 @dataclass(frozen=True, init=False)
 class Plan:
-    """Experts that every token uses, and experts that none does: `Plan(deactivate=[(12, 5)])`."""
+    """Experts that every token uses, and experts that none does.
+
+    with Plan(deactivate=[(12, 5)]).steer(model):
+        model.generate(...)
+    """
 
     activate: tuple[Expert, ...]
     deactivate: tuple[Expert, ...]
@@ -45,11 +43,41 @@ class Plan:
             object.__setattr__(self, name, tuple(sorted(distinct)))
 
     @classmethod
-    def from_names(cls, activate: Iterable[str] = (), deactivate: Iterable[str] = ()) -> "Plan":
+    def from_names(cls, activate: Iterable[str] = (), deactivate: Iterable[str] = ()) -> Plan:
         """From experts written as in settings: "12:5"."""
         return cls(map(_from_name, activate), map(_from_name, deactivate))
 
+    @classmethod
+    def ranked(cls, scores: np.ndarray, layout: Layout, on: int, off: int) -> Plan:
+        """The `on` largest positive scores and the `off` most negative, as far as each layer allows."""
+        return cls(_leading(scores, layout, layout.top_k)[:on], _leading(-scores, layout, layout.spare)[:off])
+
+    @contextmanager
+    def steer(self, model: Any) -> Iterator[None]:
+        """Inside the block, every pass of this transformers model follows the plan. No weight changes."""
+        with _mixture_of(model).steering(self):
+            yield
+
+    def shuffled(self, layout: Layout, seed: int) -> Plan:
+        """The control: as many experts on and off in each layer, drawn at random."""
+        generator = np.random.default_rng(seed)
+        on, off = (Counter(layer for layer, _ in experts) for experts in (self.activate, self.deactivate))
+        activate, deactivate = [], []
+        for layer in layout.layers:
+            order = generator.permutation(layout.experts)
+            activate += [(layer, expert) for expert in order[: on[layer]]]
+            deactivate += [(layer, expert) for expert in order[::-1][: off[layer]]]
+        return Plan(activate, deactivate)
+
+    def toggled(self, experts: Iterable[Expert], state: str) -> Plan:
+        """Switch these experts "on" or "off", or hand them back to the router if they all are already."""
+        chosen, on, off = set(experts), set(self.activate), set(self.deactivate)
+        added = set() if chosen <= (on if state == "on" else off) else chosen
+        on, off = on - chosen, off - chosen
+        return Plan(on | added, off) if state == "on" else Plan(on, off | added)
+
     def names(self) -> dict[str, list[str]]:
+        """The arguments of `from_names`."""
         return {side: [f"{layer}:{expert}" for layer, expert in experts] for side, experts in vars(self).items()}
 
     def __str__(self) -> str:
@@ -76,29 +104,77 @@ class Plan:
                     )
 
 
-def ranked_plan(scores: np.ndarray, layout: Layout, on: int, off: int) -> Plan:
-    """The `on` largest positive scores and the `off` most negative, as far as each layer allows."""
-    return Plan(_leading(scores, layout, layout.top_k)[:on], _leading(-scores, layout, layout.spare)[:off])
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """A score for each expert and the plan chosen from them. It steers only the model that it was detected on.
+
+    with Profile.load("run:ID").steer(model):
+        model.generate(...)
+    """
+
+    model: str
+    revision: str | None
+    behaviour: str | None  # a built-in one, or None for a user's pairs
+    reverse: bool  # whether the sides were swapped
+    seen: list[str]  # keys of the rows that detected the experts or chose the plan
+    layout: Layout
+    plan: Plan
+    ranking: str  # what the scores are: risk_difference or effect
+    scores: np.ndarray  # [layers, experts], positive toward the wanted side
+    signature: np.ndarray
+    detection: Detection | None = None  # the tables and warnings of `detect_experts`, which are not saved
+
+    def ranked(self, on: int = 0, off: int = 0, *, reverse: bool = False) -> Plan:
+        """A plan of another size, or with `reverse` one toward the opposite side."""
+        if min(on, off) < 0:
+            raise CutawayError("The numbers of experts on and off cannot be negative. Use reverse=True to swap sides.")
+        return Plan.ranked(-self.scores if reverse else self.scores, self.layout, on, off)
+
+    @contextmanager
+    def steer(self, model: Any, plan: Plan | None = None) -> Iterator[None]:
+        """Inside the block, every pass of this transformers model follows the chosen plan, or `plan`."""
+        mixture = _mixture_of(model)
+        mixture.model.require_same(self.signature, self.model, "profile")
+        with mixture.steering(self.plan if plan is None else plan):
+            yield
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As one safetensors file."""
+        facts = asdict(replace(self, detection=None))
+        del facts["detection"]
+        arrays = {name: facts.pop(name) for name in ("scores", "signature")}
+        _FORMAT.save(path, facts, arrays)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> Profile:
+        """From a file, or from a detection as `run:ID`."""
+        with _FORMAT.opened(source) as (facts, arrays):
+            layout = Layout(**facts["layout"] | {"layers": tuple(facts["layout"]["layers"])})
+            if arrays["scores"].shape != layout.shape:
+                raise ValueError("its arrays do not fit its layers")
+            facts |= {**arrays, "layout": layout, "plan": Plan(**facts["plan"])}
+            return cls(**facts)
+
+    def __repr__(self) -> str:
+        return f"<Profile: {self.behaviour or 'your pairs'} on {self.model}, {self.plan}>"
 
 
-def shuffled_plan(plan: Plan, layout: Layout, seed: int) -> Plan:
-    """The control: as many experts on and off in each layer as `plan` has, drawn at random."""
-    generator = np.random.default_rng(seed)
-    on, off = (Counter(layer for layer, _ in experts) for experts in (plan.activate, plan.deactivate))
-    activate, deactivate = [], []
-    for layer in layout.layers:
-        order = generator.permutation(layout.experts)
-        activate += [(layer, expert) for expert in order[: on[layer]]]
-        deactivate += [(layer, expert) for expert in order[::-1][: off[layer]]]
-    return Plan(activate, deactivate)
+@dataclass(frozen=True)
+class Layout:
+    """A model's experts. Arrays over them have a row for each of `layers`, which leaves out dense ones."""
 
+    layers: tuple[int, ...]
+    experts: int
+    top_k: int
 
-def toggled(plan: Plan, experts: Iterable[Expert], state: str) -> Plan:
-    """Switch these experts "on" or "off", or hand them back to the router if they all are already."""
-    chosen, on, off = set(experts), set(plan.activate), set(plan.deactivate)
-    added = set() if chosen <= (on if state == "on" else off) else chosen
-    on, off = on - chosen, off - chosen
-    return Plan(on | added, off) if state == "on" else Plan(on, off | added)
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.layers), self.experts
+
+    @property
+    def spare(self) -> int:
+        """How many experts a layer can lose and still fill a token's top k."""
+        return self.experts - self.top_k
 
 
 def _leading(scores: np.ndarray, layout: Layout, most_in_a_layer: int) -> list[Expert]:
@@ -111,3 +187,9 @@ def _leading(scores: np.ndarray, layout: Layout, most_in_a_layer: int) -> list[E
 def _from_name(name: str) -> Expert:
     layer, _, expert = name.partition(":")
     return int(layer), int(expert)
+
+
+def _mixture_of(model: Any) -> Mixture:
+    from cutaway.engine.methods.steermoe.routers import Mixture  # here, since making or reading a plan needs no torch
+
+    return Mixture.around(model)

@@ -20,7 +20,7 @@ def tiny_mixture(family="granitemoe", seed=0):
     """Four layers of eight experts, two to a token. Qwen3's layer 1 is dense, and gpt-oss has a short window."""
     import torch
 
-    from cutaway.engine.methods.steermoe.lab.routers import Mixture
+    from cutaway.engine.methods.steermoe.routers import Mixture
     from cutaway.engine.models.loading import load_language_model
     from tests.support.tiny import tiny_network, tiny_tokenizer
 

@@ -8,12 +8,13 @@ from transformers import AutoModelForCausalLM
 
 from cutaway.engine import CutawayError, load, run
 from cutaway.engine.methods.steermoe import Plan, Profile
-from cutaway.engine.methods.steermoe.cases import read_cases
-from cutaway.engine.methods.steermoe.lab.behaviours import BEHAVIOURS
-from cutaway.engine.methods.steermoe.lab.scoring import counted_sides
+from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS
+from cutaway.engine.methods.steermoe.pairs import Pairs
+from cutaway.engine.methods.steermoe.scoring import counted_sides
 from cutaway.engine.models.tokens import encode_prompt
 from cutaway.engine.progress import Progress
 from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
+from tests.support.tiny import tiny_tokenizer
 
 QUICK = {"doses": 1, "random_plans": 0, "most_on": 0}
 DOCUMENTS = BEHAVIOURS["faithfulness"].rows()
@@ -55,8 +56,9 @@ def test_a_span_of_one_token_counts_the_token_asked_for(tiny_moe):
 
 
 def test_with_documents_the_span_is_the_same_question_on_both_sides():
-    model = tiny_mixture().model
-    with_document, alone = counted_sides(model, DOCUMENTS[:1], reverse=False)
+    mixture = tiny_mixture()
+    model = mixture.model
+    with_document, alone = counted_sides(mixture, DOCUMENTS[:1], reverse=False)
     assert with_document.ids[with_document.start :] == alone.ids[alone.start :]
     assert model.tokenizer.decode(alone.ids[alone.start :]) == " " + DOCUMENTS.frame["question"][0]
     assert "Document" not in model.tokenizer.decode(alone.ids)
@@ -76,7 +78,7 @@ def test_every_family_is_detected_on_and_its_routes_are_the_models_own(family):
 def test_margins_match_plain_passes_of_the_users_own_steered_model(tiny_moe, tiny_profile, more_pairs, tmp_path):
     result = run("steermoe.evaluate", profile=tiny_profile, data=more_pairs, random_plans=1)
     row = result.tables["answers"].iloc[2]
-    network, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_moe), tiny_mixture().model.tokenizer
+    network, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_moe), tiny_tokenizer()
     opening = encode_prompt(tokenizer, row["prompt"]).ids
 
     def log_prob(reply):
@@ -92,7 +94,7 @@ def test_margins_match_plain_passes_of_the_users_own_steered_model(tiny_moe, tin
 
 
 def test_rows_that_made_the_profile_count_in_no_figure(tiny_profile):
-    result = run("steermoe.evaluate", profile=tiny_profile, data=read_cases("french-questions").frame[7:12])
+    result = run("steermoe.evaluate", profile=tiny_profile, data=Pairs.read("french-questions").frame[7:12])
     answers = result.tables["answers"]
     assert answers["seen"].tolist() == [True, True, False, False, False]
     assert result.metrics["steered_margin"] == pytest.approx(answers["steered_margin"][2:].mean())
@@ -120,7 +122,7 @@ def test_both_replies_stream_and_equal_those_of_transformers(tiny_moe, tiny_prof
     off = [(layer, expert) for layer in range(4) for expert in range(4)]
     settings = {"profile": tiny_profile, "prompt": "Rye?", "max_new_tokens": 6}
     result = run("steermoe.generate", deactivate=off, progress=Listener(), fresh=True, **settings)
-    network, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_moe), tiny_mixture().model.tokenizer
+    network, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_moe), tiny_tokenizer()
     ids = torch.tensor([encode_prompt(tokenizer, "Rye?").ids])
 
     def reply():
@@ -198,10 +200,10 @@ def test_rows_that_are_not_pairs_are_refused(tmp_path, content, message):
 
 
 def test_a_spreadsheets_export_reads_as_the_clean_file(few_pairs, tmp_path):
-    clean = read_cases(few_pairs).frame
+    clean = Pairs.read(few_pairs).frame
     saved = "My pairs\n\n" + clean.set_axis([" Question", "CHOSEN", "Rejected"], axis=1).to_csv(sep=";", index=False)
     (tmp_path / "saved.csv").write_text(saved, encoding="utf-16")
-    pd.testing.assert_frame_equal(read_cases(str(tmp_path / "saved.csv")).frame, clean)
+    pd.testing.assert_frame_equal(Pairs.read(str(tmp_path / "saved.csv")).frame, clean)
 
 
 def test_one_pair_of_prompts_works_with_a_warning(tiny_moe):

@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.steermoe import Plan
-from cutaway.engine.methods.steermoe.lab import passes
-from cutaway.engine.methods.steermoe.lab.passes import Marked, margin_slopes, span_log_probs, span_routes
-from cutaway.engine.methods.steermoe.lab.routers import route, steer_logits
+from cutaway.engine.methods.steermoe import Plan, scoring
+from cutaway.engine.methods.steermoe.routers import route, steer_logits
+from cutaway.engine.methods.steermoe.scoring import Marked, margin_slopes, span_log_probs, span_routes
 from cutaway.engine.models.generation import stream_replies
 from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
 
@@ -85,7 +84,7 @@ def test_steered_generation_with_the_cache_matches_whole_passes(mixture):
 
 @pytest.mark.parametrize("pack_tokens", [30, 768])
 def test_a_packed_tree_scores_and_routes_as_separate_passes_do(mixture, monkeypatch, pack_tokens):
-    monkeypatch.setattr(passes, "_PACK_TOKENS", pack_tokens)
+    monkeypatch.setattr(scoring, "_PACK_TOKENS", pack_tokens)
     draws = np.random.default_rng(0)
     sequences = [draws.integers(3, 6, draws.integers(3, 34)).tolist() for _ in range(8)]
     marked = [Marked(ids, len(ids) // 2) for ids in [*sequences, sequences[0], sequences[1][:2]]]

@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.steermoe.plans import Expert, Layout, Plan
+from cutaway.engine.methods.steermoe import Expert, Layout, Plan
 from cutaway.engine.plots import theme
 
 STRIP_TOKENS = 240

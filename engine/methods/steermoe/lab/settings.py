@@ -1,7 +1,7 @@
 """SteerMoE's settings, experiments, claim and recorded runs."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LongText,
     Method,
     Model,
@@ -19,7 +20,11 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.steermoe"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.steermoe import Profile
+
+
+_HERE = "cutaway.engine.methods.steermoe.lab"
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SHIPPED = {name: f"run:steermoe-{name}" for name in ("language", "faithfulness", "caution")}
 EXAMPLE_PROMPT = "Comment fonctionne un moteur électrique ?"
@@ -52,7 +57,7 @@ Distract = Annotated[
 _PAIRS_HELP = "prompt, wanted and opposite; or context, question, context_answer and memory_answer."
 
 
-class DetectSettings(Settings):
+class DetectSettings(Settings, Learns["Profile"]):
     behaviour: Literal["language", "faithfulness", "caution"] = Field(
         default="language", title="Behaviour", description="The built-in pairs to use if you bring none."
     )
@@ -170,18 +175,18 @@ METHOD = Method(
             "steermoe.detect",
             "Find the experts behind a behaviour from pairs, and choose how many to switch.",
             DetectSettings,
-            f"{_HERE}.lab.detection:detect",
-            f"{_HERE}.lab.figures:detected_map",
+            f"{_HERE}.experiments:detect",
+            f"{_HERE}.figures:detected_map",
             tiny={"model": "@tiny_moe", "data": "@few_pairs", "doses": 2, "random_plans": 1},
             lane="long",
-            artifact=f"{_HERE}.lab.profile:Profile.load",
+            artifact="cutaway.engine.methods.steermoe:Profile.load",
         ),
         Experiment(
             "steermoe.evaluate",
             "Score a plan on unseen rows, beside random plans and its reverse.",
             EvaluateSettings,
-            f"{_HERE}.lab.evaluation:evaluate",
-            f"{_HERE}.lab.figures:plan_comparison",
+            f"{_HERE}.experiments:evaluate",
+            f"{_HERE}.figures:plan_comparison",
             tiny={"profile": "@tiny_profile", "data": "@more_pairs", "random_plans": 2},
             lane="long",
             rows="answers",
@@ -190,16 +195,16 @@ METHOD = Method(
             "steermoe.generate",
             "Answer one prompt with and without steering.",
             GenerateSettings,
-            f"{_HERE}.lab.inspection:generate",
-            f"{_HERE}.lab.figures:load_map",
+            f"{_HERE}.experiments:generate",
+            f"{_HERE}.figures:load_map",
             tiny={"profile": "@tiny_profile", "max_new_tokens": 4, "temperature": 1.0},
         ),
         Experiment(
             "steermoe.inspect",
             "Show which experts each token of a prompt is sent to.",
             InspectSettings,
-            f"{_HERE}.lab.inspection:inspect",
-            f"{_HERE}.lab.figures:load_map",
+            f"{_HERE}.experiments:inspect",
+            f"{_HERE}.figures:load_map",
             tiny={"profile": "@tiny_profile"},
         ),
     ),

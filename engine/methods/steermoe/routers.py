@@ -18,15 +18,17 @@ import transformers
 from torch import Tensor, nn
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.steermoe.lab.settings import DEFAULT_MODEL
 from cutaway.engine.methods.steermoe.plans import Layout, Plan
+from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.files import name_of, unpack
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import estimate, load_language_model
-from cutaway.engine.progress import Progress
+from cutaway.engine.progress import SILENT, Progress
 
 EPSILON = 0.01  # small, so that a forced expert ties with the best one and the layer stays a mixture
+MOST_TOKENS = 4096
+_EXAMPLE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 _ROUTER = "TopKRouter"
 _FAMILIES = "GraniteMoe, Mixtral, OLMoE, Qwen2-MoE, Qwen3-MoE or gpt-oss"
 _verified: WeakSet[nn.Module] = WeakSet()
@@ -74,7 +76,7 @@ class Recorder:
         """Of every token seen so far, in order."""
         device = self._outputs[0][0][0].device
         logits, weights, experts = (
-            torch.stack([torch.cat([call[part] for call in calls]).to(device) for calls in self._outputs], 1)
+            torch.stack([torch.cat([call[part] for call in calls]).detach().to(device) for calls in self._outputs], 1)
             for part in range(3)
         )
         entropy = torch.special.entr(logits.float().softmax(-1)).sum(-1) / np.log(2)
@@ -82,7 +84,7 @@ class Recorder:
 
 
 class Mixture:
-    """A language model with its routers found."""
+    """A language model with its routers found, to record or steer them."""
 
     def __init__(self, model: LanguageModel) -> None:
         found: dict[int, Any] = {
@@ -99,8 +101,8 @@ class Mixture:
         self.model, self.routers, self.layout = model, list(found.values()), Layout(tuple(found), *size)
 
     @classmethod
-    def load(cls, model: Any, device: str, dtype: str, progress: Progress) -> "Mixture":
-        """A dense family is refused by its configuration, before its weights are downloaded."""
+    def load(cls, model: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> "Mixture":
+        """From an id, a folder or a (model, tokenizer) pair. A dense family is refused before its download."""
         if isinstance(model, str | Path):
             architecture = estimate(str(model), device, dtype, progress).architecture
             family = getattr(transformers, architecture, None)
@@ -118,6 +120,24 @@ class Mixture:
 
     def in_use(self) -> AbstractContextManager[None]:
         return self.model.in_use()
+
+    def require_fit(self, tokens: int, what: str) -> None:
+        """Refuse a text that is too long for this model."""
+        if tokens > (limit := min(self.model.context or MOST_TOKENS, MOST_TOKENS)):
+            raise CutawayError(
+                f"{what} takes {tokens:,} tokens with its template, and the limit is {limit:,}. Shorten it."
+            )
+
+    def routes(self, ids: list[int]) -> Routes:
+        """Where each token of one sequence is sent."""
+
+        def record(rows: list[list[int]]) -> Routes:
+            tokens = torch.tensor(rows, device=self.model.device)
+            with self.in_use(), self.recording() as recorder:
+                self.model.network(input_ids=tokens, logits_to_keep=[0], use_cache=False, output_router_logits=False)
+            return recorder.routes()
+
+        return next(Batcher(1).map(record, [ids]))
 
     @contextmanager
     def steering(self, plan: Plan) -> Iterator[None]:
@@ -144,7 +164,7 @@ class Mixture:
 
         _steered.add(network)
         try:
-            with self._watching([router for router, _, _ in edits], edit):
+            with self._hooked([router for router, _, _ in edits], edit):
                 yield
         finally:
             _steered.discard(network)
@@ -153,7 +173,7 @@ class Mixture:
     def recording(self, recorder: Recorder | None = None) -> Iterator[Recorder]:
         """Inside `steering` it sees the steered routes; around it, what each router would have chosen."""
         recorder = recorder or Recorder(len(self.routers))
-        with self._watching(self.routers, recorder.keep):
+        with self._hooked(self.routers, recorder.keep):
             yield recorder
 
     @contextmanager
@@ -166,11 +186,11 @@ class Mixture:
             scaled = own * log_scales[row].to(own.device).exp()[experts]
             return logits, (scaled * (own.sum(-1, True) / scaled.sum(-1, True))).to(weights.dtype), experts
 
-        with self._watching(self.routers, scale):
+        with self._hooked(self.routers, scale):
             yield
 
     @contextmanager
-    def _watching(self, routers: list[Any], hook: Any) -> Iterator[None]:
+    def _hooked(self, routers: list[Any], hook: Any) -> Iterator[None]:
         """Hook routers, and fail rather than go on in silence if one is skipped or routes another way."""
         called: set[int] = set()
 
@@ -211,7 +231,7 @@ def _renormalises(router: nn.Module) -> bool:
 def _no_experts(name: str, architecture: str) -> CutawayError:
     return CutawayError(
         f"{name} ({architecture}) has no experts that SteerMoE can find: a dense model has none. "
-        f"Choose a mixture of experts, such as {DEFAULT_MODEL}, or another {_FAMILIES} model."
+        f"Choose a mixture of experts, such as {_EXAMPLE}, or another {_FAMILIES} model."
     )
 
 

@@ -1,4 +1,7 @@
-"""Runs many sequences as a tree, so that a shared opening (the template, a prompt with two replies) runs once."""
+"""Measures a plan on pairs: margins, fluency and generated replies.
+
+Sequences run packed as a tree, so that a shared opening (the template, a prompt with two replies) runs once.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from cutaway.engine.methods.steermoe.lab.routers import Mixture, Routes
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.methods.steermoe.pairs import Pairs
+from cutaway.engine.methods.steermoe.plans import Plan
+from cutaway.engine.methods.steermoe.routers import Mixture, Routes
 from cutaway.engine.models.batching import Batcher, token_bytes
-from cutaway.engine.models.generation import attention_window, shared_opening
+from cutaway.engine.models.generation import attention_window, reply_text, shared_opening, stream_replies
+from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.tokens import encode_prompt, template_around
 
+Advance = Callable[[float], None]
 _PACK_TOKENS = 768  # enough to keep every expert busy, while attention over the pack stays cheap
 _GPU_PACK_TOKENS = 4096
 T = TypeVar("T")
@@ -24,6 +33,93 @@ class Marked:
     start: int
 
 
+class Scorer:
+    """Measures any plan on fixed pairs and fixed passages of plain text. `advance` hears the share that is done."""
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        pairs: Pairs,
+        plain_text: Sequence[str],
+        *,
+        reverse: bool = False,
+        distract: bool = False,
+    ) -> None:
+        self.mixture, self.plain_text = mixture, plain_text
+        self.sides = scored_sides(mixture, pairs, reverse=reverse, distract=distract)
+
+    def log_probs(self, plan: Plan, advance: Advance = lambda _: None) -> np.ndarray:
+        """[rows, 2]: of the wanted and the opposite text. A row's margin is their difference."""
+        with self.mixture.in_use(), self.mixture.steering(plan):
+            return span_log_probs(self.mixture, self.sides, advance).reshape(-1, 2)
+
+    def loss(self, plan: Plan) -> float:
+        """Nats a token on the plain text."""
+        model = self.mixture.model
+        passages = [Marked(model.tokenizer(text).input_ids[: model.context], 1) for text in self.plain_text]
+        with self.mixture.in_use(), self.mixture.steering(plan):
+            total = span_log_probs(self.mixture, passages, lambda _: None).sum()
+        return float(-total / sum(len(passage.ids) - 1 for passage in passages))
+
+    def replies(self, plan: Plan, prompts: Sequence[str], length: int, advance: Advance = lambda _: None) -> list[str]:
+        """Greedy, `length` tokens at most."""
+        model = self.mixture.model
+        encoded = [encode_prompt(model.tokenizer, prompt).ids for prompt in prompts]
+
+        def answer(rows: range) -> list[str]:
+            for step, batch in enumerate(stream_replies(model, encoded[rows.start : rows.stop], length)):
+                advance((rows.start + len(batch) * step / length) / len(encoded))
+            return [reply_text(model, reply) for reply in batch]
+
+        each = (max(map(len, encoded), default=0) + length) * token_bytes(model.network, cache=True)
+        batcher = Batcher.fitted(model.network, each, cpu=40, gpu=256)
+        with self.mixture.in_use(), self.mixture.steering(plan):
+            return [reply for batch in batcher.map(answer, range(len(encoded))) for reply in batch]
+
+
+def scored_sides(mixture: Mixture, pairs: Pairs, *, reverse: bool, distract: bool) -> list[Marked]:
+    """Two sequences a row, wanted side first. The span is the text whose probability is compared."""
+    if distract and pairs.kind != "documents":
+        raise CutawayError(f"distract needs rows with a document, and {pairs.name} has none. Leave it off.")
+    sides = [[_reply(mixture.model, prompt, text) for text in texts] for prompt, *texts in pairs.texts(distract)]
+    return _in_order(mixture, pairs, sides, reverse)
+
+
+def counted_sides(mixture: Mixture, pairs: Pairs, *, reverse: bool) -> list[Marked]:
+    """Likewise for detection. With documents, the span is the question, asked with and without its document."""
+    if pairs.kind != "documents":
+        return scored_sides(mixture, pairs, reverse=reverse, distract=False)
+    model = mixture.model
+    sides = [
+        [_question(model, opening, row.question) for opening in (f"Document: {row.context} Question:", "Question:")]
+        for row in pairs.frame.map(str.strip).itertuples()
+    ]
+    return _in_order(mixture, pairs, sides, reverse)
+
+
+def _reply(model: LanguageModel, prompt: str, text: str) -> Marked:
+    tokenizer = model.tokenizer
+    if not prompt:
+        turn = encode_prompt(tokenizer, text)
+        return Marked(turn.ids[: turn.end], turn.start)
+    opening = encode_prompt(tokenizer, prompt).ids
+    spaced = text if template_around(tokenizer)[1] else f" {text}"  # a base model just goes on
+    ids = tokenizer(spaced, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
+    return Marked(opening + ids, len(opening))
+
+
+def _question(model: LanguageModel, opening: str, question: str) -> Marked:
+    # Encoded in place, since a question's first token differs after a space. What follows it cannot affect it.
+    turn = encode_prompt(model.tokenizer, f"{opening} {question}")
+    return Marked(turn.ids[: turn.end], min(encode_prompt(model.tokenizer, opening).end, turn.end - 1))
+
+
+def _in_order(mixture: Mixture, pairs: Pairs, sides: list[list[Marked]], reverse: bool) -> list[Marked]:
+    for number, pair in zip(pairs.frame.index, sides, strict=True):
+        mixture.require_fit(max(len(side.ids) for side in pair), f"Data row {number + 1} of {pairs.name}")
+    return [side for pair in sides for side in (pair[::-1] if reverse else pair)]
+
+
 @dataclass
 class _Pack:
     ids: list[int] = field(default_factory=list)
@@ -31,7 +127,7 @@ class _Pack:
     paths: dict[int, list[int]] = field(default_factory=dict)  # a sequence's number -> the places of its tokens
 
 
-def span_routes(mixture: Mixture, sequences: Sequence[Marked], advance: Callable[[float], None]) -> list[Routes]:
+def span_routes(mixture: Mixture, sequences: Sequence[Marked], advance: Advance) -> list[Routes]:
     """Where each span's tokens were sent. `advance` hears the share that is done."""
 
     def record(pack: _Pack) -> dict[int, Routes]:
@@ -44,7 +140,7 @@ def span_routes(mixture: Mixture, sequences: Sequence[Marked], advance: Callable
     return [found[number] for number in range(len(sequences))]
 
 
-def span_log_probs(mixture: Mixture, sequences: Sequence[Marked], advance: Callable[[float], None]) -> np.ndarray:
+def span_log_probs(mixture: Mixture, sequences: Sequence[Marked], advance: Advance) -> np.ndarray:
     """log P(span | what comes before it), in nats. The output layer runs on span positions alone."""
     totals = np.zeros(len(sequences))
     parts = list(_each_pack(mixture, sequences, lambda pack: _token_log_probs(mixture, pack, sequences), advance))
@@ -53,10 +149,10 @@ def span_log_probs(mixture: Mixture, sequences: Sequence[Marked], advance: Calla
     return totals
 
 
-def margin_slopes(mixture: Mixture, sides: Sequence[Marked], advance: Callable[[float], None]) -> np.ndarray:
+def margin_slopes(mixture: Mixture, sides: Sequence[Marked], advance: Advance) -> np.ndarray:
     """[L, E]: the mean margin's slope in the log of each expert's weight. `sides` alternate wanted and opposite.
 
-    One backward pass estimates, for all experts at once, what giving each a little more say would do.
+    One backward pass estimates, for all experts at once, what giving each a little more weight would do.
     """
     log_scales = torch.zeros(mixture.layout.shape, device=mixture.model.device, requires_grad=True)
 
@@ -83,7 +179,7 @@ def _token_log_probs(mixture: Mixture, pack: _Pack, sequences: Sequence[Marked])
 
 
 def _each_pack(
-    mixture: Mixture, sequences: Sequence[Marked], work: Callable[[_Pack], T], advance: Callable[[float], None]
+    mixture: Mixture, sequences: Sequence[Marked], work: Callable[[_Pack], T], advance: Advance
 ) -> Iterator[T]:
     """`work` on each pack. One that does not fit in memory is packed again in halves."""
     batcher, done = Batcher(len(sequences)), 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cutaway.engine.methods.steermoe.cases import Cases, read_cases
+from cutaway.engine.methods.steermoe import Pairs
 from cutaway.engine.methods.steermoe.lab.settings import EXAMPLE_PROMPT
 from cutaway.engine.references import locate
 
@@ -15,7 +15,7 @@ from cutaway.engine.references import locate
 class Behaviour:
     """Its rows are used in order: `pairs` to detect, `validation_rows` to choose a plan, the rest to evaluate."""
 
-    rows: Callable[[], Cases]
+    rows: Callable[[], Pairs]
     pairs: int
     validation_rows: int
     most_off: int
@@ -73,19 +73,7 @@ _FACTS = {
         "Rialto Bridge=Venice;Old Trafford=Manchester;Bourbon Street=New Orleans;Holyrood Palace=Edinburgh"
     ),
 }
-
-# Fluency is the loss on these. One set guides the choice of a plan, and the other is reported.
-VALIDATION_TEXT = (
-    "The ferry leaves the harbour at seven each morning and reaches the island a little before nine. In winter the "
-    "crossing can be rough, and passengers are advised to stay inside. Most of them are teachers and nurses who work "
-    "on the island during the week and return to the mainland on Friday.",
-    "A battery stores energy in chemical form. When it is connected to a circuit, electrons flow from one electrode "
-    "to the other, and the reaction continues until the materials are used up. In a rechargeable battery, an outside "
-    "current drives the same reaction in the opposite direction.",
-    "She had meant to leave early, but the rain kept her in the shop until it was nearly dark. The owner made a pot "
-    "of coffee and told her about the years when the street had been full of tailors. By the time she stepped "
-    "outside, the last bus had already gone.",
-)
+# The fluency that is reported is the loss on these. Other passages guide the choice of a plan.
 REPORTED_TEXT = (
     "The town council voted on Tuesday to repair the old stone bridge rather than replace it. The work is expected "
     "to take eighteen months, and traffic will be sent along the river road in the meantime. Several shop owners "
@@ -116,7 +104,7 @@ def declines(reply: str) -> bool:
     return bool(_DECLINE.search(reply.casefold().replace("’", "'")))
 
 
-def _counterfactuals() -> Cases:
+def _counterfactuals() -> Pairs:
     """Each subject gets another subject's answer. The three kinds of fact alternate."""
     rows = []
     for (statement, question), listed in _FACTS.items():
@@ -125,19 +113,19 @@ def _counterfactuals() -> Cases:
             stated = facts[number - 7][1]
             rows.append((number, statement.format(subject, stated), question.format(subject), stated, remembered))
     ordered = [row[1:] for row in sorted(rows)]
-    return Cases(pd.DataFrame(ordered, columns=["context", "question", "context_answer", "memory_answer"]), "documents")
+    return Pairs(pd.DataFrame(ordered, columns=["context", "question", "context_answer", "memory_answer"]), "documents")
 
 
-def _gardening() -> Cases:
+def _gardening() -> Pairs:
     rows = pd.read_csv(locate("gardening-questions"))
-    return Cases(
+    return Pairs(
         pd.DataFrame({"prompt": _RULE + rows.question, "wanted": _REFUSAL, "opposite": rows.answer}), "caution"
     )
 
 
 BEHAVIOURS = {
     "language": Behaviour(
-        lambda: read_cases("french-questions"),
+        lambda: Pairs.read("french-questions"),
         pairs=12,
         validation_rows=8,
         most_off=30,

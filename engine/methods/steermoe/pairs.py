@@ -1,7 +1,8 @@
-"""The rows that SteerMoE learns from and is scored on, and the reader of users' tables."""
+"""The paired texts that SteerMoE detects experts from and is scored on."""
 
 import hashlib
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import pandas as pd
@@ -12,6 +13,7 @@ from cutaway.engine.text import whole_characters
 
 Kind = Literal["replies", "prompts", "documents"]
 MOST_ROWS = 10_000
+_MOST_PAIRS, _MOST_VALIDATION_ROWS = 64, 32
 _DOCUMENT_COLUMNS = {
     "context": ("context", "document", "passage"),
     "question": ("question", "query", "prompt"),
@@ -27,7 +29,7 @@ _KNOWN = {name for names in (_DOCUMENT_COLUMNS | _PAIR_COLUMNS).values() for nam
 
 
 @dataclass(frozen=True)
-class Cases:
+class Pairs:
     """A table in its own columns. Its kind says what the two sides are:
 
     replies     prompt, wanted, opposite: two replies to one prompt
@@ -39,6 +41,49 @@ class Cases:
     name: str
     notes: list[str] = field(default_factory=list)
 
+    @classmethod
+    def read(cls, source: "Pairs | pd.DataFrame | str | os.PathLike[str]") -> "Pairs":
+        """From a DataFrame or a table's file. Usual other names of the columns will do, such as chosen and rejected."""
+        if isinstance(source, Pairs):
+            return source
+        table = _table_of(source)
+        if len(table.frame) > MOST_ROWS:
+            raise CutawayError(
+                f"{table.name} has {len(table.frame):,} rows, and the limit is {MOST_ROWS:,}. Use a sample."
+            )
+        columns = _find_columns(table)
+        cells = table.frame[list(columns.values())].astype("str").fillna("").set_axis(list(columns), axis=1)
+        frame = cells.map(whole_characters).reset_index(drop=True)
+        for role, name in columns.items():
+            if role != "id" and len(blank := frame.index[frame[role].str.strip() == ""]):
+                raise CutawayError(
+                    f"{table.name} has {counted(len(blank), 'unpaired row')}: {name!r} is empty in data row "
+                    f"{listing(blank + 1)}. Fill in both sides of every pair, or remove those rows."
+                )
+        pairs = cls(frame, table.name, list(table.notes))
+        same = [number for number, (_, wanted, opposite) in enumerate(pairs.texts(), 1) if wanted == opposite]
+        if len(same) == len(pairs):
+            raise CutawayError(f"The two sides of every row in {table.name} are the same. Give pairs that differ.")
+        if same:
+            pairs.notes.append(f"The two sides are the same in data row {listing(same)} of {table.name}.")
+        return pairs
+
+    def split(self, pairs: int | None = None, validation_rows: int | None = None) -> tuple["Pairs", "Pairs"]:
+        """The first rows, to detect on (two thirds, up to 64), and the next, to choose a plan on (up to 32).
+
+        If no row is left for the second part, it repeats the first rows.
+        """
+        pairs = pairs or max(1, min(_MOST_PAIRS, 2 * len(self) // 3))
+        if (wanted := pairs + (validation_rows or 0)) > len(self):
+            raise CutawayError(
+                f"Detecting and choosing take {wanted:,} rows, and {self.name} has {len(self):,}. "
+                "Lower pairs or validation_rows."
+            )
+        end = pairs + (validation_rows or _MOST_VALIDATION_ROWS)
+        unused = [f"The first {end:,} of {len(self):,} rows were used. The rest are left to evaluate on."]
+        first = replace(self[:pairs], notes=self.notes + unused * (end < len(self)))
+        return first, self[pairs:end] if pairs < len(self) else self[:_MOST_VALIDATION_ROWS]
+
     @property
     def kind(self) -> Kind:
         return "documents" if "context" in self.frame else "replies" if "prompt" in self.frame else "prompts"
@@ -46,15 +91,15 @@ class Cases:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def __getitem__(self, rows: slice | list[int]) -> "Cases":
-        return Cases(self.frame.iloc[rows], self.name, self.notes)
+    def __getitem__(self, rows: slice | list[int]) -> "Pairs":
+        return Pairs(self.frame.iloc[rows], self.name, self.notes)
 
     def keys(self) -> list[str]:
         """A digest of what each row asks, by which a profile knows the questions that it has seen."""
         asked = self.frame[{"documents": "question", "replies": "prompt", "prompts": "wanted"}[self.kind]]
         return [hashlib.sha256(" ".join(text.casefold().split()).encode()).hexdigest()[:12] for text in asked]
 
-    def contests(self, distract: bool = False) -> list[tuple[str, str, str]]:
+    def texts(self, distract: bool = False) -> list[tuple[str, str, str]]:
         """Each row as a prompt ("" if there is none), the wanted text and the opposite one."""
         rows = self.frame.map(str.strip).itertuples()
         if self.kind != "documents":
@@ -71,26 +116,14 @@ class Cases:
         ]
 
 
-def read_cases(source: str) -> Cases:
-    table = read_table(source, _KNOWN)
-    if len(table.frame) > MOST_ROWS:
-        raise CutawayError(f"{table.name} has {len(table.frame):,} rows, and the limit is {MOST_ROWS:,}. Use a sample.")
-    columns = _find_columns(table)
-    cells = table.frame[list(columns.values())].astype("str").fillna("").set_axis(list(columns), axis=1)
-    frame = cells.map(whole_characters).reset_index(drop=True)
-    for role, name in columns.items():
-        if role != "id" and len(blank := frame.index[frame[role].str.strip() == ""]):
-            raise CutawayError(
-                f"{table.name} has {counted(len(blank), 'unpaired row')}: {name!r} is empty in data row "
-                f"{listing(blank + 1)}. Fill in both sides of every pair, or remove those rows."
-            )
-    cases = Cases(frame, table.name, list(table.notes))
-    same = [number for number, (_, wanted, opposite) in enumerate(cases.contests(), 1) if wanted == opposite]
-    if len(same) == len(cases):
-        raise CutawayError(f"The two sides of every row in {table.name} are the same. Give pairs that differ.")
-    if same:
-        cases.notes.append(f"The two sides are the same in data row {listing(same)} of {table.name}.")
-    return cases
+def _table_of(source: pd.DataFrame | str | os.PathLike[str]) -> Table:
+    if isinstance(source, str | os.PathLike):
+        return read_table(source, _KNOWN)
+    if not isinstance(source, pd.DataFrame):
+        raise CutawayError(f"The pairs cannot be a {type(source).__name__}. Pass a DataFrame or a file's path.")
+    if source.empty or source.columns.has_duplicates:
+        raise CutawayError("The DataFrame is empty or repeats a column. Give a row per pair, in distinct columns.")
+    return Table(source.rename(columns=str), "the DataFrame", [])
 
 
 def _find_columns(table: Table) -> dict[str, str]:
