@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.inputs.formats.tables import read_table
-from cutaway.engine.methods.ellipse.checking import check, check_outputs, states_of
-from cutaway.engine.methods.ellipse.head import key_of
+from cutaway.engine.methods.ellipse.checking import check, identify, nearest_states
+from cutaway.engine.methods.ellipse.key import key_of
+from cutaway.engine.methods.ellipse.lab.data import outputs_on_text
 from cutaway.engine.methods.ellipse.lab.settings import FIVE_MODELS
-from cutaway.engine.methods.ellipse.outputs import Block, Outputs
-from cutaway.engine.methods.ellipse.precision import round_to
-from cutaway.engine.methods.ellipse.verdicts import NONE, decide
-from cutaway.engine.methods.ellipse.writing import read
+from cutaway.engine.methods.ellipse.outputs import Block, Outputs, round_to
 from cutaway.engine.models.loading import load_language_model
 
 SIBLINGS = FIVE_MODELS[:2]
@@ -34,9 +32,8 @@ def summary(keys, vectors, top=None):
         for row, vector in zip(rows, values, strict=True):
             ids = np.argsort(-vector)[:top]
             blocks.append(Block(np.array([row]), vector[ids][None], ids))
-    checks = {name: check_outputs(key, Outputs("", blocks)) for name, key in keys.items()}
-    verdicts, source = decide(checks), np.array(sources)
-    alone = {name: decide({n: table for n, table in checks.items() if n != name}) for name in vectors}
+    found, source = identify(keys, Outputs("", blocks)), np.array(sources)
+    checks, verdicts, alone = found.checks, found.verdicts, {name: found.without(name) for name in vectors}
     left_out = pd.concat([alone[name][source == name] for name in vectors])
     own = pd.concat([checks[name][source == name] for name in vectors])
     foreign = pd.concat([table[source != name] for name, table in checks.items()])
@@ -44,11 +41,11 @@ def summary(keys, vectors, top=None):
     return {
         "outputs": len(source),
         "right": (verdicts["model"] == source).sum(),
-        "wrong": ((verdicts["model"] != source) & (verdicts["model"] != NONE)).sum(),
+        "wrong": ((verdicts["model"] != source) & (verdicts["model"] != "none")).sum(),
         "loose": (verdicts["status"] == "loose match").sum(),
         "overlap": (verdicts["status"] == "overlap").sum(),
         "too coarse": (verdicts["status"] == "too coarse").sum(),
-        "outsiders named": (left_out["model"] != NONE).sum(),
+        "outsiders named": (left_out["model"] != "none").sum(),
         "as firm match": (left_out["status"] == "match").sum(),
         "least distance right": (by_distance == source).sum(),
         "own distance": own["distance"].median(),
@@ -61,7 +58,9 @@ def forgeries(keys, vectors):
     checked = []
     for target, key in keys.items():
         others = {name: values[:FORGED] for name, values in vectors.items() if name != target}
-        states = [states_of(key, Block(np.arange(len(v)), v, names=keys[name].texts)) for name, v in others.items()]
+        states = [
+            nearest_states(key, Block(np.arange(len(v)), v, names=keys[name].texts)) for name, v in others.items()
+        ]
         checked += [check(key, key.logprobs(each)) for each in states]
     table = pd.concat(checked)
     return {"forged": len(table), "linear accepts": table["in_plane"].sum(), "ellipse accepts": table["accepted"].sum()}
@@ -71,7 +70,7 @@ def measure(texts, count):
     """Yields (case, figures)."""
 
     def outputs(dtype, count):
-        return {name: read(load_language_model(name, dtype=dtype), texts, count)[1] for name in FIVE_MODELS}
+        return {name: outputs_on_text(load_language_model(name, dtype=dtype), texts, count)[1] for name in FIVE_MODELS}
 
     keys, exact = {name: key_of(name) for name in FIVE_MODELS}, outputs("float32", count)
     for form in ("float32", "float16", "2 decimals"):

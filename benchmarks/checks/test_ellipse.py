@@ -5,17 +5,16 @@ import pytest
 from benchmarks.accuracy.ellipse import forgeries, summary
 from cutaway.engine import run
 from cutaway.engine.methods.ellipse import key_of
-from cutaway.engine.methods.ellipse.demonstration import sentences
+from cutaway.engine.methods.ellipse.lab.data import outputs_on_text, sentences
 from cutaway.engine.methods.ellipse.lab.settings import FIVE_MODELS
-from cutaway.engine.methods.ellipse.precision import round_to
-from cutaway.engine.methods.ellipse.writing import read
+from cutaway.engine.methods.ellipse.outputs import round_to
 from cutaway.engine.models.loading import load_language_model
 
 pytestmark = pytest.mark.slow
 
 
 def outputs(names, dtype, count):
-    return {name: read(load_language_model(name, dtype=dtype), sentences(7), count)[1] for name in names}
+    return {name: outputs_on_text(load_language_model(name, dtype=dtype), sentences(7), count)[1] for name in names}
 
 
 @pytest.mark.real_model

@@ -5,10 +5,9 @@ import torch
 
 from benchmarks.harness import Row, clock, in_turns, seconds
 from cutaway.engine.methods.ellipse import check, key_of, recover_ellipse
-from cutaway.engine.methods.ellipse.demonstration import trained_model
-from cutaway.engine.methods.ellipse.lab.fitting import unknowns
+from cutaway.engine.methods.ellipse.geometry import Ellipse
+from cutaway.engine.methods.ellipse.lab.data import outputs_after, trained_model
 from cutaway.engine.methods.ellipse.lab.settings import BASE
-from cutaway.engine.methods.ellipse.writing import outputs_after
 from cutaway.engine.progress import SILENT
 
 
@@ -29,7 +28,7 @@ def checking(count=1000):
 
 def extraction(width=64):
     model, _ = trained_model("tiny model", width, "llama", 100, 0, "auto", SILENT)
-    prompts = torch.randint(len(model.tokenizer), (2 * unknowns(width),), generator=torch.manual_seed(0))
+    prompts = torch.randint(len(model.tokenizer), (2 * Ellipse.unknowns(width),), generator=torch.manual_seed(0))
     logprobs, began = torch.from_numpy(outputs_after(model, prompts)).to(model.device), clock()
     ellipse, fitting, key = recover_ellipse(logprobs), clock() - began, key_of(model)
     error = np.abs(ellipse.axes() / key.axes() - 1).max()

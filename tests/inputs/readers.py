@@ -13,7 +13,7 @@ from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.inputs.schemas.spool import spool_prompts
 from cutaway.engine.methods.circuits.lab.questions import read_questions
 from cutaway.engine.methods.dp.lab.reading import read_data
-from cutaway.engine.methods.ellipse.reading import read_outputs
+from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
 from cutaway.engine.methods.glass.lab.data import read_points
 from cutaway.engine.methods.mlc.corpus import read_corpus

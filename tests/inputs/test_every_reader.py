@@ -20,7 +20,7 @@ from cutaway.engine.inputs.formats import parts
 from cutaway.engine.inputs.formats.images import read_image
 from cutaway.engine.inputs.schemas.prompts import read_prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
-from cutaway.engine.methods.ellipse.reading import read_outputs
+from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.glass.lab.data import read_points
 from cutaway.engine.methods.rav.reading import read_views
 from tests.inputs.readers import TABLES, TEXTS, read

@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.ellipse.writing import outputs_after
+from cutaway.engine.methods.ellipse.lab.data import outputs_after
 from cutaway.engine.methods.pluriharms.judges import rating_distributions
 from cutaway.engine.methods.rga.learner import Learner
 from cutaway.engine.methods.steermoe import Pairs

@@ -1,30 +1,53 @@
-"""A model's last norm and unembedding: all that it takes to check an output, with no model and no prompt."""
+"""A model's key, its last norm and unembedding: all that it takes to check an output, with no model and no prompt.
+
+Families name and apply their last norm differently, so it is found by hooks on a forward pass, and the key must
+reproduce the model's own logits before it is trusted.
+"""
 
 import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from cutaway.engine.errors import CutawayError, first_line
-from cutaway.engine.methods.ellipse.plane import Plane
-from cutaway.engine.references import locate
+from cutaway.engine.methods.ellipse.geometry import Plane
+from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS
+from cutaway.engine.models.devices import choose_device
+from cutaway.engine.models.hooks import hooked
+from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import is_hub_id, locate
 
 _MARK = "cutaway.ellipse.key/1"
 _WEIGHTS = ("unembedding", "gain", "bias", "output_bias")
+# Model-written, and used for nothing but calibration. Prose, code, repeats and noise reach different states.
+_CALIBRATION_TEXTS = (
+    "The ferry left at dawn, and by noon the islands had sunk behind a grey line of rain. Nobody on deck spoke.",
+    "def total(values):\n    result = 0\n    for value in values:\n        result += value\n    return result\n",
+    "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20",
+    "Question: What is the capital of the United States of America?\nAnswer: Washington, D.C. See https://www.",
+    "Über den Fluss führt eine alte Brücke. ¿Dónde está la estación? 今日は晴れです。",
+    "and so on and so on and so on and so on and so on and so on and so on and so on and so on",
+)
+_CALIBRATION_LENGTH = 24
+_CALIBRATION_TOKENS = 4096  # rounding is measured on about this many of the vocabulary
 
 
 class Facts(BaseModel):
-    """A key's scalars. `noise` and `wobble` have an entry for each of `precision.RUN_FORMATS`."""
+    """A key's scalars. `noise` and `wobble` have an entry for each of `RUN_FORMATS`."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -102,6 +125,7 @@ class Key:
         return [unambiguous(self.texts), unambiguous(self.pieces)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """As one safetensors file. Whoever holds it can forge outputs."""
         tensors = {name: _narrowest(getattr(self, name).cpu()).contiguous() for name in _WEIGHTS}
         tensors["tokens"] = torch.frombuffer(
             bytearray(json.dumps([self.texts, self.pieces]), "ascii"), dtype=torch.uint8
@@ -135,8 +159,48 @@ class Key:
             ) from error
         return cls(W, gain, bias, output_bias, facts, texts, pieces)
 
+    @staticmethod
+    def is_key(source: Any) -> bool:
+        """Whether this is a key or a key's file, as against a model, which is an object, a folder or a name."""
+        if isinstance(source, str | Path):
+            return not is_hub_id(str(source)) and locate(source).is_file()
+        return isinstance(source, Key)
+
     def __repr__(self) -> str:
         return f"<Key of {self.facts.model}: {self.facts.norm}, width {self.width}, {self.vocabulary:,} tokens>"
+
+
+_keys: WeakKeyDictionary[LanguageModel, Key] = WeakKeyDictionary()
+
+
+def key_of(source: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> Key:
+    """The key of a model (a name, a folder, an adapter or a loaded one), or the one in a saved file or run."""
+    if Key.is_key(source):
+        return source if isinstance(source, Key) else Key.load(source, with_float64(choose_device(device)))
+    model = load_language_model(source, device, dtype, progress)
+    progress.stage(f"Reading the key of {model.name}")
+    if model.revision is None:  # the caller's own model may be trained further
+        key = _read_key(model)
+        return replace(key, unembedding=key.unembedding.clone())
+    if model not in _keys:
+        _keys[model] = _read_key(model)
+    return replace(_keys[model])  # a copy, so that its float64 factors are freed with it
+
+
+def token_names(model: LanguageModel) -> tuple[list[str], list[str]]:
+    """Each output's text and its tokenizer's spelling. Rows that only pad the vocabulary have neither."""
+    tokenizer, outputs = model.tokenizer, len(model.network.get_output_embeddings().weight)
+    known = list(range(min(len(tokenizer), outputs)))
+    # Decoded after another token, since SentencePiece drops the space that opens a text.
+    anchor = tokenizer("a", add_special_tokens=False).input_ids[-1:]
+    pairs = [anchor, *([*anchor, i] for i in known)]
+    if backend := getattr(tokenizer, "backend_tokenizer", None):  # transformers checks each id in Python first
+        lead, *texts = backend.decode_batch(pairs, skip_special_tokens=False)
+    else:
+        lead, *texts = tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
+    padding = [""] * (outputs - len(known))
+    pieces = [piece or "" for piece in tokenizer.convert_ids_to_tokens(known)]
+    return [text.removeprefix(lead) for text in texts] + padding, pieces + padding
 
 
 def soft_cap(logits: Tensor, cap: float | None) -> Tensor:
@@ -153,3 +217,130 @@ def _narrowest(weight: Tensor) -> Tensor:
     """Most checkpoints hold 16-bit values, which halves the file at no loss."""
     narrow = (weight.to(dtype) for dtype in (torch.bfloat16, torch.float16))
     return next((each for each in narrow if torch.equal(each.float(), weight)), weight)
+
+
+class _Pass(NamedTuple):
+    norm: nn.Module
+    before: Tensor  # the norm's input, a row per token
+    logits: Tensor
+
+
+def with_float64(device: torch.device) -> torch.device:
+    """Apple's GPUs have none."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def _read_key(model: LanguageModel) -> Key:
+    device = with_float64(model.device)
+    with model.in_use():
+        seen = _calibration_pass(model)
+        is_layer_norm, gain, bias = _read_norm(seen.norm, seen.before)
+        weights = (*_read_head(model.network.get_output_embeddings(), seen.before.to(model.network.dtype)), gain, bias)
+    W, output_bias, gain, bias, before, logits = (t.detach().to(device).float() for t in (*weights, *seen[1:]))
+    if not logits.isfinite().all():
+        raise CutawayError(f"{model.name} gives NaN or infinite logits. Check its weights, or set dtype to float32.")
+    if not gain.all():
+        raise CutawayError(f"The last norm of {model.name} has a gain of 0, which flattens its ellipse. It has no key.")
+
+    epsilon = next((getattr(seen.norm, n) for n in ("eps", "variance_epsilon") if getattr(seen.norm, n, None)), 1e-5)
+    x = before.double() - is_layer_norm * before.double().mean(1, keepdim=True)
+    u = x / (x.square().mean(1, keepdim=True) + epsilon).sqrt()
+    some = slice(None, None, max(1, len(W) // _CALIBRATION_TOKENS))
+    cap = getattr(model.config, "final_logit_softcapping", None) or getattr(model.config, "logits_soft_cap", None)
+    raw = (u * gain + bias) @ W[some].double().T + output_bias[some]
+    scale = _find_scale(model, raw, cap, logits[:, some])
+
+    wobble, noise = [], []
+    for name in RUN_FORMATS:
+        held = [t.to(getattr(torch, name)).float() for t in (u, gain, bias, W[some], output_bias[some])]
+        state = (held[0] * held[1] + held[2]).to(getattr(torch, name)).float()
+        wobble.append(float((_radius((state.double() - bias) / gain) - _radius(u)).abs().max()))
+        rounded = (state @ held[3].T + held[4]).to(getattr(torch, name))
+        exact = soft_cap(scale * (state.double() @ W[some].double().T + output_bias[some]), cap)
+        noise.append(_largest_error(soft_cap(scale * rounded, cap), exact))
+    facts = Facts(
+        model=model.name,
+        norm="LayerNorm" if is_layer_norm else "RMSNorm",
+        epsilon=epsilon,
+        scale=scale,
+        cap=cap,
+        sag=float((1 - _radius(u)).abs().max()),
+        wobble=(wobble[0], wobble[1], wobble[2]),
+        noise=(noise[0], noise[1], noise[2]),
+    )
+    return Key(W, gain.clone(), bias.clone(), output_bias.clone(), facts, *token_names(model))
+
+
+def _calibration_pass(model: LanguageModel) -> _Pass:
+    """Run the calibration texts, and keep what the last norm saw."""
+    length = min(_CALIBRATION_LENGTH, model.context or _CALIBRATION_LENGTH)
+    encoded = model.tokenizer(list(_CALIBRATION_TEXTS), add_special_tokens=False).input_ids
+    known = min(len(model.tokenizer), model.network.get_input_embeddings().num_embeddings)
+    ids = torch.randint(known, (len(encoded) + 2, length), generator=torch.Generator().manual_seed(0))
+    for row, text in zip(ids, encoded, strict=False):
+        row[: len(text)] = torch.tensor(text[:length]) % known
+    norms = [module for module in model.network.modules() if "norm" in type(module).__name__.lower()]
+    last: list[Any] = []
+
+    def keep(index: int, inputs: tuple[Any, ...], output: Any) -> None:
+        if inputs and isinstance(output, Tensor):
+            last[:] = norms[index], inputs[0], output
+
+    with hooked(norms, keep):
+        logits = model.network(ids.to(model.device), use_cache=False).logits
+    if not last or last[2].shape != (*ids.shape, model.network.get_output_embeddings().weight.shape[1]):
+        raise _no_ellipse(model)
+    # In a spread model, a hook sees the input before it has moved to the norm's card.
+    return _Pass(last[0], last[1].to(last[2].device).flatten(0, 1), logits.flatten(0, 1))
+
+
+def _read_norm(norm: nn.Module, like: Tensor) -> tuple[bool, Tensor, Tensor]:
+    """Whether it subtracts the mean, its gain and its bias. Gemma stores its gain less 1, and OLMo has none."""
+    ones = torch.ones_like(like[:1])
+    bias = norm(0 * ones)[0].float()
+    response = norm(64 * ones)[0].float() - bias  # RMSNorm maps this to its gain, and LayerNorm to 0
+    is_layer_norm = bool(response.abs().max() < 1e-3)
+    if is_layer_norm:
+        signs = 1 - 2 * (torch.arange(like.shape[1], device=like.device) % 2).to(like.dtype)
+        response = (norm(64 * signs[None])[0].float() - bias) * signs
+    weight = getattr(norm, "weight", None)
+    if weight is None:
+        return is_layer_norm, torch.ones_like(bias), bias
+    return is_layer_norm, min(weight.float(), 1 + weight.float(), key=lambda g: float((g - response).norm())), bias
+
+
+def _read_head(head: Any, like: Tensor) -> tuple[Tensor, Tensor]:
+    output_bias = head(torch.zeros_like(like[:1]))[0]
+    if type(head) is nn.Linear:
+        return head.weight, output_bias
+    identity = torch.eye(like.shape[1], dtype=like.dtype, device=like.device)  # as under a live LoRA update
+    return (head(identity) - output_bias).T, output_bias
+
+
+def _find_scale(model: LanguageModel, raw: Tensor, cap: float | None, logits: Tensor) -> float:
+    """The one among the configuration's logit scales that reproduces the model's logits."""
+    stated = [getattr(model.config, name, None) for name in ("logit_scale", "logits_scaling", "lm_head_multiplier")]
+    scales = [1.0, *(float(value) ** power for value in stated if value for power in (1, -1))]
+    errors = {scale: float((soft_cap(scale * raw, cap) - logits).norm() / logits.norm()) for scale in scales}
+    scale = min(errors, key=errors.__getitem__)
+    if not errors[scale] < max(1e-4, 4 * torch.finfo(model.network.dtype).eps):
+        raise _no_ellipse(model)
+    return scale
+
+
+def _radius(u: Tensor) -> Tensor:
+    return u.square().mean(1).sqrt()
+
+
+def _largest_error(logits: Tensor, exact: Tensor) -> float:
+    """Over all tokens, or over the likeliest if that is worse: a top-k file holds only those."""
+    error = logits.double() - exact
+    top = error.gather(1, exact.topk(min(64, exact.shape[1])).indices)
+    return float(torch.maximum(error.std(1), top.std(1)).nan_to_num(0).max())
+
+
+def _no_ellipse(model: LanguageModel) -> CutawayError:
+    return CutawayError(
+        f"{model.name} has no final norm that feeds a linear output layer, so its outputs lie on no known ellipse. "
+        "Choose a model that ends in LayerNorm or RMSNorm, as nearly all recent ones do."
+    )

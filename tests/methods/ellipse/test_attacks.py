@@ -1,4 +1,4 @@
-"""The line-up, the picture, forgery, extraction and the protocol."""
+"""The comparison of models, the picture, forgery, extraction and the protocol."""
 
 from dataclasses import replace
 
@@ -9,8 +9,8 @@ import torch
 from cutaway.engine import CutawayError, run
 from cutaway.engine.lab.core.claims import judge
 from cutaway.engine.methods.ellipse import check, key_of, recover_ellipse, sign, verify
-from cutaway.engine.methods.ellipse.lab.fitting import fit_quadric, unknowns
-from cutaway.engine.methods.ellipse.writing import outputs_after
+from cutaway.engine.methods.ellipse.geometry import Ellipse, fit_quadric
+from cutaway.engine.methods.ellipse.lab.data import outputs_after
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.training.tiny_models import new_language_model, train_tokenizer
 from tests.methods.ellipse.models import logprobs_of, network
@@ -20,7 +20,7 @@ from tests.support.tiny import save_tiny, tiny_tokenizer
 @pytest.mark.parametrize(
     "changes", [{}, {"stored_as": "2 decimals"}, {"top_k": 200}, {"run_in": "bfloat16"}, {"temperature": 2}]
 )
-def test_the_lineup_names_every_writer_and_no_outsider(changes, tiny_model, tiny_stranger):
+def test_a_comparison_names_every_writer_and_no_outsider(changes, tiny_model, tiny_stranger):
     metrics = run("ellipse.compare", candidates=[tiny_model, tiny_stranger], tokens=5, **changes).metrics
     assert (metrics["outputs"], metrics["accuracy"], metrics["outsiders_named"]) == (10, 1, 0)
 
@@ -75,7 +75,7 @@ def test_the_fit_is_an_ellipse_where_least_squares_gives_a_hyperbola():
 def test_the_error_falls_once_outputs_outnumber_unknowns():
     result = run("ellipse.extract", width=12, steps=5, timed_up_to=12)
     errors, cost = result.tables["errors"].set_index("outputs")["axis_error"], result.tables["cost"]
-    assert errors[errors.index < unknowns(12)].min() > 1e-2 and errors.iloc[-1] < 1e-4
+    assert errors[errors.index < Ellipse.unknowns(12)].min() > 1e-2 and errors.iloc[-1] < 1e-4
     assert result.metrics["covariance_axis_error"] > 0.05
     assert cost["extrapolated"].tolist() == (cost["width"] > 12).tolist()
 

@@ -6,7 +6,7 @@ import torch
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.ellipse import Key, check, key_of
-from cutaway.engine.methods.ellipse.precision import precision_of, round_to
+from cutaway.engine.methods.ellipse.outputs import precision_of, round_to
 from tests.methods.ellipse.models import key_for, logits_of, logprobs_of, network
 from tests.support.tiny import tiny_tokenizer
 

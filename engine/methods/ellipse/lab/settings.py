@@ -1,7 +1,7 @@
 """The settings, experiments, claim and recorded runs of ellipse signatures."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -11,6 +11,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LongText,
     Method,
     Model,
@@ -20,7 +21,11 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.ellipse"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.ellipse import Key
+
+
+_HERE = "cutaway.engine.methods.ellipse.lab"
 BASE, INSTRUCT, PYTHIA = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"
 FIVE_MODELS = (BASE, INSTRUCT, "openai-community/gpt2", "distilbert/distilgpt2", PYTHIA)
 EXAMPLE = "three-writers"
@@ -60,7 +65,7 @@ Temperature = Annotated[
 ]
 
 
-class KeySettings(Settings):
+class KeySettings(Settings, Learns["Key"]):
     model: Model = BASE
     device: Device = "auto"
     dtype: Dtype = "auto"
@@ -194,25 +199,25 @@ METHOD = Method(
             "ellipse.identify",
             "Tell which candidate produced each logprob vector, or that none did.",
             IdentifySettings,
-            f"{_HERE}.lab.identification:identify",
-            f"{_HERE}.lab.figures:acceptance",
+            f"{_HERE}.experiments:identify_outputs",
+            f"{_HERE}.figures:acceptance",
             tiny={"logprobs": "@tiny_logprobs", "candidates": ["@tiny_model", "@tiny_stranger"]},
         ),
         Experiment(
             "ellipse.key",
             "Make and save a model's key, which checks outputs without the model.",
             KeySettings,
-            f"{_HERE}.lab.identification:make_key",
-            f"{_HERE}.lab.figures:spectrum",
+            f"{_HERE}.experiments:make_key",
+            f"{_HERE}.figures:spectrum",
             tiny={"model": "@tiny_model"},
-            artifact=f"{_HERE}.key:Key.load",
+            artifact="cutaway.engine.methods.ellipse:Key.load",
         ),
         Experiment(
             "ellipse.compare",
             "Let several models write in turn, and check every output against every key.",
             CompareSettings,
-            f"{_HERE}.lab.lineup:compare",
-            f"{_HERE}.lab.figures:matrix",
+            f"{_HERE}.experiments:compare",
+            f"{_HERE}.figures:matrix",
             tiny={"candidates": ["@tiny_model", "@tiny_stranger"], "tokens": 4},
             lane="long",
         ),
@@ -220,16 +225,16 @@ METHOD = Method(
             "ellipse.inspect",
             "Train a model of width 3 or 4, and see its outputs on its ellipse and a stranger's off it.",
             InspectSettings,
-            f"{_HERE}.lab.shape:inspect",
-            f"{_HERE}.lab.shape_figure:ellipsoid",
+            f"{_HERE}.experiments:inspect",
+            f"{_HERE}.figures:ellipsoid",
             tiny={"steps": 3, "outputs": 16},
         ),
         Experiment(
             "ellipse.forge",
             "Forge a model's outputs from another's, and check them by the plane and by the ellipse.",
             ForgeSettings,
-            f"{_HERE}.lab.forgery:forge",
-            f"{_HERE}.lab.figures:forgeries",
+            f"{_HERE}.forgery:forge",
+            f"{_HERE}.figures:forgeries",
             tiny={"model": "@tiny_model", "source": "@tiny_stranger", "outputs": 16},
             lane="long",
         ),
@@ -237,8 +242,8 @@ METHOD = Method(
             "ellipse.extract",
             "Recover a small model's ellipse from its outputs alone, and time that against width.",
             ExtractSettings,
-            f"{_HERE}.lab.extraction:extract",
-            f"{_HERE}.lab.extraction_figures:error_curve",
+            f"{_HERE}.forgery:extract",
+            f"{_HERE}.extraction_figures:error_curve",
             tiny={"width": 6, "steps": 3, "timed_up_to": 12},
             lane="long",
         ),
@@ -246,8 +251,8 @@ METHOD = Method(
             "ellipse.verify",
             "Sign a message with its logprobs, then tamper with it and replay it.",
             VerifySettings,
-            f"{_HERE}.lab.protocol:demonstrate",
-            f"{_HERE}.lab.figures:messages",
+            f"{_HERE}.forgery:tamper",
+            f"{_HERE}.figures:messages",
             tiny={"model": "@tiny_model", "tokens": 6},
         ),
     ),

@@ -1,0 +1,299 @@
+"""Outputs to check: read from a user's file, or produced by a model, which may be a tiny one trained here."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays
+from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.formats.records import parse_json
+from cutaway.engine.inputs.formats.tables import Table, file_at, opening_of, read_table, read_text
+from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.methods.ellipse import Block, Outputs, sign, token_names
+from cutaway.engine.models.batching import Batcher, token_bytes
+from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.references import locate
+from cutaway.engine.training.tiny_models import new_language_model, train_language_model, train_tokenizer
+
+_VALUES = ("logprob", "logprobs", "log_prob", "log_probs", "logit", "logits")
+_TOKEN_IDS = ("token_id", "token_ids", "ids", "indices")
+_OUTPUT = ("output", "position", "step", "row", "id")
+Step = tuple[str, list[tuple[str, Any]]]  # the token chosen, and each listed token with its logprob
+_AS_ID = "token_id:"  # how vLLM writes tokens under --return-tokens-as-token-ids
+_WINDOW = 32
+_VOCABULARY = 800
+
+
+def read_outputs(source: str | os.PathLike[str]) -> Outputs:
+    """From an array, a table with a row per output or per token, or a server's JSON."""
+    path = locate(source)
+    if is_array_file(source):
+        return _from_arrays(read_arrays(source), path.name)
+    if text := _plain_text(path):
+        if re.match(r"\s*(data:|[\[{])", text) and (outputs := read_responses(text, path.name)):
+            return outputs
+        if (matrix := _plain_matrix(text)) is not None:
+            return Outputs.from_array(matrix, path.name)
+    table = read_table(source, (*_VALUES, *_TOKEN_IDS, *_OUTPUT, "token"))
+    if _find(table, _TOKEN_IDS) and not _find(table, _VALUES):
+        raise CutawayError(f"{table.name} has token ids and no values. Add a column named logprob or logit.")
+    outputs = _from_long(table) if _find(table, _VALUES) else _from_wide(table)
+    outputs.notes += table.notes
+    return outputs
+
+
+def _from_arrays(arrays: dict[str, np.ndarray], name: str) -> Outputs:
+    ids = next((array for key, array in arrays.items() if plain_name(key) in _TOKEN_IDS), None)
+    found = {key: array for key, array in arrays.items() if array is not ids and array.dtype.kind == "f"}
+    named = [array for wanted in _VALUES for key, array in found.items() if plain_name(key) == wanted]
+    if not found:
+        raise CutawayError(f"{name} holds only whole numbers, such as token ids. Save logprobs or logits.")
+    if len(found) > 1 and not named:
+        raise CutawayError(f"{name} holds several arrays ({listing(found)}). Call the one to check `logprobs`.")
+    values = (named or list(found.values()))[0]
+    if ids is not None and (not ids.ndim or ids.shape not in (values.shape, values.shape[-1:])):
+        raise CutawayError(f"{name} has values of shape {values.shape} and token ids of {ids.shape}. Make them agree.")
+    return Outputs.from_array(values, name, ids)
+
+
+def _plain_text(path: Path) -> str:
+    """Empty for anything else, which the table reader reads or explains."""
+    is_binary = opening_of(file_at(path)).startswith((b"PAR1", b"PK", b"\xd0\xcf", b"\x1f\x8b"))
+    return "" if is_binary else read_text(path, [])
+
+
+def _plain_matrix(text: str) -> np.ndarray | None:
+    """Bare numbers, as NumPy and pandas write them. The table reader is slow over 50,000 columns."""
+    first, _, rest = text.lstrip().partition("\n")
+    separator = next((mark for mark in "\t;," if mark in first), None)
+    cells = [cell.strip() for cell in first.split(separator)]
+    has_index = bool(cells) and cells[0] == ""
+    has_header = cells[has_index:] == [str(n) for n in range(len(cells) - has_index)]
+    has_floats = re.search("[.eE]", first)
+    if len(cells) < 3 or not (body := rest if has_header else text).strip() or not (has_header or has_floats):
+        return None
+    try:
+        matrix = np.loadtxt(io.StringIO(body), delimiter=separator, ndmin=2)
+    except ValueError:
+        return None
+    if matrix.shape[1] != len(cells):
+        return None
+    is_header = np.array_equal(matrix[0], np.arange(len(cells)))  # as a spreadsheet saves one: 0.0, 1.0, …
+    return matrix[int(is_header) :, int(has_index) :]
+
+
+def _from_long(table: Table) -> Outputs:
+    """A row for each token of each output. A column of lists, one for each output, is taken too."""
+    frame, column = table.frame, table.find(_VALUES)
+    if str(frame[column].iloc[0]).startswith("["):
+        return _from_lists(table, frame[column])
+    values = _numbers(table, [column])[:, 0]
+    id_column, name_column, output = table.find(_TOKEN_IDS), table.find(["token"]), table.find(_OUTPUT)
+    ids = None
+    if id_column or not name_column:
+        ids = _numbers(table, [id_column])[:, 0] if id_column else _numbered(frame, output)
+        ids = ids.astype(np.int64) if (np.abs(ids) < 2**31).all() and (ids == ids.round()).all() else ids
+    groups = frame.groupby(output, sort=False, dropna=False).indices if output else {"1": np.arange(len(frame))}
+    ordered = sorted(groups.items(), key=lambda group: group[1][0])
+    blocks: list[Block] = []
+    for number, (_, rows) in enumerate(ordered):
+        names = frame[name_column].iloc[rows].astype(str).tolist() if ids is None else None
+        blocks += Block.checked(
+            np.array([number]), values[rows][None], table.name, None if ids is None else ids[rows], names
+        )
+    return Outputs(table.name, blocks, {"id": [str(label) for label, _ in ordered]} if output else {})
+
+
+def _numbered(frame: pd.DataFrame, output: str | None) -> np.ndarray:
+    return frame.groupby(output, dropna=False).cumcount().to_numpy() if output else np.arange(len(frame))
+
+
+def _from_lists(table: Table, cells: pd.Series) -> Outputs:
+    try:
+        values = np.array([cell.strip("[] ").replace('"', "").split(",") for cell in cells], float)
+    except ValueError:
+        raise CutawayError(
+            f"The lists in column {cells.name!r} of {table.name} differ in length or hold something other than "
+            "numbers. Give every output a value for each token."
+        ) from None
+    return _with_ids(Outputs.from_array(values, table.name), table)
+
+
+def _from_wide(table: Table) -> Outputs:
+    """A row for each output. Numbered columns are token ids; others are taken in order."""
+    columns = [name for name in table.frame if plain_name(name) not in (*_OUTPUT, "text", "prompt", "token")]
+    ids = None
+    if len(numbered := [name for name in columns if re.fullmatch(r"[0-9]{1,9}", name)]) > len(columns) / 2:
+        columns, ids = numbered, np.array([int(name) for name in numbered])
+        ids = None if np.array_equal(ids, np.arange(len(ids))) else ids
+    return _with_ids(Outputs.from_array(_numbers(table, columns), table.name, ids), table)
+
+
+def _with_ids(outputs: Outputs, table: Table) -> Outputs:
+    if column := _find(table, _OUTPUT):
+        outputs.columns["id"] = table.frame[column].astype(str).tolist()
+    return outputs
+
+
+def _find(table: Table, names: tuple[str, ...]) -> str | None:
+    """`Table.find`, without a search through a vocabulary's worth of numbered columns."""
+    unnumbered = [name for name in table.frame.columns if not name[-1:].isdigit()]
+    return Table(table.frame[unnumbered], table.name, []).find(names)
+
+
+def _numbers(table: Table, columns: list[Any]) -> np.ndarray:
+    if all(dtype.kind == "f" for dtype in set(table.frame.dtypes[columns])):
+        return table.frame[columns].to_numpy(float)
+    values, is_text = (part.to_numpy() for part in to_numbers(table.frame[columns], table.name))
+    if is_text.any():
+        row, place = np.argwhere(is_text)[0]
+        raise CutawayError(
+            f"Row {row + 1:,} of {table.name} holds {str(table.frame[columns[place]].iloc[row])[:40]!r} in column "
+            f"{columns[place][:40]!r}, where a number belongs. Give a row of numbers for each output, "
+            "or the columns output, token_id and logprob."
+        )
+    return values
+
+
+def read_responses(text: str, name: str) -> Outputs | None:
+    """An output for each token of an OpenAI-compatible server's responses. None for other JSON, such as a table."""
+    documents = parse_json(re.sub(r"(?m)^data: ?(\[DONE\])?", "", text), name)  # without a stream's framing
+    try:
+        if steps := [step for document in documents for step in _steps(document)]:
+            return _from_steps(steps, name)
+        rows = documents[0] if len(documents) == 1 else documents
+        if isinstance(rows, list) and rows and not isinstance(rows[0], dict):
+            return Outputs.from_array(np.array(rows, float), name)
+    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
+        raise CutawayError(
+            f"The logprobs in {name} are not laid out as a server returns them, nor as lists of numbers of one "
+            "length. Save the response unchanged."
+        ) from None
+    if '"choices"' in text:
+        raise CutawayError(f"The response in {name} holds no logprobs. Ask the server for logprobs and top_logprobs.")
+    return None
+
+
+def _steps(node: Any) -> Iterator[Step]:
+    if isinstance(node, list):
+        for item in node if node and not isinstance(node[0], str) else []:
+            yield from _steps(item)
+    elif isinstance(node, dict) and "top_logprobs" in node and "tokens" in node:  # completions
+        for token, listed in zip(node["tokens"], node["top_logprobs"] or [], strict=False):
+            if listed is not None:  # an echoed prompt's first token has none
+                yield token, list(listed.items())
+    elif isinstance(node, dict) and "top_logprobs" in node and "token" in node:  # chat
+        yield _text(node), [(_name(entry), entry["logprob"]) for entry in node["top_logprobs"] or [node]]
+    elif isinstance(node, dict):
+        for part in node.values():
+            yield from _steps(part)
+
+
+def _name(entry: dict[str, Any]) -> str:
+    return f"{_AS_ID}{entry['id']}" if "id" in entry else _text(entry)  # llama.cpp gives the id
+
+
+def _text(entry: dict[str, Any]) -> str:
+    if not isinstance(entry["token"], str):
+        raise TypeError
+    return entry["token"]
+
+
+def _from_steps(steps: list[Step], name: str) -> Outputs:
+    blocks: list[Block] = []
+    for number, (_, listed) in enumerate(steps):
+        names, values = [token for token, _ in listed], np.array([[value for _, value in listed]], float)
+        row = np.array([number])
+        if all(token.startswith(_AS_ID) for token in names):
+            ids, first = np.unique([int(token.removeprefix(_AS_ID)) for token in names], return_index=True)
+            blocks += Block.checked(row, values[:, first], name, ids)
+        else:
+            blocks += Block.checked(row, values, name, names=names)
+    return Outputs(name, blocks, {"token": [str(token).encode(errors="replace").decode() for token, _ in steps]})
+
+
+def write_in_turn(
+    writers: Mapping[str, Any],
+    prompt: str,
+    tokens: int,
+    *,
+    seed: int,
+    device: str = "auto",
+    dtype: str = "auto",
+    temperature: float = 1.0,
+    progress: Progress = SILENT,
+) -> Outputs:
+    """One text that several models write in turn, with the output behind each token.
+
+    Columns go by the tokens' text, so that a key with another vocabulary can check the ones that it shares.
+    """
+    outputs = Outputs("the models' outputs", [], {"token": [], "source": []})
+    for turn, (name, writer) in enumerate(writers.items()):
+        model = load_language_model(writer, device, dtype, progress)
+        written = sign(model, prompt, tokens, seed + turn, progress, temperature=temperature)
+        texts = token_names(model)[0]
+        outputs.blocks.append(Block(turn * tokens + np.arange(tokens), written.logprobs, names=texts))
+        outputs.columns["token"] += [texts[token] for token in written.ids]
+        outputs.columns["source"] += [name] * tokens
+        prompt += "".join(outputs.columns["token"][-tokens:])
+        progress.text("The text so far", prompt)
+    return outputs
+
+
+def outputs_on_text(
+    model: LanguageModel, texts: Sequence[str], count: int, progress: Progress = SILENT
+) -> tuple[list[int], np.ndarray]:
+    """The first `count` tokens of the joined texts, and the output after each."""
+    stream = model.tokenizer("\n".join(texts), add_special_tokens=False, verbose=False).input_ids
+    if len(stream) < count:
+        raise CutawayError(f"The texts hold {len(stream):,} tokens, and {count:,} outputs need as many. Ask for fewer.")
+    return stream[:count], outputs_after(model, torch.tensor(stream[:count]), progress)
+
+
+def outputs_after(model: LanguageModel, ids: torch.Tensor, progress: Progress = SILENT) -> np.ndarray:
+    """Logprobs after each of these tokens, which are read in short windows."""
+    length = min(_WINDOW, model.context or _WINDOW)
+    windows = torch.nn.functional.pad(ids, (0, -len(ids) % length)).view(-1, length)
+
+    def ask(rows: range) -> torch.Tensor:
+        progress.stage(f"Asking {model.name} for outputs", rows.start, len(windows))
+        logits = model.network(windows[rows.start : rows.stop].to(model.device), use_cache=False).logits
+        return logits.float().log_softmax(-1).flatten(0, 1).cpu()
+
+    batcher = Batcher.fitted(model.network, length * token_bytes(model.network, logits=True), cpu=8, gpu=128)
+    with model.in_use():
+        return torch.cat(list(batcher.map(ask, range(len(windows)))))[: len(ids)].numpy()
+
+
+@cache
+def _sentences() -> list[str]:
+    return read_table("bakery-prompts").frame["text"].tolist()
+
+
+def sentences(seed: int) -> list[str]:
+    """The shipped, model-written bakery prompts, in an order that the seed sets."""
+    return [_sentences()[n] for n in np.random.default_rng(seed).permutation(len(_sentences()))]
+
+
+def trained_model(
+    name: str, width: int, family: Literal["llama", "gpt2"], steps: int, seed: int, device: str, progress: Progress
+) -> tuple[LanguageModel, np.ndarray]:
+    """A one-layer model and its losses. All such models share one tokenizer."""
+    tokenizer = train_tokenizer(_sentences(), _VOCABULARY)
+    model = new_language_model(tokenizer, width, family=family, layers=1, seed=seed, device=device, name=name)
+    rate = 0.12 / width**0.5
+    losses = train_language_model(
+        model, _sentences(), steps=steps, batch=32, window=16, learning_rate=rate, seed=seed, progress=progress
+    )
+    return model, losses

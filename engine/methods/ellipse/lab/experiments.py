@@ -1,0 +1,222 @@
+"""Identifying a user's outputs, making a key, comparing models where the truth is known, and an ellipse to look at."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cutaway.engine.lab import Output, describe
+from cutaway.engine.methods.ellipse import (
+    Block,
+    Identification,
+    Key,
+    Outputs,
+    check,
+    identify,
+    key_of,
+    nearest_states,
+    token_names,
+)
+from cutaway.engine.methods.ellipse.lab.data import (
+    outputs_on_text,
+    read_outputs,
+    sentences,
+    trained_model,
+    write_in_turn,
+)
+from cutaway.engine.methods.ellipse.lab.settings import (
+    BASE,
+    EXAMPLE,
+    EXAMPLE_PROMPT,
+    INSTRUCT,
+    PYTHIA,
+    CompareSettings,
+    IdentifySettings,
+    InspectSettings,
+    KeySettings,
+)
+from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.progress import Progress
+from cutaway.engine.stats import rate_interval
+from cutaway.engine.training.tiny_models import save_language_model
+
+_HIDDEN = ["fits_16_bits", "freedom"]
+
+
+def identify_outputs(settings: IdentifySettings, progress: Progress) -> Output:
+    if settings.logprobs == EXAMPLE:
+        writers = {name: name for name in (BASE, PYTHIA, INSTRUCT)}
+        outputs = write_in_turn(writers, EXAMPLE_PROMPT, 16, seed=1, device=settings.device, progress=progress)
+    else:
+        progress.stage("Reading the logprobs")
+        outputs = read_outputs(settings.logprobs or "")
+    return _identify(outputs, settings, settings.dtype, progress)[0]
+
+
+def make_key(settings: KeySettings, progress: Progress) -> Output:
+    key = key_of(settings.model, settings.device, settings.dtype, progress)
+    axes = _axes_table(key.facts.model, key)
+    return Output(
+        metrics={
+            "width": key.width,
+            "vocabulary": key.vocabulary,
+            "fewest_values": key.fewest_values,
+            "longest_axis": axes["length"].iloc[0],
+            "shortest_axis": axes["length"].iloc[-1],
+        },
+        tables={"axes": axes},
+        files={"key.safetensors": key.save},
+        artifact="key",
+        details=key.facts.model_dump(mode="json"),
+        provenance={"model": key.facts.model, "device": str(key.gain.device)},
+    )
+
+
+def compare(settings: CompareSettings, progress: Progress) -> Output:
+    outputs = write_in_turn(
+        _named(settings.candidates),
+        settings.prompt,
+        settings.tokens,
+        seed=settings.seed,
+        device=settings.device,
+        dtype=settings.run_in,
+        temperature=settings.temperature,
+        progress=progress,
+    )
+    outputs.blocks = [part for block in outputs.blocks for part in block.as_saved(settings.stored_as, settings.top_k)]
+    output, found = _identify(outputs, settings, "auto", progress)
+    output.metrics |= _accuracy(found, np.array(outputs.columns["source"]))
+    return output
+
+
+def inspect(settings: InspectSettings, progress: Progress) -> Output:
+    output, models, curves = Output(), {}, []
+    for offset, role in enumerate(("model", "stranger")):
+        if (given := getattr(settings, role)) is not None:
+            models[role] = load_language_model(given, settings.device, progress=progress)
+            continue
+        family: Any = "llama" if settings.width == 3 else "gpt2"
+        seed = 2 * settings.seed + offset
+        models[role], losses = trained_model(
+            f"tiny {role}", settings.width, family, settings.steps, seed, settings.device, progress
+        )
+        curves.append(pd.DataFrame({"source": role, "step": np.arange(1, len(losses) + 1), "loss": losses}))
+        output.files[role] = partial(save_language_model, models[role])
+
+    key, parts = key_of(models["model"], progress=progress), []
+    lengths, directions = key.plane().axes(key.facts.norm == "LayerNorm")
+    for role, model in models.items():
+        ids, logprobs = outputs_on_text(model, sentences(settings.seed), settings.outputs, progress)
+        texts = token_names(model)[0]
+        block = Block(np.arange(len(ids)), logprobs, names=texts)
+        points = pd.DataFrame(_points(key, nearest_states(key, block), lengths, directions), columns=["x", "y", "z"])
+        checked = check(key, Outputs(role, [block]), progress=progress)
+        about = {"source": role, "after": [texts[token] for token in ids]}
+        parts.append(points.assign(**about).join(checked[["radius", "distance", "residual", "accepted"]]))
+        output.metrics[f"{role}_distance"] = checked["distance"].median()
+        output.metrics[f"{role}_accepted"] = checked["accepted"].mean()
+
+    output.tables = {"points": pd.concat(parts, ignore_index=True)} | ({"losses": pd.concat(curves)} if curves else {})
+    output.arrays = {"axes": lengths.cpu().numpy(), "drawn_axes": _drawn(lengths).cpu().numpy()}
+    output.artifact = "model" if "model" in output.files else None
+    output.details = {"norm": key.facts.norm, "width": key.width, "vocabulary": key.vocabulary}
+    output.provenance = models["model"].provenance
+    return output
+
+
+def _named(candidates: Sequence[Any]) -> dict[str, Any]:
+    """Text stays exactly as given. An object goes by the name that it was loaded from, or by its place."""
+    found: dict[str, Any] = {}
+    for place, candidate in enumerate(candidates, 1):
+        inner = candidate[0] if isinstance(candidate, tuple | list) else candidate
+        name = inner.facts.model if isinstance(inner, Key) else getattr(inner, "name_or_path", None)
+        name = candidate if isinstance(candidate, str) else name or f"candidate {place}"
+        is_taken = not isinstance(candidate, str) and (name in found or name in describe(candidates))
+        found[f"{name} ({place})" if is_taken else name] = candidate
+    return found
+
+
+def _identify(
+    outputs: Outputs, settings: IdentifySettings | CompareSettings, dtype: str, progress: Progress
+) -> tuple[Output, Identification]:
+    axes, provenance = [], {}
+
+    def describe_key(name: str, key: Key) -> None:
+        provenance["device"] = str(key.gain.device)
+        if key.vocabulary >= key.fewest_values:
+            axes.append(_axes_table(name, key))
+
+    found = identify(
+        _named(settings.candidates),
+        outputs,
+        temperature=settings.temperature,
+        run_in=settings.run_in,
+        device=settings.device,
+        dtype=dtype,
+        progress=progress,
+        on_key=describe_key,
+    )
+    verdicts, checks = found.verdicts, found.checks
+    given = pd.DataFrame({"output": np.arange(1, len(outputs) + 1), **outputs.columns})
+    each = [pd.concat([given[["output"]].assign(candidate=name), table], axis=1) for name, table in checks.items()]
+    output = Output(
+        metrics={
+            "outputs": len(verdicts),
+            "named": int((verdicts["model"] != "none").sum()),
+            "none": int((verdicts["model"] == "none").sum()),
+            "uncertain": int(found.uncertain.sum()),
+        },
+        tables={
+            "verdicts": pd.concat([given, verdicts], axis=1),
+            "checks": pd.concat(each, ignore_index=True).drop(columns=_HIDDEN),
+            "axes": pd.concat(axes, ignore_index=True),
+        },
+        details={"candidates": list(checks)},
+        warnings=found.warnings,
+        provenance=provenance,
+    )
+    return output, found
+
+
+def _axes_table(name: str, key: Key) -> pd.DataFrame:
+    lengths = key.axes()
+    return pd.DataFrame({"candidate": name, "axis": np.arange(1, len(lengths) + 1), "length": lengths})
+
+
+def _accuracy(found: Identification, sources: np.ndarray) -> dict[str, float]:
+    """The verdicts against the truth. An outsider is an output judged with its own model's key left out."""
+    verdicts, checks = found.verdicts, found.checks
+    distances = pd.DataFrame({name: table["distance"] for name, table in checks.items()})
+    is_own = sources[:, None] == distances.columns.to_numpy()
+    own, foreign = (pd.Series(distances.to_numpy()[cells]).dropna() for cells in (is_own, ~is_own))
+    metrics = {
+        **rate_interval(int((verdicts["model"] == sources).sum()), len(sources)).as_metrics("accuracy"),
+        "named_wrongly": int(((verdicts["model"] != sources) & (verdicts["model"] != "none")).sum()),
+        "least_distance_accuracy": float((distances.fillna(np.inf).idxmin(axis=1) == sources).mean()),
+        "own_distance": own.median(),
+    }
+    if len(checks) > 1:
+        left_out = pd.concat(found.without(name)[sources == name] for name in np.unique(sources))
+        metrics["outsiders_named"] = int((left_out["model"] != "none").sum())
+        metrics["outsiders_matched_firmly"] = int((left_out["status"] == "match").sum())
+        metrics["foreign_distance"] = foreign.median()
+    return metrics
+
+
+def _drawn(lengths: torch.Tensor) -> torch.Tensor:
+    return lengths[torch.arange(3).clamp(max=len(lengths) - 1)]
+
+
+def _points(key: Key, states: torch.Tensor, lengths: torch.Tensor, directions: torch.Tensor) -> np.ndarray:
+    """Logits along the ellipse's own axes.
+
+    Past three, the axes are dealt into three groups and each group is drawn by its length, with the sign of its
+    first member. That keeps every point's radius, where a projection would put them all inside.
+    """
+    along = torch.nn.functional.pad(states @ directions.T, (0, max(0, 3 - len(lengths))))
+    folded = torch.stack([along[:, n::3].norm(dim=1) * along[:, n].sign() for n in range(3)], 1)
+    return (folded * _drawn(lengths) / math.sqrt(key.width)).cpu().numpy()
