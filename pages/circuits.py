@@ -12,7 +12,7 @@ from cutaway.app.widgets.pickers import NOT_CHOSEN
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.circuits.lab import figures
-from cutaway.engine.methods.circuits.lab.settings import ARMS, TITLES
+from cutaway.engine.methods.circuits.lab.settings import TITLES, TUNINGS
 
 _HELD_OUT = ("accuracy", "pair_accuracy", "reward", "examiner_reward", "loss")
 
@@ -27,7 +27,7 @@ def render() -> None:
 
 
 def _compare_section(panel: Panel) -> None:
-    result, probe = panel.result, Panel("removed", "circuits.remove", "circuits-edge")
+    result, removal = panel.result, Panel("removed", "circuits.remove", "circuits-edge")
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
         if result.metrics["largest_difference"] == 0:
@@ -35,11 +35,11 @@ def _compare_section(panel: Panel) -> None:
         else:
             changes = [f"{name} {_change(result, 'after', name)}" for name in ("intensity", "complexity", "kurtosis")]
             st.markdown(f"Over {result.metrics['edges']:,.0f} edges, {', '.join(changes[:2])} and {changes[2]}.")
-        _maps(result, "grpo", probe)
+        _maps(result, "grpo", removal)
     with side:
         panel.controls(["base", "model", "data"], "Compare", preview=_preview)
         origin(result)
-    _details(result, "grpo", probe)
+    _details(result, "grpo", removal)
     st.markdown("##### The paper's statistics, after over before")
     chart(kept(figures.effects, result), "ratios")
     st.caption(
@@ -51,7 +51,7 @@ def _compare_section(panel: Panel) -> None:
 
 
 def _train_section(panel: Panel) -> None:
-    result, probe = panel.result, Panel("sum_removed", "circuits.remove", "circuits-sum-edge")
+    result, removal = panel.result, Panel("sum_removed", "circuits.remove", "circuits-sum-edge")
     seeds = result.details["seeds"]
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
@@ -72,18 +72,18 @@ def _train_section(panel: Panel) -> None:
         origin(result)
     _statistics(result)
     st.markdown("##### The first seed's circuit")
-    arms = [*ARMS, "sharpened"]
+    arms = [*TUNINGS, "sharpened"]
     arm = linked_choice(st.pills, "Beside SFT", arms, "grpo", name="arm", format_func=figures.title)
-    _maps(result, arm, probe)
-    _details(result, arm, probe)
+    _maps(result, arm, removal)
+    _details(result, arm, removal)
     if not result.recorded:
         names = ", ".join(f"`{name}`" for name in result.files)
         st.caption(f"Any page opens these models as `run:{result.id}/NAME`, where NAME is one of {names}.")
     footer(result)
 
 
-def _maps(result: Result, arm: str, probe: Panel) -> None:
-    chart(kept(figures.maps, result, arm, _selected(result, probe)), "maps", _selector(result, arm, probe))
+def _maps(result: Result, arm: str, removal: Panel) -> None:
+    chart(kept(figures.maps, result, arm, _selected(result, removal)), "maps", _selector(result, arm, removal))
     st.caption(
         f"Each cell is an edge: how much the loss leans on what one block writes and a later one reads. Means over "
         f"{result.metrics['samples']:.0f} prompts, on up to {result.details['tokens_scored']} tokens of each model's "
@@ -91,8 +91,8 @@ def _maps(result: Result, arm: str, probe: Panel) -> None:
     )
 
 
-def _details(result: Result, arm: str, probe: Panel) -> None:
-    edges, edge, select = result.tables["edges"], _selected(result, probe), _selector(result, arm, probe)
+def _details(result: Result, arm: str, removal: Panel) -> None:
+    edges, edge, select = result.tables["edges"], _selected(result, removal), _selector(result, arm, removal)
     left, right = st.columns([1.4, 1], gap="medium")
     with left:
         st.markdown("##### The strongest edges")
@@ -106,15 +106,15 @@ def _details(result: Result, arm: str, probe: Panel) -> None:
         if chosen != edge:
             select([chosen])
             st.rerun()
-        probe.status()
-        shown = probe.result
+        removal.status()
+        shown = removal.result
         if shown.settings["run"] == f"run:{result.id}" and (shown.details["edge"], shown.details["models"]) == (
             edge,
             list(figures.pair(result, arm)),
         ):
             chart(kept(figures.removal, shown), "removal")
             st.caption(f"On {shown.metrics['samples']:.0f} prompts. A score is the slope at 0%, and no more.")
-        elif not probe.job:
+        elif not removal.job:
             st.button("Remove this edge", on_click=select, args=[[edge]], width="stretch")
     left, right = st.columns([1.4, 1], gap="medium")
     with left:
@@ -131,17 +131,17 @@ def _details(result: Result, arm: str, probe: Panel) -> None:
             )
 
 
-def _selected(result: Result, probe: Panel) -> int:
-    edges, edge = result.tables["edges"], remembered_number(f"{probe.key}_edge")
+def _selected(result: Result, removal: Panel) -> int:
+    edges, edge = result.tables["edges"], remembered_number(f"{removal.key}_edge")
     return edge if edge is not None and edge < len(edges) else int(edges[figures.pair(result)[1]].argmax())
 
 
-def _selector(result: Result, arm: str, probe: Panel) -> Any:
+def _selector(result: Result, arm: str, removal: Panel) -> Any:
     def select(points: list[Any]) -> None:
         if points and isinstance(points[0], int):
-            remember(f"{probe.key}_edge", points[0])
+            remember(f"{removal.key}_edge", points[0])
             is_tiny = result.experiment == "circuits.train" and result.settings["model"] is None
-            probe.start(run=f"run:{result.id}", arm=arm, edge=points[0], samples=200 if is_tiny else 4)
+            removal.start(run=f"run:{result.id}", arm=arm, edge=points[0], samples=200 if is_tiny else 4)
 
     return select
 

@@ -1,33 +1,93 @@
 """Edge attribution patching, and the exact removal that it estimates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.circuits.stream import Stream
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.models.files import name_of, unpack
+from cutaway.engine.models.generation import stop_tokens
+from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.rollouts import Rows, answer_logits
+from cutaway.engine.training.texts import Texts
 
 _VALUES_AT_ONCE = 2**24  # of the stream over all its readers, or of the logits
+_FEWEST_SAMPLES = 4
+_SHORT = 8  # tokens. The paper's rules about length mean nothing for shorter answers
+# What a layer must hold, and the parts of it that read the stream. The first that fits is taken.
+_LAYOUTS = (
+    ((), ("input_layernorm", "pre_feedforward_layernorm")),  # Gemma 2
+    ((), ("input_layernorm", "post_attention_layernorm")),  # Llama, Qwen, GPT-NeoX
+    ((), ("ln_1", "ln_2")),  # GPT-2
+    (("post_feedforward_layernorm",), ("self_attn", "mlp")),  # OLMo 2, which normalises outputs only
+    (("mlp",), ("input_layernorm",)),  # Phi: one norm feeds both halves, so the layer is one node
+    (("mlp",), ("ln_1",)),
+)
+_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
 
 
 class Circuit:
     """A model's edges on some answers, given as token ids. The loss of an answer is its mean cross-entropy.
 
+    `model` is a transformers model, a (model, tokenizer) pair, an id or a folder. `from_texts` takes text.
     `sharpness` multiplies the logits: a control that makes a model surer and changes nothing inside it.
     """
 
     def __init__(
-        self, model: LanguageModel, contexts: Rows, answers: Rows, sharpness: float = 1.0, progress: Progress = SILENT
+        self, model: Any, contexts: Rows, answers: Rows, sharpness: float = 1.0, progress: Progress = SILENT
     ) -> None:
-        self.stream = Stream(model)
-        self._model, self._contexts, self._answers = model, contexts, answers
+        rows = (*contexts, *answers)
+        if not rows or len(contexts) != len(answers) or any(isinstance(row, str) or not len(row) for row in rows):
+            raise CutawayError(
+                f"Got {counted(len(contexts), 'context')} and {counted(len(answers), 'answer')}. Give as many of each, "
+                "as lists of one token id or more. For text, use Circuit.from_texts."
+            )
+        self.model = _language_model(model)
+        self.stream, self.contexts, self.answers = Stream(self.model), contexts, answers
         self._sharpness, self._progress = sharpness, progress
+
+    @classmethod
+    def from_texts(
+        cls,
+        model: Any,
+        prompts: Sequence[str],
+        answers: Sequence[str] | None = None,
+        *,
+        tokenizer: Any = None,
+        max_tokens: int = 12,
+        progress: Progress = SILENT,
+    ) -> "Circuit":
+        """On prompts in the model's chat template. Without `answers`, on up to `max_tokens` of its own greedy ones."""
+        for given in (prompts, prompts if answers is None else answers):
+            if isinstance(given, str) or not len(given) or not all(isinstance(text, str) for text in given):
+                raise CutawayError("Give the prompts, and any answers, as a list of texts.")
+        if max_tokens < 1:
+            raise CutawayError(f"max_tokens cannot be {max_tokens}. Choose 1 or more.")
+        loaded = load_language_model(model if tokenizer is None else (model, tokenizer), progress=progress)
+        texts = Texts(loaded, max_tokens + (answers is not None))  # one token more shows that an answer is too long
+        contexts = texts.contexts(list(prompts))
+        rows = texts.draw(loaded, list(prompts), 0, progress) if answers is None else texts.answers(list(answers))
+        rows = [list(_without_stop(loaded, row)) for row in rows]
+        if texts.notes or max(map(len, rows)) > max_tokens:
+            raise CutawayError(
+                f"A prompt is too long, or an answer has over {max_tokens} tokens. Shorten it, or raise max_tokens."
+            )
+        return cls(loaded, contexts, rows, progress=progress)
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        """The `source` and `destination` of each edge, in the order of the scores' columns."""
+        return list_edges(self.model)
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
         """-(dLoss/dH) . O for each (answer, edge), and each answer's loss. One pass forward and one back."""
@@ -35,7 +95,7 @@ class Circuit:
         scores, losses = [], []
         for part in self._parts():
             inputs: list[Tensor] = []
-            with self._model.in_use(), torch.enable_grad(), self.stream.tapped(partial(_own_copy, inputs)) as source:
+            with self.model.in_use(), torch.enable_grad(), self.stream.editing(partial(_own_copy, inputs)) as source:
                 loss = self._losses(part)
                 gradients = torch.autograd.grad(loss.sum(), inputs)
             written = torch.stack([source(number) for number in range(len(inputs))], 1).flatten(2).float()
@@ -44,11 +104,13 @@ class Circuit:
             losses.append(loss.detach())
         found = torch.cat(scores).cpu().numpy()
         if not np.isfinite(found).all():
-            raise CutawayError(f"{self._model.name} gives NaN. Check its weights, or set dtype to float32.")
+            raise CutawayError(f"{self.model.name} gives NaN. Check its weights, or set dtype to float32.")
         return found, torch.cat(losses).cpu().numpy()
 
     def loss_without(self, edge: int, share: float = 1.0) -> np.ndarray:
         """Each answer's loss when the edge's destination reads H - share O. Nothing else is edited."""
+        if not -len(self.stream.edges) <= edge < len(self.stream.edges):
+            raise CutawayError(f"There is no edge {edge}: this model has {len(self.stream.edges):,}, numbered from 0.")
         origin, destination = self.stream.edges[edge]
 
         def remove(number: int, stream: Tensor, source: Callable[[int], Tensor]) -> Tensor:
@@ -56,26 +118,154 @@ class Circuit:
 
         losses = []
         for part in self._parts():
-            with self._model.in_use(), self.stream.tapped(remove):
+            with self.model.in_use(), self.stream.editing(remove):
                 losses.append(self._losses(part))
         return torch.cat(losses).cpu().numpy()
 
     def _losses(self, part: slice) -> Tensor:
-        output, tokens, mask = answer_logits(self._model, self._contexts[part], self._answers[part])
+        output, tokens, mask = answer_logits(self.model, self.contexts[part], self.answers[part])
         logits = (self._sharpness * output.logits).flatten(0, 1)
         each = torch.nn.functional.cross_entropy(logits, tokens.flatten(), reduction="none").view_as(tokens)
         return each.masked_fill(~mask, 0).sum(1) / mask.sum(1)
 
     def _parts(self) -> Iterator[slice]:
-        config, answer = self._model.config, max(map(len, self._answers))
-        stream = (max(map(len, self._contexts)) + answer) * len(self.stream.sources) * config.hidden_size
+        config, answer = self.model.config, max(map(len, self.answers))
+        stream = (max(map(len, self.contexts)) + answer) * len(self.stream.sources) * config.hidden_size
         size = max(1, _VALUES_AT_ONCE // max(stream, answer * config.vocab_size))
-        for start in range(0, len(self._contexts), size):
+        for start in range(0, len(self.contexts), size):
             self._progress.check()
             yield slice(start, start + size)
+
+
+def list_edges(model: Any) -> pd.DataFrame:
+    """A row per edge: the block that writes to the residual stream (`source`), and a later one that reads it."""
+    stream = Stream(_language_model(model))
+    names = [(stream.sources[source], stream.destinations[destination]) for source, destination in stream.edges]
+    return pd.DataFrame(names, columns=["source", "destination"])
+
+
+def choose_samples(
+    circuits: Mapping[str, Circuit], right: np.ndarray | None = None, *, most: int | None = None, share: float = 0.5
+) -> tuple[list[int], dict[str, Circuit], list[str]]:
+    """The paper's filter, for several models' circuits on the same prompts.
+
+    It keeps the prompts that are marked `right` and got answers of like length, and scores a `share` of the mean
+    length. Returns the rows kept, the circuits cut down to them, and notes.
+    """
+    if len({len(each.answers) for each in circuits.values()} | (set() if right is None else {len(right)})) != 1:
+        raise CutawayError("The circuits, and the marks in `right`, must be of the same prompts.")
+    said = {name: [_without_stop(each.model, row) for row in each.answers] for name, each in circuits.items()}
+    lengths = np.array([[len(row) for row in rows] for rows in said.values()])
+    keep, notes = np.ones(lengths.shape[1], bool), []
+    if right is not None:
+        if (right := np.asarray(right, bool)).sum() < _FEWEST_SAMPLES:
+            raise CutawayError(
+                f"Only {right.sum()} of {len(right):,} questions are answered rightly by every model, and "
+                f"{_FEWEST_SAMPLES} are needed. Add easier ones, raise max_tokens, or turn only_right off."
+            )
+        keep = right
+    typical, tokens = lengths[:, keep].mean(), lengths.max()
+    if typical >= _SHORT:
+        mean, tokens = lengths.mean(0), max(1, round(share * typical))
+        alike = keep & (np.abs(mean - typical) <= typical / 2) & (np.ptp(lengths, axis=0) < mean / 2)
+        if alike.sum() >= _FEWEST_SAMPLES:
+            keep = alike
+        else:
+            notes.append("Too few prompts got answers of like length from every model, so length was not filtered.")
+    rows = np.flatnonzero(keep)[:most].tolist()
+    cut = {
+        name: Circuit(
+            each.model,
+            [each.contexts[r] for r in rows],
+            [said[name][r][:tokens] for r in rows],
+            each._sharpness,
+            each._progress,
+        )
+        for name, each in circuits.items()
+    }
+    return rows, cut, notes
+
+
+class Stream:
+    """The residual stream as a graph: who writes to it, who reads it, and hooks on the readers.
+
+    Source 0 is the embedding, and source n + 1 is what destination n writes. The last destination is the output.
+
+    A source is measured as the change in the stream between two readers. That takes in whatever a family does to a
+    block's output, such as a norm, a multiplier or a mix of experts.
+    """
+
+    def __init__(self, model: LanguageModel) -> None:
+        decoder, blocks = model.network.get_decoder(), model.blocks
+        fits = (reads for more, reads in _LAYOUTS if all(_part(blocks[0], name) for name in (*more, *reads)))
+        reads = next(fits, None)
+        last = next(filter(None, (_part(decoder, name) for name in _FINAL_NORMS)), None)
+        if reads is None or last is None or getattr(model.config, "apply_residual_connection_post_layernorm", False):
+            raise CutawayError(
+                f"The residual stream of {model.name} ({model.config.model_type}) could not be traced. "
+                "Choose a model laid out like Llama, Qwen, Gemma, GPT-2, GPT-NeoX, OLMo or Phi."
+            )
+        self._readers = [getattr(block, name) for block in blocks for name in reads] + [last]
+        # In a parallel layer the MLP reads the stream before the attention has written to it.
+        is_parallel = len(reads) == 2 and getattr(model.config, "use_parallel_residual", False)
+        self._parallel: list[Any] = [block.attention for block in blocks] if is_parallel else []
+        kinds = ("attention", "MLP") if len(reads) == 2 else ("layer",)
+        inner = [f"{kind} {layer}" for layer in range(len(blocks)) for kind in kinds]
+        self.sources, self.destinations = ["embedding", *inner], [*inner, "output"]
+        self.edges = [
+            (source, destination)
+            for destination in range(len(self.destinations))
+            for source in range(destination + 1)
+            if not (is_parallel and source == destination and destination % 2)
+        ]
+
+    @contextmanager
+    def editing(self, change: Callable[[int, Tensor, Callable[[int], Tensor]], Tensor]) -> Iterator[Callable[..., Any]]:
+        """For one pass, destination n alone reads `change(n, stream, source)`. It gives `source`, a function too."""
+        seen: list[Tensor] = []
+        attended: list[Tensor] = []
+
+        def source(number: int) -> Tensor:
+            if number == 0:
+                return seen[0]
+            written = seen[number] - seen[number - 1]
+            if not self._parallel:
+                return written
+            return attended[number // 2] if number % 2 else written - attended[number // 2 - 1]
+
+        def read(number: int, _: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            stream = args[0] if args else named["hidden_states"]
+            if number != len(seen) or stream.dim() != 3:
+                raise CutawayError("This model reuses or reshapes its layers, so its stream cannot be traced.")
+            seen.append(stream.detach())
+            changed = change(number, stream, source)
+            return ((changed, *args[1:]), named) if args else (args, named | {"hidden_states": changed})
+
+        with ExitStack() as hooks:
+            hooks.enter_context(hooked(self._parallel, lambda _, __, output: attended.append(output[0].detach())))
+            for number, reader in enumerate(self._readers):
+                hooks.enter_context(reader.register_forward_pre_hook(partial(read, number), with_kwargs=True))
+            yield source
+
+
+def _language_model(model: Any) -> LanguageModel:
+    """Token ids need no tokenizer, so none is looked for."""
+    network, tokenizer = unpack(model)
+    if isinstance(network, PreTrainedModel) and network.get_output_embeddings() is not None:
+        return LanguageModel(network, tokenizer, name_of(network), None)
+    return load_language_model(model)
 
 
 def _own_copy(kept: list[Tensor], _number: int, stream: Tensor, _source: object) -> Tensor:
     """The gradient of a copy is that through its reader's branch alone. The stream's own would hold all later ones."""
     kept.append(stream.clone() if stream.requires_grad else stream.detach().requires_grad_())
     return kept[-1]
+
+
+def _without_stop(model: LanguageModel, answer: Sequence[int]) -> Sequence[int]:
+    return answer[:-1] if len(answer) > 1 and answer[-1] in stop_tokens(model) else answer
+
+
+def _part(module: nn.Module, name: str) -> nn.Module | None:
+    found = getattr(module, name, None)
+    return found if isinstance(found, nn.Module) else None

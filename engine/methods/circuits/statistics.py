@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.stats import Interval
 
 BINS = 256
@@ -13,11 +14,18 @@ _RESAMPLES = 400
 
 def edge_statistics(scores: np.ndarray, top: float | None = None) -> dict[str, float]:
     """Intensity, complexity, kurtosis and diversity. Models that are compared must share `top`, the bins' end."""
+    scores = _checked(scores)
     return _weighted(scores, top or float(np.abs(scores).max()))(np.ones(len(scores)))
 
 
-def ratio_intervals(before: np.ndarray, after: np.ndarray, top: float, seed: int) -> dict[str, Interval]:
+def ratio_intervals(
+    before: np.ndarray, after: np.ndarray, top: float | None = None, seed: int = 0
+) -> dict[str, Interval]:
     """Each statistic after over before, with a bootstrap interval over the samples, which are paired."""
+    before, after = _checked(before), _checked(after)
+    if before.shape != after.shape:
+        raise CutawayError(f"Scores of shapes {before.shape} and {after.shape} are no pair. Use the same prompts.")
+    top = top or float(np.abs([before, after]).max())
     count, first, second = len(before), _weighted(before, top), _weighted(after, top)
     draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     pairs = [(first(times), second(times)) for times in (np.ones(count), *draws)]
@@ -32,6 +40,12 @@ def ratio_intervals(before: np.ndarray, after: np.ndarray, top: float, seed: int
 def ratio(after: float, before: float) -> float:
     """Undefined unless `before` is positive: excess kurtosis can be negative, and a ratio would then turn round."""
     return 1.0 if after == before else after / before if before > 0 else math.nan
+
+
+def _checked(scores: np.ndarray) -> np.ndarray:
+    if not isinstance(scores, np.ndarray) or scores.ndim != 2 or not scores.size or not np.isfinite(scores).all():
+        raise CutawayError("The scores must be a finite array of (samples, edges): the first part of Circuit.scores().")
+    return scores
 
 
 def _weighted(scores: np.ndarray, top: float) -> Callable[[np.ndarray], dict[str, float]]:

@@ -8,10 +8,10 @@ from scipy import stats
 
 from cutaway.engine import CutawayError, experiments, load, run
 from cutaway.engine.methods.circuits import Circuit, edge_statistics
-from cutaway.engine.methods.circuits.lab import arms
-from cutaway.engine.methods.circuits.lab.arms import grpo_loss
-from cutaway.engine.methods.circuits.lab.questions import are_right, read_questions
-from cutaway.engine.methods.circuits.lab.survey import Subject, choose_samples
+from cutaway.engine.methods.circuits.attribution import choose_samples
+from cutaway.engine.methods.circuits.lab import training
+from cutaway.engine.methods.circuits.lab.experiments import are_right, read_questions
+from cutaway.engine.methods.circuits.lab.training import grpo_loss
 from cutaway.engine.methods.circuits.statistics import ratio_intervals
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
@@ -45,7 +45,7 @@ def test_sources_are_the_blocks_own_outputs(family, attention):
     writers = [getattr(block, name) for block in model.blocks for name in (attention, "mlp")]
     with (
         hooked(writers, lambda _, __, output: written.append(output[0] if isinstance(output, tuple) else output)),
-        Circuit(model, CONTEXTS, ANSWERS).stream.tapped(lambda _, stream, __: stream) as source,
+        Circuit(model, CONTEXTS, ANSWERS).stream.editing(lambda _, stream, __: stream) as source,
     ):
         model.network(torch.tensor(CONTEXTS[:1]))
     for number, output in enumerate(written, 1):
@@ -100,8 +100,8 @@ def test_grpo_pushes_by_the_advantage_within_each_group():
 def test_the_filter_keeps_right_answers_of_like_length():
     model, lengths = tiny(), {"before": [10, 10, 10, 10, 10, 4, 40], "after": [10, 10, 10, 12, 10, 16, 40]}
     right = np.array([False, *[True] * 6])
-    subjects = {name: Subject(model, [[1]] * 7, [[9] * n for n in each], right) for name, each in lengths.items()}
-    rows, cut, _ = choose_samples(subjects, 100, 0.2)
+    circuits = {name: Circuit(model, [[1]] * 7, [[9] * n for n in each]) for name, each in lengths.items()}
+    rows, cut, _ = choose_samples(circuits, right, share=0.2)
     assert rows == [1, 2, 3, 4] and cut["after"].answers == [[9] * 3] * 4
 
 
@@ -150,7 +150,7 @@ def test_bad_input_says_what_to_do(tiny_model, tmp_path):
 
 def test_a_nan_loss_keeps_the_last_good_weights(monkeypatch):
     factors = iter([1, 1, np.nan])
-    monkeypatch.setattr(arms, "grpo_loss", lambda *given: grpo_loss(*given) * next(factors))
+    monkeypatch.setattr(training, "grpo_loss", lambda *given: grpo_loss(*given) * next(factors))
     result = run("circuits.train", **TINY | {"steps": 3})
     assert "GRPO, seed 0 diverged at step 3" in result.warnings[0] and "last good weights" in result.warnings[0]
     assert all(weight.isfinite().all() for weight in result.artifact().network.parameters())

@@ -1,6 +1,6 @@
 """The circuits' settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LoraRank,
     Method,
     Recording,
@@ -18,10 +19,14 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.circuits"
+if TYPE_CHECKING:
+    from cutaway.engine.models.language_model import LanguageModel
+
+
+_HERE = "cutaway.engine.methods.circuits.lab"
 _SUITS = "Empty for a value that suits the model."
 SUMS = "sums"
-ARMS = ("grpo", "ppo", "dpo", "more_sft")
+TUNINGS = ("grpo", "ppo", "dpo", "more_sft")
 TITLES = {
     **{"sft": "SFT", "grpo": "GRPO", "ppo": "PPO", "dpo": "DPO", "more_sft": "more SFT"},
     **{"before": "before", "after": "after", "sharpened": "logits doubled"},
@@ -79,7 +84,7 @@ class CompareSettings(Settings):
     dtype: Dtype = "auto"
 
 
-class TrainSettings(Settings):
+class TrainSettings(Settings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
@@ -154,8 +159,8 @@ METHOD = Method(
             "circuits.compare",
             "Score every edge of the residual stream in two checkpoints, and compare them.",
             CompareSettings,
-            f"{_HERE}.lab.comparing:compare",
-            f"{_HERE}.lab.figures:maps",
+            f"{_HERE}.experiments:compare",
+            f"{_HERE}.figures:maps",
             tiny={"base": "@tiny_model", "model": "@tiny_model", "samples": 4, "only_right": False, "removals": 3},
             lane="long",
         ),
@@ -163,8 +168,8 @@ METHOD = Method(
             "circuits.train",
             "Tune one model by SFT, PPO, GRPO and DPO, and measure what each does to its edges.",
             TrainSettings,
-            f"{_HERE}.lab.training:train",
-            f"{_HERE}.lab.figures:effects",
+            f"{_HERE}.training:train",
+            f"{_HERE}.figures:effects",
             tiny={"seeds": 1, "sft_steps": 2, "steps": 1, "batch": 8, "samples": 4, "only_right": False, "removals": 3},
             lane="long",
             artifact=LANGUAGE_MODEL,
@@ -173,8 +178,8 @@ METHOD = Method(
             "circuits.remove",
             "Take one edge out by degrees, and set the loss beside its estimate.",
             RemoveSettings,
-            f"{_HERE}.lab.comparing:remove",
-            f"{_HERE}.lab.figures:removal",
+            f"{_HERE}.experiments:remove",
+            f"{_HERE}.figures:removal",
             tiny={},
             temporary=True,
         ),
