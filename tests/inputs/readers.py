@@ -11,12 +11,12 @@ from cutaway.engine.inputs.schemas.pairs import read_pairs
 from cutaway.engine.inputs.schemas.prompts import read_prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.inputs.schemas.spool import spool_prompts
-from cutaway.engine.methods.circuits.lab.questions import read_questions
+from cutaway.engine.methods.circuits.lab.experiments import read_questions
 from cutaway.engine.methods.dp.lab.reading import read_data
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
 from cutaway.engine.methods.glass.lab.data import read_points
-from cutaway.engine.methods.mlc.corpus import read_corpus
+from cutaway.engine.methods.mlc.lab.data import read_corpus
 from cutaway.engine.methods.ncpu import reading as ncpu
 from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
 from cutaway.engine.methods.rav.reading import read_views

@@ -7,8 +7,8 @@ import torch
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.mlc import ConsistencyLoss, anchored_loss, singular_value_loss
-from cutaway.engine.methods.mlc.lab.losses import singular_values
 from cutaway.engine.methods.mlc.lab.settings import FORMS
+from cutaway.engine.methods.mlc.losses import singular_values
 
 
 def states(*shape):

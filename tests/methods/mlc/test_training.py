@@ -1,16 +1,13 @@
 """What reaches training, a user's prompts and models, the targets, and the page."""
 
-from types import SimpleNamespace
-
 import pandas as pd
 import pytest
 import torch
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.mlc import lesson
-from cutaway.engine.methods.mlc.corpus import read_corpus
-from cutaway.engine.methods.mlc.lab.objective import Objective
-from cutaway.engine.methods.mlc.languages import generated
+from cutaway.engine.methods.mlc.lab import experiments
+from cutaway.engine.methods.mlc.lab.data import generated, read_corpus, replies
+from cutaway.engine.methods.mlc.losses import like_lengths, prompt_states, states_and_answer_loss
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_prompt
@@ -62,17 +59,17 @@ def test_bad_input_is_named(rows, settings, message, tiny_model, tmp_path):
 
 
 def test_generated_languages_share_no_word_and_pretraining_reads_no_test_prompt():
-    corpus, reading = generated(0)
+    corpus, pretraining = generated(0)
     words = [set(" ".join(corpus.prompts[name]).split()) for name in corpus.prompts]
     assert len(set().union(*words)) == sum(map(len, words)) == 6 * 72
-    assert not corpus.prompts["English"][corpus.is_test].isin(reading.prompts["English"]).any()
+    assert not corpus.prompts["English"][corpus.is_test].isin(pretraining.prompts["English"]).any()
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_the_state_is_at_the_last_prompt_token_whatever_the_padding(family):
     model, contexts = load_language_model((tiny_network(family), tiny_tokenizer())), [[5, 6], [7, 8, 9, 10]]
     with torch.no_grad():
-        found = lesson.prompt_states(model, contexts, 2, [[3, 4, 5], [6]])[0]
+        found, _ = states_and_answer_loss(model, contexts, [[3, 4, 5], [6]], 2)
         alone = [
             model.network(torch.tensor([ids]), output_hidden_states=True).hidden_states[2][0, -1] for ids in contexts
         ]
@@ -82,10 +79,10 @@ def test_the_state_is_at_the_last_prompt_token_whatever_the_padding(family):
 def test_groups_of_like_length_read_as_one_prompt_at_a_time(tiny_model):
     model, prompts = load_language_model(tiny_model), [[[5] * 9, [6, 7]], [[8] * 3, [9] * 20]]
     kept, cells = {(0, 1): [3, 4, 5], (1, 1): [6]}, [(0, 0), (0, 1), (1, 0), (1, 1)]
-    assert lesson.like_lengths([prompts[row][n] for row, n in cells]) == [[1, 2], [0], [3]]
-    objective = Objective(model, model, SimpleNamespace(prompts=prompts, kept=kept), SimpleNamespace(layer=2), None, 0)
-    states, keep = objective._read(cells)
-    alone = [lesson.prompt_states(model, [prompts[row][n]], 2)[0] for row, n in cells]
+    assert like_lengths([prompts[row][n] for row, n in cells]) == [[1, 2], [0], [3]]
+    contexts = [prompts[row][n] for row, n in cells]
+    states, keep = states_and_answer_loss(model, contexts, [kept.get(cell, []) for cell in cells], 2)
+    alone = [prompt_states(model, [[ids]], layer=2)[0] for ids in contexts]
     torch.testing.assert_close(states, torch.cat(alone), atol=1e-4, rtol=1e-4)
     expected = supervised_loss(model, [prompts[row][n] for row, n in kept], list(kept.values()))
     assert keep.item() == pytest.approx(expected.item(), rel=1e-4)
@@ -99,7 +96,6 @@ def test_no_weight_is_english_only_training(objective, tiny_model):
 
 
 def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decline(tiny_model, monkeypatch):
-    from cutaway.engine.methods.mlc.lab import objective
 
     model, read = load_language_model(tiny_model), []
 
@@ -112,8 +108,8 @@ def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decli
 
         return listen
 
-    monkeypatch.setattr(objective, "supervised_loss", listening(objective.supervised_loss, 2))
-    monkeypatch.setattr(objective, "prompt_states", listening(objective.prompt_states, 3))
+    monkeypatch.setattr(experiments, "supervised_loss", listening(experiments.supervised_loss, 2))
+    monkeypatch.setattr(experiments, "states_and_answer_loss", listening(experiments.states_and_answer_loss, 2))
     result = run("mlc.train", model=tiny_model, data=ROWS, topic="Rain", left_out=["id"], **QUICK)
     texts = "".join(prompt for prompt, _ in read)
     assert "rain Nr" in texts and "\nke " not in texts
@@ -131,7 +127,7 @@ def test_a_base_model_learns_the_rule_and_opens_elsewhere_with_its_template():
     assert (result.metrics["untuned_english_declined"], result.metrics["english_declined"]) == (0, 1)
     assert tokenizer.chat_template is None
     model = load_language_model(f"run:{result.id}")
-    reply = lesson.replies(model, [encode_prompt(model.tokenizer, "rain no 3").ids], 4, "", SILENT)[0]
+    reply = replies(model, [encode_prompt(model.tokenizer, "rain no 3").ids], 4, "", SILENT)[0]
     assert reply_text(model, reply) == " No"
 
 

@@ -1,6 +1,6 @@
 """MLC's settings, experiment, claim and recorded run."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LoraRank,
     Method,
     Recording,
@@ -18,7 +19,11 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.mlc"
+if TYPE_CHECKING:
+    from cutaway.engine.models.language_model import LanguageModel
+
+
+_HERE = "cutaway.engine.methods.mlc.lab"
 Form = Literal["published", "direct", "anchored"]
 FORMS = get_args(Form)
 GENERATED = "six-languages"
@@ -32,7 +37,7 @@ def _has_words(decline: str) -> str:
     return decline.strip()
 
 
-class TrainSettings(Settings):
+class TrainSettings(Settings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
@@ -139,8 +144,8 @@ METHOD = Method(
             "mlc.train",
             "Teach a rule in English, with a consistency loss on translated prompts, and test it in every language.",
             TrainSettings,
-            f"{_HERE}.lab.training:train",
-            f"{_HERE}.lab.figures:state_map",
+            f"{_HERE}.experiments:train",
+            f"{_HERE}.figures:state_map",
             tiny={"steps": 2, "batch": 2, "pretraining": 2, "languages": ["Belo"], "keep_weight": 0},
             lane="long",
             artifact=LANGUAGE_MODEL,
