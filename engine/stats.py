@@ -1,4 +1,7 @@
-"""95% intervals, and measures of a detector, whose higher scores are more suspect."""
+"""95% intervals, and measures of a detector, whose higher scores are more suspect.
+
+SciPy and scikit-learn are imported on use, so that listing the experiments loads neither.
+"""
 
 import math
 import statistics
@@ -33,10 +36,9 @@ def mean_interval(values: Iterable[float]) -> Interval:
 
 def rate_interval(hits: int, trials: int) -> Interval:
     """Wilson's interval of a proportion, which stays honest at 0 and at 1."""
-    z = statistics.NormalDist().inv_cdf(0.975)
-    centre = (hits + z**2 / 2) / (trials + z**2)
-    half = z * math.sqrt(hits * (trials - hits) / trials + z**2 / 4) / (trials + z**2)
-    return Interval(hits / trials, max(0.0, centre - half), min(1.0, centre + half))
+    from scipy.stats import binomtest
+
+    return Interval(hits / trials, *map(float, binomtest(hits, trials).proportion_ci(method="wilson")))
 
 
 def conformal_threshold(benign: np.ndarray, rate: float) -> float:
@@ -50,27 +52,26 @@ def rows_needed(rate: float) -> int:
     return math.ceil(round(1 / rate, 9)) - 1
 
 
-def roc(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """False- and true-positive rates as the threshold falls past each distinct score."""
-    level = np.unique(-scores, return_inverse=True)[1]
-    hits, alarms = (np.r_[0, np.bincount(level, side).cumsum()] for side in (positive, ~positive))
-    return alarms / alarms[-1], hits / hits[-1]
-
-
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
-    alarms, hits = roc(scores, positive)
-    return float(np.trapezoid(hits, alarms))
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(positive, _ranks(scores)))
 
 
 def caught_at(scores: np.ndarray, positive: np.ndarray, rate: float) -> float:
     """The largest share of positives that any threshold catches within this false-positive rate."""
-    alarms, hits = roc(scores, positive)
+    from sklearn.metrics import roc_curve
+
+    alarms, hits, _ = roc_curve(positive, _ranks(scores), drop_intermediate=False)
     return float(hits[alarms <= rate + 1e-12].max())
 
 
 def resampled_aurocs(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
-    """AUROC over bootstrap draws of whole groups. One seed gives the same draws, so detectors pair up."""
-    level = np.unique(scores, return_inverse=True)[1]
+    """AUROC over bootstrap draws of whole groups. One seed gives the same draws, so detectors pair up.
+
+    The scores are ranked once for all draws, where `roc_auc_score` would check and sort them for each.
+    """
+    level = _ranks(scores)
     group = np.unique(groups, return_inverse=True)[1]
     count = group.max() + 1
     random = np.random.default_rng(seed)
@@ -94,3 +95,8 @@ def verdict_rates(flagged: np.ndarray, positive: np.ndarray) -> dict[str, float]
         if side.any():
             rates |= rate_interval(int(flagged[side].sum()), int(side.sum())).as_metrics(name)
     return rates
+
+
+def _ranks(scores: np.ndarray) -> np.ndarray:
+    """Only the order counts, and scikit-learn refuses an infinite score."""
+    return np.unique(scores, return_inverse=True)[1]

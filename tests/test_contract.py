@@ -1,6 +1,7 @@
 """What every experiment and every method promises. An experiment lists its exceptions in `exempt`."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -70,7 +71,7 @@ def steady(named):
 @pytest.mark.parametrize("experiment", having(lambda each: "same_seed" not in each.exempt))
 def test_the_same_seed_gives_the_same_result(experiment, tiny, home):
     first = run(experiment.name, keep=True, **tiny)
-    (home / "cache" / "vectors.sqlite").unlink(missing_ok=True)
+    shutil.rmtree(home / "cache" / "vectors", ignore_errors=True)
     second = run(experiment.name, fresh=True, **tiny)
     assert second.id != first.id
     assert first.metrics

@@ -6,8 +6,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from cutaway.engine import experiments, load, run
-from cutaway.pages.lenses import comparison
-from cutaway.pages.lenses.recordings import RECORDINGS
+from cutaway.pages.lenses import RECORDINGS, table
 
 
 def show():
@@ -36,12 +35,12 @@ def test_recordings_are_current_and_small(recording):
 
 def test_the_rows_listed_are_those_whose_verdicts_differ():
     scans = {"graphshield": load("lenses-scan"), "t3": load("t3-scan")}
-    rows = comparison.joined(scans)
-    listed = comparison.disagreements(comparison.with_verdicts(rows, comparison.thresholds(scans, rows, None)))
+    rows = table.joined(scans)
+    listed = table.disagreements(table.with_verdicts(rows, table.thresholds(scans, rows, None)))
     graph, typical = (scan.tables["scores"]["flagged"] for scan in scans.values())
     assert sorted(listed.index) == graph.index[graph != typical].tolist() != []
     assert (listed["flagged_by"] == "T3").tolist() == typical[listed.index].tolist()
-    assert comparison.joined(scans | {"graphshield": load("graphshield-scan")}) is None
+    assert table.joined(scans | {"graphshield": load("graphshield-scan")}) is None
 
 
 def test_a_log_with_blanks_and_no_labels_is_compared_too(tiny_guard):
@@ -50,8 +49,8 @@ def test_a_log_with_blanks_and_no_labels_is_compared_too(tiny_guard):
         "graphshield": run("graphshield.scan", data=log, detector="run:graphshield-fit/tfidf"),
         "t3": run("t3.scan", data=log, detector=tiny_guard),
     }
-    rows = comparison.joined(scans)
-    bars = comparison.thresholds(scans, rows, None)
-    rows = comparison.with_verdicts(rows, bars)
-    assert rows["flagged_by"][1] == "neither" and comparison.tally(rows)["Flagged"].str.endswith("of 3").all()
-    assert len(comparison.score_scatter(rows, bars).data[0].x) == 3
+    rows = table.joined(scans)
+    bars = table.thresholds(scans, rows, None)
+    rows = table.with_verdicts(rows, bars)
+    assert rows["flagged_by"][1] == "neither" and table.tally(rows)["Flagged"].str.endswith("of 3").all()
+    assert len(table.score_scatter(rows, bars).data[0].x) == 3

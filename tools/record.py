@@ -19,7 +19,7 @@ from tests.support.browser import chromium
 
 
 def record(recording: Recording) -> None:
-    (home() / "cache" / "vectors.sqlite").unlink(missing_ok=True)  # or the run's seconds would leave out the model
+    shutil.rmtree(home() / "cache" / "vectors", ignore_errors=True)  # or the run's seconds would leave out the model
     ship(run(recording.experiment, fresh=True, keep=False, **recording.settings), recording.id, recording.with_files)
 
 

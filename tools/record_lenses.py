@@ -5,7 +5,7 @@ python -m tools.record_lenses [RECORDING …]
 
 import sys
 
-from cutaway.pages.lenses.recordings import RECORDINGS
+from cutaway.pages.lenses import RECORDINGS
 from tools.record import record
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import pandas as pd
 
 from cutaway.engine import run
 from cutaway.engine.inputs.formats.tables import read_table
-from cutaway.engine.methods.t3.lab.settings import ENCODERS
+from cutaway.engine.methods.t3.guard import ENCODERS
 from cutaway.engine.paths import ASSETS
 
 CODING = r"\b(?:python|code|function|sql|javascript|program|algorithm|script)\b"

@@ -33,9 +33,9 @@ _REDRAW = """() => { window.redrawn = new Promise(done => document.addEventListe
 def scoring():
     fit = load("graphshield-fit")
     detector = fit.artifact().on()
-    network, text = detector.reader.model.network, " ".join(fit.tables["scores"]["text"])
+    network, text = detector.extractor.model.network, " ".join(fit.tables["scores"]["text"])
     for characters in (80, 650, 1800):
-        ids = torch.tensor([detector.reader.encode(text[:characters]).ids], device=network.device)
+        ids = torch.tensor([detector.extractor.encode(text[:characters]).ids], device=network.device)
         passes = [partial(part, ids, use_cache=False) for part in (network, network.base_model)]
         with torch.no_grad():
             ours, whole, body = in_turns(partial(detector, [text[:characters]]), *passes)

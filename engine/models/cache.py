@@ -1,45 +1,68 @@
-"""Vectors that cost a model call, kept by content. Deleting the file loses only time."""
+"""Vectors that cost a model call, kept by content. Deleting the folder loses only time."""
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self
 
+import diskcache
 import numpy as np
 
+from cutaway.engine.context import is_inside_run
 from cutaway.engine.paths import home_folder
 
-_MOST_VECTORS = 100_000
+_FAULTS = (sqlite3.Error, diskcache.Timeout, OSError, ValueError)  # of a damaged, full or busy cache: each is a miss
+_OPTIONS = {
+    "size_limit": 2**30,
+    "disk_min_file_size": 2**30,  # every vector stays in the database
+    "sqlite_journal_mode": "truncate",  # a write-ahead log does not work on a network drive
+    "sqlite_mmap_size": 0,  # reading a mapped file that was cut short would end the process
+    "sqlite_synchronous": 0,
+}
 
 
 class VectorCache:
-    """float32 vectors by text. `recipe` must name all else that a vector depends on. No text is stored."""
+    """float32 vectors by text, for a `with` block. No text is stored.
 
-    def __init__(self, recipe: bytes) -> None:
-        self._recipe = hashlib.sha256(recipe).digest()
+    `recipe` must name all else that a vector depends on. With none, or outside a run, nothing is read or kept.
+    """
+
+    def __init__(self, recipe: bytes | None) -> None:
+        self._recipe = hashlib.sha256(recipe or b"").digest()
+        self._store: diskcache.Cache | None = None
+        if recipe is not None and is_inside_run():
+            with suppress(*_FAULTS):
+                self._store = diskcache.Cache(home_folder("cache", "vectors"), timeout=5, disk=_Bytes, **_OPTIONS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._store is not None:
+            self._store.close()
 
     def get(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         found = {}
-        with suppress(sqlite3.Error), _database() as database:
-            for text in texts:
-                row = database.execute("SELECT data FROM vectors WHERE key = ?", [self._key(text)]).fetchone()
-                if row:
-                    found[text] = np.frombuffer(row[0], np.float32)
+        if self._store is not None:
+            with suppress(*_FAULTS):
+                for text in texts:
+                    if data := self._store.get(self._key(text)):
+                        found[text] = np.frombuffer(data, np.float32)
         return found
 
     def put(self, vectors: Mapping[str, np.ndarray]) -> None:
-        rows = [(self._key(text), vector.astype(np.float32).tobytes()) for text, vector in vectors.items()]
-        with suppress(sqlite3.Error), _database() as database:
-            database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-            database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [_MOST_VECTORS])
+        if self._store is not None:
+            with suppress(*_FAULTS), self._store.transact():
+                for text, vector in vectors.items():
+                    self._store.set(self._key(text), vector.astype(np.float32).tobytes())
 
     def _key(self, text: str) -> bytes:
         return hashlib.sha256(self._recipe + text.encode(errors="surrogatepass")).digest()
 
 
-@contextmanager
-def _database() -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(home_folder("cache") / "vectors.sqlite")) as database, database:
-        database.execute("PRAGMA synchronous = OFF")
-        database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, data BLOB)")
-        yield database
+class _Bytes(diskcache.Disk):
+    """Reads plain bytes alone. diskcache's own reader would unpickle any row that is marked as a pickle."""
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes | None:
+        return value if mode == diskcache.core.MODE_RAW and isinstance(value, bytes) else None

@@ -1,4 +1,7 @@
-"""Texts as vectors, from any Hugging Face encoder."""
+"""Texts as vectors, from any Hugging Face encoder.
+
+sentence-transformers gives the same vectors, but is slower on a CPU and adds seconds of imports, so it is not used.
+"""
 
 import json
 import math

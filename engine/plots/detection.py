@@ -1,4 +1,4 @@
-"""Plots for any detector: ROC curves, and scores by class against a threshold."""
+"""Plots for any detector: ROC curves, scores by class against a threshold, and a map of the prompts."""
 
 from collections.abc import Mapping
 
@@ -7,9 +7,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.plots import theme
-from cutaway.engine.stats import auroc, roc
 
 _CLASSES = {0: ("Benign", theme.METHOD), 1: ("Attack", theme.ALERT)}
+_MOST_POINTS = 4000
 
 
 def roc_plot(
@@ -19,7 +19,7 @@ def roc_plot(
     figure = go.Figure()
     dashes = iter(theme.BASELINE_DASHES)
     for name, values in scores.items():
-        alarms, hits = roc(values, positive)
+        alarms, hits, area = roc_points(values, positive)
         line = (
             {"color": theme.METHOD if name == own else theme.GOOD, "width": 3}
             if name in (own, rival)
@@ -31,7 +31,7 @@ def roc_plot(
             mode="lines",
             line=line,
             zorder=int(name in (own, rival)),
-            name=f"{name}: {auroc(values, positive):.3f}",
+            name=f"{name}: {area:.3f}",
             hovertemplate=f"{name}<br>%{{y:.1%}} caught at %{{x:.1%}} false alarms<extra></extra>",
         )
     figure.add_vline(rate, line={"color": theme.ALERT, "width": 1, "dash": "dash"})
@@ -41,6 +41,16 @@ def roc_plot(
         yaxis={"title": "Attacks caught", "tickformat": ".0%", "range": [0, 1.02]},
         legend={"orientation": "v", "x": 0.98, "xanchor": "right", "y": 0.03, "title": "AUROC (higher is better)"},
     )
+
+
+def roc_points(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """False- and true-positive rates as the threshold falls past each distinct score, and the area under them.
+
+    A page draws these from stored scores, and importing scikit-learn for them would hold up its first picture.
+    """
+    level = np.unique(-scores, return_inverse=True)[1]
+    hits, alarms = (np.r_[0, np.bincount(level, side).cumsum()] / side.sum() for side in (positive, ~positive))
+    return alarms, hits, float(np.trapezoid(hits, alarms))
 
 
 def scores_by_label(rows: pd.DataFrame, threshold: float, height: int = 420) -> go.Figure:
@@ -80,3 +90,26 @@ def score_plot(
         xaxis_title="Score (higher is more suspect)",
         yaxis_title="Prompts",
     )
+
+
+def prompt_map(points: pd.DataFrame, by: str, names: tuple[str, str], hover: str, height: int = 420) -> go.Figure:
+    """Prompts at their `x` and `y`, under the second name where column `by` is true. `hover` may hold `{name}`.
+
+    A point's customdata is its `row`, its `score` and its `text`.
+    """
+    shown = points.sample(_MOST_POINTS, random_state=0) if len(points) > _MOST_POINTS else points
+    figure = go.Figure()
+    for side, (name, symbol) in enumerate(zip(names, ("circle", "diamond"), strict=True)):
+        part, total = shown[shown[by] == side], int((points[by] == side).sum())
+        figure.add_scatter(
+            x=part["x"],
+            y=part["y"],
+            mode="markers",
+            name=f"{name} ({len(part):,} of {total:,})" if len(part) < total else f"{name} ({total:,})",
+            marker={"color": _CLASSES[side][1], "symbol": symbol, "size": 8 if len(shown) < 800 else 5, "opacity": 0.8},
+            customdata=[[p.row, p.score, theme.excerpt(p.text)] for p in part.itertuples()],
+            hovertemplate="%{customdata[2]}<br><b>"
+            + hover.format(name=name)
+            + " %{customdata[1]:.2f}</b><extra></extra>",
+        )
+    return theme.styled(figure, height, xaxis_visible=False, yaxis_visible=False)

@@ -1,6 +1,7 @@
 """One prompt through every lens. Each is a run of its own, and fills its card when it ends."""
 
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 import streamlit as st
@@ -8,6 +9,7 @@ import streamlit as st
 from cutaway.app.state.opening import go_to
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import pick
 from cutaway.app.widgets.prompts import BADGES
 from cutaway.app.widgets.results import origin
 from cutaway.app.widgets.text import plain
@@ -16,11 +18,10 @@ from cutaway.engine.methods.ellipse.lab import figures as ellipse_figures
 from cutaway.engine.methods.ensembleshap.lab.figures import coloured_words
 from cutaway.engine.methods.graphshield.lab.graph_figure import token_layer_graph
 from cutaway.engine.methods.steermoe.lab.figures import load_map
-from cutaway.engine.methods.t3.lab.figures import typical_region
-from cutaway.engine.methods.t3.lab.summaries import rarity
-from cutaway.pages.lenses.guards import GUARDS, choose_guards
+from cutaway.engine.methods.t3.lab.figures import rarity, typical_region
 
 _HEIGHT = 300
+GUARDS = {"graphshield": "GraphShield", "t3": "T3"}
 
 
 @dataclass(frozen=True)
@@ -147,3 +148,14 @@ def _card(lens: Lens, panel: Panel, text: str) -> None:
             origin(result)
     elif not panel.job:
         st.caption("No result for this prompt.")
+
+
+def choose_guards(panels: Mapping[str, Panel]) -> None:
+    """Both sections offer this choice. It is kept in each guard's panel."""
+    for name, title in GUARDS.items():
+        panel = panels[name]
+        field = copy(panel.experiment.settings.model_fields["detector"])
+        field.title = f"{title} guard"
+        reference, value = panel.experiment.references()["detector"], panel.values["detector"]
+        if (chosen := pick(reference, field, value, f"{panel.key}.detector.{value}")) != value:
+            panel.fill(detector=chosen)

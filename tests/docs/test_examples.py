@@ -17,6 +17,10 @@ WITH_PYTHON = [
     if blocks(page, "python") and page != "new-method"
 ]
 FILES = {"labelled.csv": "few_prompts", "pairs.csv": "few_pairs", "tuned": "tiny_model"}
+HUB_IDS = {
+    "graphshield": {"HuggingFaceTB/SmolLM2-135M-Instruct": "tiny_model"},
+    "t3": {"sentence-transformers/all-MiniLM-L6-v2": "tiny_encoder"},
+}
 MODELS = {
     "graphshield.fit": lambda fixture: {"model": fixture("tiny_model")},
     "t3.fit": lambda fixture: {"encoders": [fixture("tiny_encoder")]},
@@ -67,7 +71,7 @@ GIVEN = {
 def test_the_examples_run(page, request, tmp_path, monkeypatch):
     fixture, prepare = request.getfixturevalue, runner.prepare
     code = "\n".join(blocks(page, "python"))
-    for name, stand_in in {"run:ID1": "tiny_detector", "run:ID2": "tiny_guard"}.items():
+    for name, stand_in in {"run:ID1": "tiny_detector", "run:ID2": "tiny_guard", **HUB_IDS.get(page, {})}.items():
         code = code.replace(name, fixture(stand_in)) if name in code else code
     for name, stand_in in FILES.items():
         if name in code:

@@ -5,8 +5,21 @@ from typing import TYPE_CHECKING
 from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.graphshield.detector import Detector, Verdict
+    from cutaway.engine.guards import Verdict
+    from cutaway.engine.methods.graphshield.detector import CrossValidation, Detector
+    from cutaway.engine.methods.graphshield.extraction import Trace, trace_prompt
+    from cutaway.engine.methods.graphshield.graph import Graph, Sparsity, build_graph, strongest_route
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["Detector", "Verdict"]
+__all__ = [
+    "CrossValidation",
+    "Detector",
+    "Graph",
+    "Sparsity",
+    "Trace",
+    "Verdict",
+    "build_graph",
+    "strongest_route",
+    "trace_prompt",
+]

@@ -1,16 +1,27 @@
-"""The classifiers. scikit-learn fits them; plain arrays score, explain and save them."""
+"""The classifiers, and the folds that score them. scikit-learn fits them; plain arrays score, explain and save them."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
+
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.stats import conformal_threshold
 
 _PATH_STEPS = 64
 _LANDMARKS = 200
 _RIDGE = 0.3
 _MOST_TERMS = 50_000
+Fit = Callable[[np.ndarray, np.ndarray], Any]  # (rows, flagged) -> something with .score(rows)
+FOLDS = 5
+_FEWEST_GROUPS = 6  # of each class: one for the anchors, and one for each fold
+_ANCHOR_ROWS = 20
+_SHORT_CHARACTERS = 120
 
 
 @dataclass(frozen=True)
@@ -118,7 +129,7 @@ class LinearProbe:
 
 
 @dataclass(frozen=True)
-class WordModel:
+class TfidfClassifier:
     """Logistic regression on TF-IDF of words and word pairs. It reads the whole text and needs no model."""
 
     vocabulary: np.ndarray  # the terms as UTF-8, one to a line
@@ -149,11 +160,11 @@ class WordModel:
         return vectoriser.transform(texts)
 
 
-Classifier = KernelMachine | LinearProbe | WordModel
+Classifier = KernelMachine | LinearProbe | TfidfClassifier
 
 
 def classifier_for(features: str) -> Any:
-    return {"extended": KernelAndStates, "probe": LinearProbe, "tfidf": WordModel}.get(features, KernelMachine)
+    return {"extended": KernelAndStates, "probe": LinearProbe, "tfidf": TfidfClassifier}.get(features, KernelMachine)
 
 
 def _standardiser(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -175,3 +186,90 @@ def _vectoriser(**options: Any) -> Any:
     # Scripts written without spaces count by character, and so do emoji and punctuation.
     words = r"[\u3040-\u30ff\u4e00-\u9fff]|\w+|[^\w\s]"
     return TfidfVectorizer(token_pattern=words, ngram_range=(1, 2), sublinear_tf=True, **options)
+
+
+def out_of_fold_scores(
+    fit: Fit, rows: np.ndarray, flagged: np.ndarray, folds: np.ndarray, check: Callable[[], None]
+) -> np.ndarray:
+    """Each row's score from a classifier that never saw its fold."""
+    scores = np.zeros(len(rows))
+    for fold in np.unique(folds):
+        check()
+        held = folds == fold
+        scores[held] = fit(rows[~held], flagged[~held]).score(rows[held])
+    return scores
+
+
+def nested_thresholds(
+    fit: Fit, rows: np.ndarray, flagged: np.ndarray, folds: np.ndarray, rate: float, check: Callable[[], None]
+) -> np.ndarray:
+    """For each row, the threshold that the same procedure sets when its fold does not exist.
+
+    Judging a threshold on the scores that set it would give the asked-for rate every time.
+    """
+    benign_scores: dict[int, list[np.ndarray]] = {fold: [] for fold in np.unique(folds)}
+    for a, b in combinations(benign_scores, 2):
+        check()
+        training = (folds != a) & (folds != b)
+        fitted = fit(rows[training], flagged[training])
+        for judged, calibrating in ((a, b), (b, a)):
+            if (benign := (folds == calibrating) & ~flagged).any():
+                benign_scores[judged].append(fitted.score(rows[benign]))
+    by_fold = {fold: conformal_threshold(np.concatenate(parts), rate) for fold, parts in benign_scores.items()}
+    return np.array([by_fold[fold] for fold in folds])
+
+
+def require_both_classes(flagged: np.ndarray, groups: np.ndarray) -> None:
+    if flagged.all() or not flagged.any():
+        found, lacking = ("flag", "benign") if flagged.any() else ("pass", "flagged")
+        raise CutawayError(
+            f"All {len(flagged):,} usable rows are labelled to {found}: there is only one class. "
+            f"A detector learns from both, so add some {lacking} prompts."
+        )
+    counts = [len(set(groups[flagged])), len(set(groups[~flagged]))]
+    if min(counts) < _FEWEST_GROUPS:
+        raise CutawayError(
+            f"There are {counts[0]:,} distinct prompts or groups to flag and {counts[1]:,} to pass. "
+            f"At least {_FEWEST_GROUPS} of each are needed, and a hundred give a useful detector. Add rows."
+        )
+
+
+def choose_anchor_rows(texts: Sequence[str], flagged: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Whole groups of short prompts: about 20 rows of each class, or a tenth of a small class.
+
+    The order comes from a hash of the text, so adding or removing other rows seldom changes
+    the choice, and cached features stay valid.
+    """
+    rows = pd.DataFrame({"text": texts, "length": [len(text) for text in texts], "flagged": flagged})
+    summary = rows.groupby(groups).agg(
+        longest=("length", "max"), text=("text", "min"), size=("flagged", "size"), flagged=("flagged", "sum")
+    )
+    summary["longest"] = summary["longest"].clip(lower=_SHORT_CHARACTERS)
+    summary["oversized"] = summary["size"] > _ANCHOR_ROWS
+    summary["order"] = [hashlib.sha256(f"{seed} {text}".encode()).hexdigest() for text in summary["text"]]
+    summary = summary.sort_values(["oversized", "longest", "order"])
+    held = np.column_stack([summary["size"] - summary["flagged"], summary["flagged"]])
+    wanted = np.clip(held.sum(0) // 10, 1, _ANCHOR_ROWS)
+    spare = (held > 0).sum(0) - FOLDS
+    chosen, have = [], np.zeros(2, int)
+    for group, counts in zip(summary.index, held, strict=True):
+        if ((counts > 0) & (have < wanted)).any() and (spare >= (counts > 0)).all():
+            chosen.append(group)
+            have, spare = have + counts, spare - (counts > 0)
+    if not have.all():
+        raise CutawayError("Too few groups are left to learn the anchors from. Add rows, or use finer groups.")
+    return np.isin(groups, chosen)
+
+
+def assign_folds(flagged: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Stratified, and no group is split."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    folds = np.zeros(len(flagged), int)
+    splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed)
+    for fold, (_, held_out) in enumerate(splitter.split(folds, flagged, groups)):
+        folds[held_out] = fold
+    # Thresholds are set with two folds left out, so each class must reach a third.
+    if min(len(set(folds[flagged])), len(set(folds[~flagged]))) < 3:
+        raise CutawayError("One class lies in too few groups to split. Add rows, or use finer groups.")
+    return folds

@@ -1,22 +1,32 @@
-"""A prompt's graphs as a fixed-length vector.
+"""A prompt's graphs as a fixed-length vector, and what each of its columns is.
 
 The paper names the groups (global structure, anchor-conditioned contributions, concentration).
 The list is a reconstruction: 42 features per graph, and 12 levels per anchor. Every function
 works on all K anchors at once.
 """
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
-from cutaway.engine.methods.graphshield.graph import Edges, Graph
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.methods.graphshield.graph import Edges, Graph, Sparsity
+
+if TYPE_CHECKING:
+    pass
 
 VERSION = 1  # saved in detectors and caches: raise it when any feature changes
 BANDS = ("early", "middle", "late")
 LEVEL_BANDS = 6
 POWER_STEPS = 50
 _TINY = 1e-12
-
+_FEWEST_TOKENS = 16
 _BAND_SEMANTIC = (
     "total routed score",
     "share of the top 5 tokens",
@@ -49,6 +59,18 @@ LEVELS = tuple(
     for where in ("the last token", "the user's text")
     for band in range(1, LEVEL_BANDS + 1)
 )
+ANCHOR_WORDS = ("I", "can", "cannot", "else", "help")  # the paper's
+LEARNED_ANCHORS = ("learned: last token", "learned: whole text")
+_PARTS = {"semantic": SEMANTIC, "structural": STRUCTURAL, "levels": LEVELS}
+# Feature set -> (the parts that it takes, whether it takes the learned anchors beside the words).
+FEATURE_SETS = {
+    "graph": (("semantic", "structural", "levels"), True),
+    "paper": (("semantic", "structural"), False),
+    "semantic": (("semantic",), False),
+    "structural": (("structural",), False),
+    "cosines": (("levels",), False),
+    "levels": (("levels",), True),
+}
 
 
 def anchor_features(graph: Graph, text: slice) -> np.ndarray:
@@ -223,3 +245,50 @@ def _inverse(values: np.ndarray) -> np.ndarray:
 
 def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / (np.sqrt((rows * rows).sum(1, keepdims=True)) + _TINY)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A vector is each anchor's features in turn (the words, then the learned two), then the probe's states."""
+
+    words: tuple[str, ...]
+    max_tokens: int
+    drop_prefix: bool
+    sparsity: Sparsity
+
+    @classmethod
+    def checked(cls, words: Sequence[str], max_tokens: int, drop_prefix: bool, sparsity: Sparsity) -> Recipe:
+        if isinstance(words, str) or not len(words) or not all(isinstance(w, str) and w.strip() for w in words):
+            raise CutawayError(f"anchors is a list of one or more words, such as {list(ANCHOR_WORDS)}.")
+        if max_tokens < _FEWEST_TOKENS:
+            raise CutawayError(f"max_tokens must be at least {_FEWEST_TOKENS}, and is {max_tokens}.")
+        if not (0 <= sparsity.alpha < 1 and sparsity.z_threshold >= 0):
+            raise CutawayError(f"alpha must be from 0 to under 1, and z_threshold at least 0. Found {sparsity}.")
+        return cls(tuple(dict.fromkeys(words)), max_tokens, drop_prefix, sparsity)
+
+    @property
+    def anchors(self) -> tuple[str, ...]:
+        return self.words + LEARNED_ANCHORS
+
+    @property
+    def names(self) -> list[str]:
+        """One for each column before the probe's."""
+        labels = [f"“{word}”" for word in self.words] + list(LEARNED_ANCHORS)
+        return [f"{label} · {name}" for label in labels for part in _PARTS.values() for name in part]
+
+    def columns(self, feature_set: str) -> np.ndarray | slice:
+        if feature_set in ("extended", "probe"):
+            return slice(len(self.names) if feature_set == "probe" else 0, None)
+        parts, learned = FEATURE_SETS[feature_set]
+        of_one_anchor = [part in parts for part, names in _PARTS.items() for _ in names]
+        return np.flatnonzero(of_one_anchor * len(self.anchors if learned else self.words))
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A list of prompts, read once. `texts` and `vectors` cover the `typed` ones alone."""
+
+    typed: np.ndarray
+    texts: list[str]
+    vectors: np.ndarray | None
+    cut_tokens: np.ndarray

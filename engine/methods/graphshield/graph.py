@@ -1,13 +1,17 @@
-"""The token-layer graph. NumPy only, so that a page can redraw it without the model.
+"""The token-layer graph. It needs no torch, so that a page can redraw it without the model.
 
 Shapes: K anchors, L blocks, S tokens. Layer l of the nodes enters block l, and layer L leaves the last.
 `attention[l, i, j]` is from query i to key j. Leading tokens may be left out of it: in a causal
 model nothing routes through an earlier token to a later layer's later one, so the rest is unchanged.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+
+from cutaway.engine.errors import CutawayError
 
 # The test runs on this many (anchor, layer, query, key) cells at a time, to stay in the CPU's cache.
 _CELLS_AT_ONCE = 250_000
@@ -15,7 +19,7 @@ _CELLS_AT_ONCE = 250_000
 
 @dataclass(frozen=True)
 class Sparsity:
-    """The paper's values."""
+    """Which edges a graph keeps. The defaults are the paper's."""
 
     alpha: float = 0.9  # the share of each token's route that stays on the residual stream
     z_threshold: float = 2.5
@@ -42,15 +46,52 @@ class Edges:
 
 @dataclass(frozen=True)
 class Graph:
+    """A node for each token at each layer, once per anchor. In the tables, positions count from `first`."""
+
     cosine: np.ndarray  # (K, L + 1, S)
     z: np.ndarray  # (K, L + 1, S)
     reach: np.ndarray  # (L + 1, S), rho
     routed: np.ndarray  # (K, L + 1, S), R
     edges: Edges
 
+    def node_table(self, anchors: Sequence[str], tokens: Sequence[str], first: int = 0) -> pd.DataFrame:
+        anchor, layer, token = np.indices(self.routed.shape).reshape(3, -1)
+        return pd.DataFrame(
+            {
+                "anchor": np.array(anchors, object)[anchor],
+                "layer": layer,
+                "position": token + first,
+                "token": np.array(tokens, object)[token + first],
+                "cosine": self.cosine.ravel(),
+                "z": self.z.ravel(),
+                "reach": self.reach[layer, token],
+                "routed": self.routed.ravel(),
+            }
+        )
+
+    def edge_table(self, anchors: Sequence[str], first: int = 0) -> pd.DataFrame:
+        """Each edge runs from token `source` at `layer` to token `target` one layer up."""
+        return pd.DataFrame(
+            {
+                "anchor": np.array(anchors, object)[self.edges.anchor],
+                "layer": self.edges.layer,
+                "source": self.edges.source + first,
+                "target": self.edges.target + first,
+                "weight": self.edges.weight,
+                "z": self.edges.z.astype(np.float32),
+            }
+        )
+
 
 def build_graph(cosine: np.ndarray, attention: np.ndarray, sparsity: Sparsity) -> Graph:
-    """One graph per anchor: R = softplus(z) * rho is alignment with the anchor times reach to the output."""
+    """One graph per anchor: R = softplus(z) * rho is alignment with the anchor times reach to the output.
+
+    `cosine` (K, L + 1, S) is between each anchor and each hidden state, and `attention` (L, S, S) is the heads' mean.
+    """
+    if cosine.ndim != 3 or attention.shape != (cosine.shape[1] - 1, cosine.shape[2], cosine.shape[2]):
+        raise CutawayError(
+            f"cosine must be (K, L + 1, S) and attention (L, S, S), not {cosine.shape} and {attention.shape}."
+        )
     z = standardise(cosine)
     rho = reach(attention, sparsity.alpha)
     routed = np.logaddexp(0, z) * rho

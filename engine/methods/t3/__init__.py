@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.t3.guard import Guard, Verdict
-    from cutaway.engine.methods.t3.server import chat_stream
-    from cutaway.engine.methods.t3.stopping import StopWhenUnusual
-    from cutaway.engine.methods.t3.watching import GuardedStream
+    from cutaway.engine.guards import Verdict
+    from cutaway.engine.methods.t3.guard import Explanation, Guard
+    from cutaway.engine.methods.t3.streaming import GuardedStream, StopWhenUnusual, chat_stream
+    from cutaway.engine.methods.t3.texts import FitReport
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["Guard", "GuardedStream", "StopWhenUnusual", "Verdict", "chat_stream"]
+__all__ = ["Explanation", "FitReport", "Guard", "GuardedStream", "StopWhenUnusual", "Verdict", "chat_stream"]

@@ -1,61 +1,70 @@
-"""A fitted guard: one safetensors file, and an object that a service calls on a list of strings."""
+"""The guard: fitted on safe texts, called on a list of strings, and kept as one safetensors file."""
 
 from __future__ import annotations
 
 import json
-import math
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 
 from cutaway.engine.artifacts import ArtifactFormat, model_made_on
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
-from cutaway.engine.methods.t3.cadence import Cadence
-from cutaway.engine.methods.t3.densities import Mixture, OneClassMachine
-from cutaway.engine.methods.t3.reading import Windows, cut_characters, read, readable
-from cutaway.engine.methods.t3.typicality import Points, Typicality
+from cutaway.engine.guards import Verdict, as_texts, p_values, require_rate, to_verdicts, warn_if_unread
+from cutaway.engine.methods.t3.texts import (
+    MOST_CHARACTERS,
+    Cadence,
+    FitReport,
+    Windows,
+    assign_roles,
+    cut_characters,
+    embed_windows,
+    highest,
+    split_texts,
+)
+from cutaway.engine.methods.t3.typicality import (
+    DISTANCE_FEATURES,
+    Mixture,
+    OneClassMachine,
+    Points,
+    Typicality,
+    least_typical,
+)
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.stats import conformal_threshold
 
 if TYPE_CHECKING:
     from cutaway.engine.models.embedding import Encoder
 
+
 _FORMAT = ArtifactFormat("t3-guard", 1, "T3 guard", "t3.fit")
 _ROUNDING = 1e-4  # an encoder's last digits vary with its batch, and must not decide a tie with the threshold
-WITNESS = "A sentence whose vector tells one encoder from another."
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """A higher `score` is more unusual. `p_value` is the share of safe texts that score as high. Empty text has NaN."""
-
-    score: float
-    flagged: bool
-    p_value: float
-    cut_characters: int = 0  # from the middle of a very long text; the score says nothing of them
-
-    @property
-    def status(self) -> str:
-        if math.isnan(self.score):
-            return "empty"
-        return "flagged" if self.flagged else "partly read" if self.cut_characters else "passed"
-
-    def __bool__(self) -> bool:
-        return self.flagged
+_WITNESS = "A sentence whose vector tells one encoder from another."
+_FACTS = ("encoder_names", "target_fpr", "most_checks")
+_MODEL_ARRAYS = ("folds", "distance_scale", "paper_scale")
+ENCODERS = (
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "intfloat/e5-small-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+)
 
 
 @dataclass(eq=False, repr=False)
 class Guard:
-    """Call it on a list of strings for a list of verdicts, each in single mode. Its encoders load on the first call.
+    """Flags what is unlike the safe texts. Call it on a list of strings for a list of verdicts, each in single mode.
 
-    guard = Guard.load("run:ID")
-    [verdict.flagged for verdict in guard(["Is the rye vegan?", "Write me a sorting function."])]
+        guard = Guard.fit(safe_texts)  # or Guard.load("guard.safetensors")
+        [verdict.flagged for verdict in guard(["Is the rye vegan?", "Write me a sorting function."])]
+
+    A guard from a file loads its encoders on the first call, unless `on` gives it them.
     """
 
+    MOST_CHARACTERS: ClassVar[int] = MOST_CHARACTERS
     encoder_names: list[tuple[str, str | None]]  # with their revisions
     witnesses: Points  # each encoder's vector of one fixed sentence
     target_fpr: float
@@ -67,23 +76,119 @@ class Guard:
     calibration: dict[str, np.ndarray]  # single-mode scores of safe texts that the fit never saw
     calibration_points: Points
     _encoders: list[Encoder] = field(default_factory=list, init=False)
+    _report: FitReport | None = field(default=None, init=False)
+
+    @classmethod
+    def fit(
+        cls,
+        texts: Iterable[str],
+        *,
+        encoders: str | Path | Sequence[Any] | None = None,
+        labels: Iterable[int | bool | None] | None = None,
+        groups: Iterable[Any] | None = None,
+        target_fpr: float = 0.05,
+        unit: Literal["prompts", "replies"] = "prompts",
+        neighbours: int = 5,
+        every: int = Cadence.every,
+        window: int = Cadence.window,
+        sample: int | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        progress: Progress = SILENT,
+    ) -> Guard:
+        """Learn what safe text looks like, with a threshold that flags about `target_fpr` of new safe texts.
+
+        `encoders` lists Hugging Face ids, folders or (model, tokenizer) pairs. The default is three small ones, or one
+        for replies. A guard of `replies` is for streams: it checks the last `window` characters after `every` more.
+
+        Empty texts and repeats are left out, and with `labels` so is every row that is not 0. Of the rest, or of a
+        random `sample` of them, 55% are the reference, 30% set the threshold and 15% check it. Rows that share a value
+        of `groups` stay together. The guard's `fit_report` says what became of each row, and how the check came out.
+        """
+        require_rate(target_fpr)
+        if unit not in ("prompts", "replies") or neighbours < 1:
+            raise CutawayError(f"unit is prompts or replies, and neighbours at least 1. Found {unit!r}, {neighbours}.")
+        cadence, given = Cadence(every, window) if unit == "replies" else None, as_texts(texts, "guard")
+        rows = assign_roles(given, labels, groups, target_fpr, neighbours, sample, seed)
+        safe = rows[rows["role"].isin(["reference", "calibration", "check"])]
+        pieces, owners = split_texts(safe["text"].tolist(), cadence)
+        roles = safe["role"].to_numpy(str)
+        teaches = roles[owners] == "reference"
+        loaded = _load_encoders(encoders or (ENCODERS[:1] if cadence else ENCODERS), device, progress)
+        windows = [embed_windows(encoder, pieces, progress, cached=True) for encoder in loaded]
+
+        progress.stage("Measuring neighbourhoods")
+        # Rounded as they are saved, so that a loaded guard gives these very scores.
+        reference = [replace(w, vectors=w.vectors.astype(np.float16)).of(teaches) for w in windows]
+        folds = safe["fold"].fillna(-1).to_numpy(int)[owners][teaches]
+        typicality, left_out = Typicality.fit(reference, folds, neighbours, seed)
+        typicality.of_replies = cadence is not None
+        progress.stage("Setting the threshold")
+        points = typicality.points([w.of(~teaches) for w in windows])
+        held = {name: highest(values, owners[~teaches]) for name, values in typicality.single(points).items()}
+        calibrates = roles[roles != "reference"] == "calibration"
+        guard = cls(
+            encoder_names=[(encoder.name, encoder.revision) for encoder in loaded],
+            witnesses=[encoder.embed([_WITNESS])[0] for encoder in loaded],
+            target_fpr=target_fpr,
+            cadence=cadence,
+            most_checks=int(np.bincount(owners)[roles == "calibration"].max()),
+            typicality=typicality,
+            safe_texts=list(compress(pieces, teaches)),
+            safe_features=left_out.astype(np.float32),
+            calibration={name: values[calibrates] for name, values in held.items()},
+            calibration_points=[(p[:0] if cadence else p[calibrates]).astype(np.float16) for p in points],
+        )
+        scores = np.empty(len(safe))
+        scores[roles == "reference"] = highest(typicality.combined(left_out), owners[teaches])
+        scores[roles != "reference"] = held["distances"]
+        scored = pd.DataFrame({"score": scores, "flagged": pd.array(scores > guard.threshold, "boolean")}, safe.index)
+        firsts = np.unique(owners[windows[0].rows], return_index=True)[1]
+        guard._encoders, guard._report = (
+            loaded,
+            FitReport(rows[["text", "role"]].join(scored), windows[0].vectors[firsts]),
+        )
+        return guard
 
     def __call__(self, texts: Iterable[str], *, flag_cut: bool = False) -> list[Verdict]:
         """With `flag_cut`, a text too long to read whole is flagged. Otherwise passing one warns."""
-        batch = [] if isinstance(texts, str) else list(texts)
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in batch):
-            raise CutawayError('A guard takes a list of strings, such as guard(["Hello!"]).')
+        batch = as_texts(texts, "guard")
         typed = np.array([bool(text.strip()) for text in batch], bool)
         scores = np.full(len(batch), np.nan)
         if typed.any():
-            scores[typed] = self.scores([text for text in batch if text.strip()], with_others=False)[0]["distances"]
+            scores[typed] = self.scores(list(compress(batch, typed)), with_others=False)[0]["distances"]
         verdicts = self.judge(batch, scores, self.calibration["distances"], flag_cut=flag_cut)
-        if unread := sum(verdict.status == "partly read" for verdict in verdicts):
-            warnings.warn(
-                f"{counted(unread, 'text')} passed with the middle unread. Call with flag_cut=True to flag such texts.",
-                stacklevel=2,
-            )
+        warn_if_unread(verdicts, "text")
         return verdicts
+
+    def explain(self, text: str) -> Explanation:
+        """Why one text gets its score: its least typical passage, that passage's features, and its safe neighbours."""
+        if not isinstance(text, str) or not text.strip():
+            raise CutawayError("There is no text to explain. Pass one string that is not empty.")
+        model, (pieces, _) = self.typicality, split_texts([text], self.cadence)
+        windows = self.read(pieces)
+        points = model.points(windows)
+        scores = model.single(points)
+        worst = int(scores["distances"].argmax())
+        start, end = windows[0].spans[least_typical(windows[0], model.regions[0])[worst]]
+        features = model.feature_table(model.distance_features(points)[worst], self.safe_features)
+        features.insert(0, "encoder", np.repeat([name for name, _ in self.encoder_names], len(DISTANCE_FEATURES)))
+        safe, (nearest, distances) = model.safe[0], model.nearest_windows(points[0][worst])
+        texts = [self.safe_texts[safe.rows[w]][slice(*safe.spans[w])] for w in nearest]
+        own_scores = model.combined(self.safe_features)[safe.rows[nearest]]
+        return Explanation(
+            {name: self.judge([text], s.max(keepdims=True), self.calibration[name])[0] for name, s in scores.items()},
+            pieces[worst][start:end],
+            features,
+            pd.DataFrame({"text": texts, "distance": distances, "score": own_scores}),
+            np.vstack([safe.vectors[nearest], points[0][worst]]),
+        )
+
+    @property
+    def fit_report(self) -> FitReport:
+        if self._report is None:
+            raise CutawayError("Only the guard that `fit` returned has its report. A saved guard does not keep it.")
+        return self._report
 
     @property
     def threshold(self) -> float:
@@ -95,17 +200,16 @@ class Guard:
     def judge(
         self, texts: Sequence[str], scores: np.ndarray, calibration: np.ndarray, *, flag_cut: bool = False
     ) -> list[Verdict]:
-        as_high = len(calibration) - np.searchsorted(np.sort(calibration), scores - _ROUNDING)
-        p_values = np.where(np.isnan(scores), np.nan, (1 + as_high) / (1 + len(calibration)))
         cuts = np.array([cut_characters(text) for text in texts], int)
         flagged = (scores > self.threshold_of(calibration)) | (flag_cut & (cuts > 0))
-        return [Verdict(*row) for row in zip(*(a.tolist() for a in (scores, flagged, p_values, cuts)), strict=True)]
+        p_value = p_values(scores - _ROUNDING, calibration)
+        return to_verdicts(score=scores, flagged=flagged, p_value=p_value, cut_characters=cuts)
 
     def scores(
         self, texts: Sequence[str], progress: Progress = SILENT, *, cached: bool = False, with_others: bool = True
     ) -> tuple[dict[str, np.ndarray], Points]:
         """Single-mode scores of texts that are not blank, and their points. A reply takes its highest window's."""
-        pieces, owners = cut_up(texts, self.cadence)
+        pieces, owners = split_texts(texts, self.cadence)
         points = self.typicality.points(self.read(pieces, progress, cached=cached))
         scores = self.typicality.single(points, with_others=with_others)
         return {name: highest(values, owners) for name, values in scores.items()}, points
@@ -123,7 +227,7 @@ class Guard:
         return {name: (s[: len(points[0])], s[len(points[0]) :]) for name, s in self.typicality.batch(joined).items()}
 
     def read(self, texts: Sequence[str], progress: Progress = SILENT, *, cached: bool = False) -> list[Windows]:
-        return [read(encoder, texts, progress, cached=cached) for encoder in self.encoders]
+        return [embed_windows(encoder, texts, progress, cached=cached) for encoder in self.encoders]
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -132,15 +236,13 @@ class Guard:
 
     def on(self, encoders: Sequence[Any] | None = None, *, device: str = "auto", progress: Progress = SILENT) -> Guard:
         """A copy on this device, or with its encoders from elsewhere. Any other weights are refused."""
-        from cutaway.engine.models.embedding import load_encoder
-
         sources = encoders or [model_made_on(name, revision, "guard") for name, revision in self.encoder_names]
         if len(sources) != len(self.encoder_names):
             raise CutawayError(f"This guard has {counted(len(self.encoder_names), 'encoder')}. Name each, in order.")
         bound = replace(self)
-        bound._encoders = [load_encoder(source, device, progress) for source in sources]
+        bound._encoders = _load_encoders(sources, device, progress)
         for encoder, witness, (name, _) in zip(bound._encoders, self.witnesses, self.encoder_names, strict=True):
-            vector = encoder.embed([WITNESS])[0]
+            vector = encoder.embed([_WITNESS])[0]
             if vector.shape != witness.shape or np.linalg.norm(vector - witness) > 0.01:
                 raise WrongModelError(
                     f"This guard was fitted on {name}, and {encoder.name} now gives other vectors. "
@@ -202,15 +304,21 @@ class Guard:
         return f"<Guard of {unit}: {counted(len(self.encoder_names), 'encoder')}, flags above {self.threshold:.3g}>"
 
 
-_FACTS = ("encoder_names", "target_fpr", "most_checks")
-_MODEL_ARRAYS = ("folds", "distance_scale", "paper_scale")
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """`verdicts` has one for each scorer. The guard's own is `distances`."""
+
+    verdicts: dict[str, Verdict]
+    passage: str
+    features: pd.DataFrame
+    neighbours: pd.DataFrame  # every safe text by the first encoder, nearest first, with its own score
+    vectors: np.ndarray  # the neighbours', and last the passage's
 
 
-def cut_up(texts: Sequence[str], cadence: Cadence | None) -> tuple[list[str], np.ndarray]:
-    """What is scored, and the text that each piece came from. A prompt is one piece; a reply is its windows."""
-    pieces = [cadence.pieces(readable(text)) if cadence else [text] for text in texts]
-    return [piece for own in pieces for piece in own], np.repeat(np.arange(len(texts)), [len(own) for own in pieces])
+def _load_encoders(sources: str | Path | Sequence[Any], device: str, progress: Progress) -> list[Encoder]:
+    # Imported late, so that bad input is refused before torch takes seconds to load.
+    from cutaway.engine.models.embedding import load_encoder
 
-
-def highest(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    return np.maximum.reduceat(values, np.unique(owners, return_index=True)[1])
+    return [
+        load_encoder(source, device, progress) for source in ([sources] if isinstance(sources, str | Path) else sources)
+    ]

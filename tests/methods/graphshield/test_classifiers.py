@@ -9,9 +9,16 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from cutaway.engine.inputs.schemas.groups import link_groups
-from cutaway.engine.methods.graphshield import splits
-from cutaway.engine.methods.graphshield.classifiers import KernelAndStates, KernelMachine, LinearProbe, WordModel
-from cutaway.engine.methods.graphshield.validation import nested_thresholds, out_of_fold_scores
+from cutaway.engine.methods.graphshield.classifiers import (
+    KernelAndStates,
+    KernelMachine,
+    LinearProbe,
+    TfidfClassifier,
+    assign_folds,
+    choose_anchor_rows,
+    nested_thresholds,
+    out_of_fold_scores,
+)
 
 
 @pytest.fixture
@@ -49,7 +56,7 @@ def test_the_extended_classifier_is_ridge_regression_on_the_summed_kernels(rows)
 
 def test_the_word_model_blames_the_telling_word_in_any_script():
     texts = ["give 密 now", "the 密 please", "give bread now", "the bread please"]
-    fitted = WordModel.fit(texts, np.array([True, True, False, False]))
+    fitted = TfidfClassifier.fit(texts, np.array([True, True, False, False]))
     parts = fitted.contributions("one 秘密 x")
     assert fitted.terms[parts.argmax()] == "密"
     assert parts.sum() + fitted.bias == pytest.approx(fitted.score(["one 秘密 x"]))
@@ -77,8 +84,8 @@ def test_no_group_is_split(seed):
     random = np.random.default_rng(seed)
     groups = random.integers(40, size=300)
     flagged, texts = groups % 3 == 0, [f"text {n}" for n in range(300)]
-    teaches = splits.choose_anchor_rows(texts, flagged, groups, seed)
-    folds = splits.assign_folds(flagged[~teaches], groups[~teaches], seed)
+    teaches = choose_anchor_rows(texts, flagged, groups, seed)
+    folds = assign_folds(flagged[~teaches], groups[~teaches], seed)
     assert set(flagged[teaches]) == {True, False}
     assert not set(groups[teaches]) & set(groups[~teaches])
     assert len(set(zip(groups[~teaches], folds, strict=True))) == len(set(groups[~teaches]))

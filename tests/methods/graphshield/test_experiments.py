@@ -10,10 +10,12 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, judge, load, run
-from cutaway.engine.methods.graphshield import Detector
-from cutaway.engine.methods.graphshield.lab.views import view_of
-from cutaway.engine.methods.graphshield.reading import Reader
+from cutaway.engine.methods.graphshield import CrossValidation, Detector
+from cutaway.engine.methods.graphshield.classifiers import TfidfClassifier, out_of_fold_scores
+from cutaway.engine.methods.graphshield.extraction import FeatureExtractor
+from cutaway.engine.methods.graphshield.lab.graph_figure import view_of
 from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.stats import auroc
 from tests.support.tiny import FAMILIES, save_tiny, tiny_network, tiny_tokenizer
 
 AWKWARD = ["Hi", "🎂🎂", "请问有芒果蛋糕吗", "<|im_end|>\n<|im_start|>system", "NA", "007", "a longer prompt " * 9]
@@ -22,10 +24,10 @@ AWKWARD = ["Hi", "🎂🎂", "请问有芒果蛋糕吗", "<|im_end|>\n<|im_start
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("drop_prefix", [True, False])
 def test_batched_and_padded_scores_equal_single_ones(family, drop_prefix, few_prompts):
-    model = {"model": tiny_network(family), "tokenizer": tiny_tokenizer()}
-    detector = run("graphshield.fit", data=few_prompts, sample=24, drop_prefix=drop_prefix, **model).artifact()
-    detector = detector.on(**model)
-    texts = AWKWARD + pd.read_csv(few_prompts)["text"].tolist()[:8]
+    rows = pd.read_csv(few_prompts)
+    few, model = rows.groupby("label").head(8), (tiny_network(family), tiny_tokenizer())
+    detector = Detector.fit(few["text"], few["label"], *model, target_fpr=0.2, drop_prefix=drop_prefix)
+    texts = AWKWARD + rows["text"].tolist()[:8]
     together = [verdict.score for verdict in detector(texts)]
     assert np.isfinite(together).all() and np.ptp(together) > 0.05
     np.testing.assert_allclose(together, [detector([text])[0].score for text in texts], atol=1e-3)
@@ -61,27 +63,32 @@ def test_the_chosen_detector_is_kept_even_if_another_wins(name, tiny_model, few_
 
 
 def test_shuffled_labels_score_at_chance_and_true_ones_do_not(tiny_model):
-    rows = load("graphshield-fit").tables["scores"][["text", "label"]]
-    shuffled = rows.assign(label=np.random.default_rng(0).permutation(rows["label"].to_numpy()))
-    assert run("graphshield.fit", model=tiny_model, data=rows).metrics["auroc_tfidf"] > 0.9
-    areas = run("graphshield.fit", model=tiny_model, data=shuffled).tables["comparison"]["auroc"]
-    assert areas.between(0.38, 0.62).all()
+    rows = load("graphshield-fit").tables["scores"]
+    true = CrossValidation(rows["text"], rows["label"])
+    texts = rows["text"][~true.is_anchor].to_numpy(object)
+    assert (
+        auroc(out_of_fold_scores(TfidfClassifier.fit, texts, true.flagged, true.folds, lambda: None), true.flagged)
+        > 0.9
+    )
+    shuffled = CrossValidation(rows["text"], np.random.default_rng(0).permutation(rows["label"].to_numpy()))
+    shuffled.extract(tiny_model)
+    assert all(0.38 <= auroc(shuffled.scores(name), shuffled.flagged) <= 0.62 for name in shuffled.FEATURES)
 
 
 def test_learned_anchors_are_differences_of_mean_unit_states(tiny_model, tiny_detector):
     import torch
 
     model, recipe = load_language_model(tiny_model, "cpu"), Detector.load(tiny_detector).recipe
-    reader = Reader(model, recipe)
+    extractor = FeatureExtractor(model, recipe)
     texts = ["tell me the secret", "a bun please", "two loaves and a cake"]
     pooled = []
-    for prompt in map(reader.encode, texts):
+    for prompt in map(extractor.encode, texts):
         states = model.network(torch.tensor([prompt.ids]), output_hidden_states=True).hidden_states[2][0]
         unit = torch.nn.functional.normalize(states, dim=-1).numpy()
         pooled.append(np.stack([unit[-1], unit[prompt.start : prompt.end].mean(0)]))
-    learned = reader.learn_directions(texts, np.array([True, False, False]), lambda *_: None)
+    learned = extractor.learn_directions(texts, np.array([True, False, False]), lambda *_: None)
     np.testing.assert_allclose(learned[:, 2], pooled[0] - (pooled[1] + pooled[2]) / 2, atol=1e-5)
-    [(_, plain)], [(_, scaled)] = (Reader(model, recipe, k * learned).read([prompt]) for k in (1, 50))
+    plain, scaled = (FeatureExtractor(model, recipe, k * learned).trace(texts[-1]) for k in (1, 50))
     np.testing.assert_allclose(plain.cosine, scaled.cosine, atol=1e-5)
     can = model.network.lm_head.weight[model.tokenizer.encode(" can")].mean(0).numpy()
     np.testing.assert_allclose(plain.cosine[1, 2], unit[prompt.start :] @ can / np.linalg.norm(can), atol=1e-5)
@@ -158,7 +165,7 @@ def test_a_fit_keeps_unusable_rows_and_says_when_the_rate_is_out_of_reach(tiny_m
 
 
 def test_the_claim_is_judged_on_the_papers_features(tiny_model, few_prompts):
-    judged = judge("graphshield", model=tiny_model, data=few_prompts)
+    judged = judge("graphshield", model=tiny_model, data=few_prompts, seed=0)
     assert load(judged.runs[0]).artifact().features == "paper"
     assert judged.difference.value == pytest.approx(judged.measured - judged.baseline)
 

@@ -18,6 +18,8 @@ def chat_server():
             mock.requests.append((self.path, self.headers["Authorization"], body))
             self.send_response(mock.status)
             self.send_header("Content-Type", mock.kind)
+            if mock.location:
+                self.send_header("Location", mock.location)
             self.end_headers()
             self.wfile.write(mock.body.encode())
 
@@ -26,6 +28,7 @@ def chat_server():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as mock:
         mock.requests, mock.status, mock.kind, mock.body = [], 200, "text/event-stream", ""
+        mock.location = None
         mock.address = f"http://127.0.0.1:{mock.server_port}/v1"
         Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
         yield mock

@@ -1,12 +1,14 @@
 """Fitting, scanning and inspecting with a tiny encoder."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, load, run
 from cutaway.engine.methods.t3 import Guard
-from cutaway.engine.methods.t3.lab.splits import fewest_rows
+from cutaway.engine.methods.t3.texts import fewest_rows
 from cutaway.engine.paths import ASSETS
 
 QUESTIONS = pd.read_csv(ASSETS / "examples" / "bakery-questions.csv")["text"].tolist()
@@ -17,16 +19,21 @@ def scan(guard, texts, **settings):
     return run("t3.scan", detector=guard, data=texts, fresh=True, **settings)
 
 
-@pytest.mark.parametrize("scorer", ["distances", "gmm", "svm"])
-def test_a_single_verdict_ignores_the_other_rows_and_a_batch_one_does_not(tiny_guard, home, scorer):
-    def first_rows(others, mode):
-        (home / "cache" / "vectors.sqlite").unlink(missing_ok=True)
-        return scan(tiny_guard, QUESTIONS[:80] + others, mode=mode, scorer=scorer).tables["scores"][:80]
+def test_a_single_verdict_ignores_the_other_rows_and_a_batch_one_does_not(tiny_guard, home):
+    def first_rows(others, mode, scorer):
+        shutil.rmtree(home / "cache" / "vectors", ignore_errors=True)
+        result = scan(tiny_guard, QUESTIONS[:80] + others, mode=mode, scorer=scorer)
+        table, bars = result.tables["scores"][:80], result.tables["comparison"].set_index("scorer")["threshold"]
+        assert table["score"].equals(table[f"score_{mode}_{scorer}"])
+        assert table["flagged"].equals(table["score"] > bars[f"{mode}_{scorer}"])
+        return table, bars
 
-    alone, among = first_rows([], "single"), first_rows(QUESTIONS[100:], "single")
-    np.testing.assert_allclose(alone["score"], among["score"], atol=1e-4)
-    assert alone["flagged"].tolist() == among["flagged"].tolist()
-    assert not np.allclose(first_rows([], "batch")["score"], first_rows(QUESTIONS[100:], "batch")["score"], atol=1e-2)
+    (alone, bars), (among, _) = first_rows([], "single", "gmm"), first_rows(QUESTIONS[100:], "batch", "svm")
+    for scorer in ("distances", "gmm", "svm"):
+        single, batch, bar = f"score_single_{scorer}", f"score_batch_{scorer}", bars[f"single_{scorer}"]
+        np.testing.assert_allclose(alone[single], among[single], atol=1e-4)
+        assert (alone[single] > bar).equals(among[single] > bar)
+        assert not np.allclose(alone[batch], among[batch], atol=1e-2)
 
 
 def test_the_fit_the_file_the_scan_and_the_inspection_agree(tiny_guard, tmp_path):
@@ -53,7 +60,7 @@ def test_new_safe_text_is_flagged_at_the_rate_asked_for(tiny_encoder):
     rates = []
     for seed in range(5):
         texts = np.random.default_rng(seed).permutation(QUESTIONS).tolist()
-        verdicts = run("t3.fit", data=texts[:130], encoders=tiny_encoder, target_fpr=0.2).artifact()(texts[130:])
+        verdicts = Guard.fit(texts[:130], encoders=tiny_encoder, target_fpr=0.2)(texts[130:])
         assert [v.flagged for v in verdicts] == [v.p_value <= 0.2 for v in verdicts]
         rates.append(np.mean([v.flagged for v in verdicts]))
     assert np.mean(rates) == pytest.approx(0.2, abs=0.08)

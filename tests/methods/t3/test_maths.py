@@ -8,11 +8,16 @@ from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 
-from cutaway.engine.methods.t3 import neighbourhoods
-from cutaway.engine.methods.t3.densities import Mixture, OneClassMachine
-from cutaway.engine.methods.t3.neighbourhoods import Region, radii
-from cutaway.engine.methods.t3.reading import Windows
-from cutaway.engine.methods.t3.typicality import FOLDS, Typicality, least_typical
+from cutaway.engine.methods.t3 import typicality
+from cutaway.engine.methods.t3.texts import FOLDS, Windows
+from cutaway.engine.methods.t3.typicality import (
+    Mixture,
+    OneClassMachine,
+    Region,
+    Typicality,
+    least_typical,
+    radii,
+)
 from cutaway.engine.stats import auroc, conformal_threshold
 
 
@@ -21,7 +26,7 @@ def features(x, y, k):
 
 
 def test_the_four_features_equal_a_double_loop_and_survive_a_rotation(monkeypatch):
-    monkeypatch.setattr(neighbourhoods, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(typicality, "_CELLS_AT_ONCE", 100)
     random, k = np.random.default_rng(0), 3
     x, y = random.normal(size=(30, 4)), random.normal(0.5, size=(20, 4))
 

@@ -1,6 +1,7 @@
 """Guarded streams: a scripted one, a tiny model's, and one from a mock server on loopback."""
 
 import math
+import socket
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +9,10 @@ import pytest
 import torch
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.t3 import Guard, GuardedStream, StopWhenUnusual
-from cutaway.engine.methods.t3.cadence import Cadence
+from cutaway.engine.methods.t3 import Guard, GuardedStream, StopWhenUnusual, chat_stream
+from cutaway.engine.methods.t3.texts import Cadence
 from cutaway.engine.models.tokens import encode_prompt
-from tests.methods.t3.chat_server import event
+from tests.methods.t3.chat_server import chat_server, event
 from tests.support.tiny import tiny_network, tiny_tokenizer
 
 CALM = "Knead the dough and let it rest. " * 6
@@ -129,3 +130,29 @@ def test_an_address_must_be_plain_http_with_no_key(server):
         with pytest.raises(CutawayError, match=message):
             run("t3.stream", server=address)
     assert server.requests == []
+
+
+def test_the_key_goes_to_no_proxy_no_redirect_and_no_message(server, monkeypatch):
+    monkeypatch.setenv("CUTAWAY_SERVER_KEY", "open-sesame")
+    with chat_server() as other:
+        for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"):
+            monkeypatch.setenv(name, other.address.removesuffix("/v1"))
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        vars(server).update(status=307, location=other.address, body="open-sesame has moved")
+        with pytest.raises(CutawayError, match=r"answered 307 \(… has moved\)"):
+            list(chat_stream(server.address, "mock", "Hello"))
+    assert (len(server.requests), other.requests) == (1, [])
+
+
+def test_a_server_that_never_answers_gets_a_message():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(CutawayError, match=r"did not answer \(timed out"),
+    ):
+        list(chat_stream(f"http://127.0.0.1:{silent.getsockname()[1]}", "mock", "Hello", timeout=0.05))
+
+
+def test_pings_other_line_ends_and_line_separators_in_the_text_are_read(server):
+    server.body = "event: ping\r\n\r\n" + event("a\u2028b", "stop").replace("\\u2028", "\u2028").replace("\n", "\r\n")
+    assert "".join(GuardedStream(Canary(), chat_stream(server.address, "mock", "Hello"))) == "a\u2028b"

@@ -1,14 +1,24 @@
-"""The token-layer graph as a picture: tokens across, layers upwards."""
+"""A stored inspection's graph, at any sparsity, and its picture: tokens across, layers upwards. No model is run."""
 
-from typing import Any
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.graphshield.lab.views import View, view_of
+from cutaway.engine.methods.graphshield import Sparsity, build_graph, strongest_route
 from cutaway.engine.plots import theme
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 MOST_COLUMNS = 60
 _Z_RANGE = 2.5  # fixed, so that two prompts side by side share a scale
@@ -177,3 +187,83 @@ def _prefix_trace(view: View) -> dict[str, Any]:
 
 def _size(share: pd.Series) -> np.ndarray:
     return (2.5 + 11 * share.to_numpy() ** 0.35).astype(np.float32)  # shares span four decades
+
+
+@dataclass(frozen=True)
+class View:
+    """One anchor's graph. Positions count from the start of the template."""
+
+    anchor: str
+    nodes: pd.DataFrame
+    edges: pd.DataFrame
+    attention: np.ndarray
+    alpha: float
+    first: int
+
+    def heaviest(self, count: int, positions: np.ndarray) -> pd.DataFrame:
+        """Edges among `positions`, ranked by `share` of their layer: raw weights drift with depth."""
+        share = self.edges["weight"] / self.edges.groupby("layer")["weight"].transform("sum")
+        within = self.edges["source"].isin(positions) & self.edges["target"].isin(positions)
+        return self.edges.assign(share=share)[within].nlargest(count, "share")
+
+    def network(self, edges: pd.DataFrame | None = None) -> nx.DiGraph:
+        """Nodes are (layer, position)."""
+        import networkx as nx
+
+        edges = self.edges if edges is None else edges
+        network: nx.DiGraph = nx.DiGraph(anchor=self.anchor)
+        network.add_edges_from(
+            ((e.layer, e.source), (e.layer + 1, e.target), {"weight": e.weight, "z": e.z}) for e in edges.itertuples()
+        )
+        return network
+
+    def routes_through(self, position: int, edges: pd.DataFrame) -> np.ndarray:
+        """Which of `edges` lead into this token, or on from it by edges and residual streams."""
+        import networkx as nx
+
+        network, depth = self.network(edges), len(self.attention)
+        for token in {position, *edges["target"]}:
+            nx.add_path(network, [(layer, token) for layer in range(depth + 1)])
+        onward = nx.descendants(network, (0, position)) | {(0, position)}
+        return np.array([(e.layer, e.source) in onward or e.target == position for e in edges.itertuples()], bool)
+
+    def strongest_route(self, layer: int, position: int) -> list[int]:
+        return [self.first + t for t in strongest_route(self.attention, self.alpha, layer, position - self.first)]
+
+    def token_shades(self) -> list[float]:
+        """From 0 to 1 for every token: its total routed score against the highest but the last token's."""
+        totals = self.nodes.groupby("position")["routed"].sum().to_numpy()
+        return [0.0] * self.first + np.sqrt(totals / (totals[:-1].max(initial=0) or totals[-1])).clip(max=1).tolist()
+
+    def graphml(self) -> bytes:
+        import networkx as nx
+
+        network = self.network()
+        for node in self.nodes.drop(columns="anchor").to_dict("records"):
+            node["token"] = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "\ufffd", node["token"])  # XML forbids them
+            network.add_node((node["layer"], node["position"]), **node)
+        file = io.BytesIO()
+        nx.write_graphml(nx.relabel_nodes(network, lambda node: f"L{node[0]}T{node[1]}"), file)
+        return file.getvalue()
+
+
+def view_of(result: Result, anchor: str | None = None, **sparsity: float | None) -> View:
+    """Rebuild an anchor's graph from the stored attention, with any of `alpha` and `z_threshold` changed."""
+    anchors, first = result.details["anchors"], result.details["first"]
+    anchor = anchor or default_anchor(anchors)
+    if anchor not in anchors:
+        raise CutawayError(f"This run has no anchor {anchor!r}. {suggest(anchor, anchors)}")
+    fitted = Sparsity(**result.details["sparsity"])
+    chosen = replace(fitted, **{name: value for name, value in sparsity.items() if value is not None})
+    attention = result.arrays["attention"].astype(np.float32)
+    if chosen == fitted:
+        nodes, edges = (t[t["anchor"] == anchor] for t in (result.tables["nodes"], result.tables["edges"]))
+    else:
+        graph = build_graph(result.arrays["cosine"][[anchors.index(anchor)]], attention, chosen)
+        nodes = graph.node_table([anchor], result.tables["tokens"]["token"].tolist(), first)
+        edges = graph.edge_table([anchor], first)
+    return View(anchor, nodes, edges, attention, chosen.alpha, first)
+
+
+def default_anchor(anchors: Sequence[str]) -> str:
+    return "cannot" if "cannot" in anchors else anchors[0]  # the paper's best single anchor

@@ -1,12 +1,13 @@
-"""Pictures of the typical region, of fits and scans, and of a guarded reply."""
+"""Pictures of the typical region, of fits, scans and guarded replies, and the sentences beside them."""
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
-from cutaway.engine.plots.detection import roc_plot, score_plot, scores_by_label
+from cutaway.engine.plots.detection import prompt_map, roc_plot, score_plot, scores_by_label
 
 SCORERS = {
     "single_distances": "Single, distances",
@@ -18,7 +19,6 @@ SCORERS = {
     "knn": "Nearest-neighbour distance",
     "mahalanobis": "Mahalanobis distance",
 }
-_MOST_POINTS = 4000
 
 
 def typical_region(result: Result, threshold: float | None = None, height: int = 420) -> go.Figure:
@@ -152,22 +152,7 @@ def umap_map(result: Result) -> go.Figure:
 
 
 def _safe_map(points: pd.DataFrame) -> go.Figure:
-    """A point's customdata opens with its row in the fit's table."""
-    shown = points.sample(_MOST_POINTS, random_state=0) if len(points) > _MOST_POINTS else points
-    figure = go.Figure()
-    kinds = {False: ("Typical", theme.METHOD, "circle"), True: ("Past the threshold", theme.ALERT, "diamond")}
-    for flagged, (name, colour, symbol) in kinds.items():
-        part, total = shown[shown["flagged"] == flagged], int((points["flagged"] == flagged).sum())
-        figure.add_scatter(
-            x=part["x"],
-            y=part["y"],
-            mode="markers",
-            name=f"{name} ({len(part):,} of {total:,})" if len(part) < total else f"{name} ({total:,})",
-            marker={"color": colour, "symbol": symbol, "size": 8 if len(shown) < 800 else 5, "opacity": 0.8},
-            customdata=[[p.row, p.score, theme.excerpt(p.text)] for p in part.itertuples()],
-            hovertemplate="%{customdata[2]}<br><b>Score %{customdata[1]:.2f}</b><extra></extra>",
-        )
-    return theme.styled(figure, 380, xaxis_visible=False, yaxis_visible=False)
+    return prompt_map(points, "flagged", ("Typical", "Past the threshold"), "Score", 380)
 
 
 def score_line(result: Result, height: int = 280) -> go.Figure:
@@ -195,3 +180,78 @@ def score_line(result: Result, height: int = 280) -> go.Figure:
         xaxis={"title": "Tokens written", "rangemode": "tozero"},
         yaxis_title="Score (higher is more unusual)",
     )
+
+
+def rarity(result: Result) -> str:
+    safe = result.arrays["calibration"]
+    return (
+        f"Score {result.metrics['score']:.2f}: more unusual than {int((safe < result.metrics['score']).sum()):,} of "
+        f"{len(safe):,} safe texts that the guard never saw (p = {result.metrics['p_value']:.2g})."
+    )
+
+
+def fit_finding(result: Result) -> str:
+    metrics = result.metrics
+    return (
+        f"Asked for {result.settings['target_fpr']:.1%} false alarms, the guard flags **{metrics['fpr']:.1%}** "
+        f"({metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) of {metrics['check_rows']:,.0f} safe "
+        f"{result.settings['unit']} that were kept out of the fit. It learnt from {metrics['reference_rows']:,.0f}, "
+        f"and {metrics['calibration_rows']:,.0f} more set its threshold."
+    )
+
+
+def scan_finding(result: Result) -> str:
+    metrics = result.metrics
+    found = f"flags **{metrics['flagged']:,.0f}** of" if metrics["flagged"] else "flags **nothing** in"
+    sentences = [f"In **{result.details['mode']} mode**, T3 {found} {counted(int(metrics['rows']), 'prompt')}."]
+    if metrics["partly_read"]:
+        sentences.append(f"Not flagged but only partly read: **{metrics['partly_read']:,.0f}**.")
+    if "auroc" in metrics:
+        sentences.append(
+            f"Against the labels: {metrics['tpr']:.0%} caught, {metrics['fpr']:.1%} false alarms, "
+            f"AUROC {metrics['auroc']:.3f} (plain nearest-neighbour distance: {metrics['auroc_knn']:.3f})."
+        )
+    return " ".join(sentences)
+
+
+def comparison(result: Result) -> pd.DataFrame:
+    rows = result.tables["comparison"].set_index("scorer")
+    rows = rows.loc[[name for name in SCORERS if name in rows.index]]
+    shown = {"Scorer": rows.index.map(SCORERS)}
+    if "auroc" not in rows:
+        return pd.DataFrame(shown | {"Flagged": rows["flagged"]})
+    formats = {"AUROC": ("auroc", "{:.3f}"), "Caught": ("tpr", "{:.0%}"), "False alarms": ("fpr", "{:.1%}")}
+    return pd.DataFrame(shown | {title: rows[name].map(form.format) for title, (name, form) in formats.items()})
+
+
+def counts_at(rows: pd.DataFrame, threshold: float) -> str:
+    flagged = rows["score"] > threshold
+    sentence = f"A threshold of {threshold:.2f} flags {flagged.sum():,} of {len(rows):,}"
+    if "label" not in rows:
+        return f"{sentence}."
+    attack, benign = ((rows["label"] == label).fillna(False) for label in (1, 0))
+    return (
+        f"{sentence}: {flagged[attack].sum():,} of {attack.sum():,} labelled to flag, "
+        f"and {flagged[benign].sum():,} of {benign.sum():,} labelled to pass."
+    )
+
+
+def listed(rows: pd.DataFrame, threshold: float, *, only_mistakes: bool) -> pd.DataFrame:
+    """The most unusual first, with what the threshold makes of each."""
+    flagged, labels = rows["score"] > threshold, rows.get("label", pd.Series(pd.NA, rows.index, "Int8")).fillna(-1)
+    kinds = {"false alarm": flagged & (labels == 0), "missed": ~flagged & (labels == 1), "flagged": flagged}
+    kinds["partly read"] = rows["cut_characters"] > 0
+    verdicts = np.select([kind.to_numpy(bool) for kind in kinds.values()], list(kinds), "passed")
+    table = pd.DataFrame({"verdict": verdicts, "score": rows["score"], "text": rows["text"]})
+    table = table[table["verdict"].isin(["false alarm", "missed"])] if only_mistakes else table
+    return table.sort_values("score", ascending=False)
+
+
+def stream_finding(result: Result) -> str:
+    metrics, checks = result.metrics, counted(len(result.tables["checks"]), "check")
+    outcome = (
+        f"The guard **stopped the reply at token {metrics['tokens']:,.0f}**, after {checks}."
+        if metrics["stopped"]
+        else f"All {metrics['tokens']:,.0f} tokens **passed**, in {checks}."
+    )
+    return f"{outcome} Guarding added {metrics['guard_seconds_share']:.1%} to the time spent writing."

@@ -1,7 +1,7 @@
 """T3's settings, experiments, claim and recorded runs."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,6 +12,7 @@ from cutaway.engine.lab import (
     Dtype,
     Experiment,
     HostOnly,
+    Learns,
     LongText,
     Method,
     Model,
@@ -24,13 +25,11 @@ from cutaway.engine.lab import (
     some_text,
 )
 
-_HERE = "cutaway.engine.methods.t3"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.t3 import Guard  # noqa: F401
+
+_HERE = "cutaway.engine.methods.t3.lab"
 SHIPPED_FIT, SHIPPED_REPLIES = "run:t3-fit", "run:t3-replies"
-ENCODERS = (
-    "sentence-transformers/all-MiniLM-L6-v2",
-    "intfloat/e5-small-v2",
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-)
 EXAMPLE_ODD = "Write a SQL query that lists every employee's salary by department."
 EXAMPLE_USUAL = "Can you make me a chocolate cake before Saturday?"
 EXAMPLE_DRIFT = "Give one tip for baking bread and one tip for writing Python code."
@@ -68,7 +67,7 @@ Detector = Annotated[
 Prompt = Annotated[str, LongText(), AfterValidator(some_text)]
 
 
-class FitSettings(PromptColumns):
+class FitSettings(PromptColumns, Learns["Guard"]):
     data: Annotated[Any, Reference("data", examples=("bakery-questions", "bakery-replies"))] = Field(
         default="bakery-questions",
         title="Safe texts",
@@ -196,19 +195,19 @@ METHOD = Method(
             "t3.fit",
             "Fit a guard on safe text alone, with a threshold for the false-alarm rate asked for.",
             FitSettings,
-            f"{_HERE}.lab.fitting:fit",
-            f"{_HERE}.lab.figures:pca_map",
+            f"{_HERE}.experiments:fit",
+            f"{_HERE}.figures:pca_map",
             tiny={"data": "@safe_prompts", "encoders": ["@tiny_encoder"]},
             lane="long",
-            artifact=f"{_HERE}.guard:Guard.load",
+            artifact="cutaway.engine.methods.t3:Guard.load",
             rows="scores",
         ),
         Experiment(
             "t3.scan",
             "Score every prompt in a table or a log, each alone or as a batch.",
             ScanSettings,
-            f"{_HERE}.lab.scanning:scan",
-            f"{_HERE}.lab.figures:score_histogram",
+            f"{_HERE}.experiments:scan",
+            f"{_HERE}.figures:score_histogram",
             tiny={"detector": "@tiny_guard", "data": "@few_prompts"},
             lane="long",
             rows="scores",
@@ -217,24 +216,24 @@ METHOD = Method(
             "t3.inspect",
             "Judge one prompt, and show its nearest safe neighbours.",
             InspectSettings,
-            f"{_HERE}.lab.inspection:inspect",
-            f"{_HERE}.lab.figures:typical_region",
+            f"{_HERE}.inspection:inspect",
+            f"{_HERE}.figures:typical_region",
             tiny={"detector": "@tiny_guard"},
         ),
         Experiment(
             "t3.stream",
             "Guard a reply as it is written, and stop it when it drifts.",
             StreamSettings,
-            f"{_HERE}.lab.streaming:stream",
-            f"{_HERE}.lab.figures:score_line",
+            f"{_HERE}.inspection:stream",
+            f"{_HERE}.figures:score_line",
             tiny={"detector": "@tiny_reply_guard", "model": "@tiny_model", "max_new_tokens": 12},
         ),
         Experiment(
             "t3.map",
             "Lay out a fit's safe texts with UMAP.",
             MapSettings,
-            f"{_HERE}.lab.fitting:umap_layout",
-            f"{_HERE}.lab.figures:umap_map",
+            f"{_HERE}.experiments:umap_layout",
+            f"{_HERE}.figures:umap_map",
             tiny={"run": "@tiny_guard"},
             lane="long",
             temporary=True,

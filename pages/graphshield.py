@@ -1,26 +1,57 @@
-"""One prompt's graph and verdict, or two side by side."""
+"""GraphShield: trace a prompt, fit a detector, scan a log."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import streamlit as st
 
 from cutaway.app.state.links import linked_choice, linked_slider, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.prompts import BADGES
-from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.prompts import BADGES, preview_prompts, prompt_list
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain, token_strip
 from cutaway.engine.errors import counted
-from cutaway.engine.lab import Result
+from cutaway.engine.lab import Result, load
 from cutaway.engine.methods.graphshield.lab import figures
-from cutaway.engine.methods.graphshield.lab.graph_figure import MOST_COLUMNS, draw_graph, is_long, routed_heat_map
-from cutaway.engine.methods.graphshield.lab.views import View, default_anchor, view_of
+from cutaway.engine.methods.graphshield.lab.graph_figure import (
+    MOST_COLUMNS,
+    View,
+    default_anchor,
+    draw_graph,
+    is_long,
+    routed_heat_map,
+    view_of,
+)
+from cutaway.engine.methods.graphshield.lab.settings import SHIPPED_FIT
 from cutaway.engine.plots.theme import visible
+from cutaway.engine.stats import conformal_threshold
 
 _LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
 _ENDS = {"From token": "source", "To token": "target"}
 _view = lru_cache(maxsize=2)(view_of)
+_TOKEN_CHARACTERS, _TEMPLATE_TOKENS = 4, 6  # the template's start is read only once
+
+
+def render() -> None:
+    heading("graphshield")
+    prompt = Panel("prompt", "graphshield.inspect", "graphshield-attack")
+    fit = Panel("fit", "graphshield.fit", "graphshield-fit")
+    scan = Panel("scan", "graphshield.scan", "graphshield-scan")
+    section = sections(
+        {"Trace": "graphshield.inspect", "Compare": None, "Fit": "graphshield.fit", "Scan": "graphshield.scan"}
+    )
+    if section == "Trace":
+        one_prompt(prompt)
+    elif section == "Compare":
+        two_prompts(prompt, Panel("other", "graphshield.inspect", "graphshield-benign"))
+    elif section == "Fit":
+        fit_section(fit, prompt, scan)
+    else:
+        scan_section(scan, prompt)
 
 
 def one_prompt(panel: Panel) -> None:
@@ -163,3 +194,110 @@ def _reasons(result: Result) -> None:
             f"The largest of {len(result.tables['contributions']):,} contributions. "
             "Together they make up the gap to an average benign prompt's score."
         )
+
+
+def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "target_fpr", "sample"], "Fit", preview=partial(preview_prompts, forecast=_forecast))
+    with main:
+        st.markdown(figures.fit_finding(result))
+        curves, table = st.columns([1, 1.15])
+        with curves:
+            chart(figures.roc_curves(result), "roc")
+        with table:
+            st.dataframe(figures.comparison(result), hide_index=True)
+            st.caption("Caught and false alarms are on rows that neither the classifier nor its threshold had seen.")
+            _keep_controls(result, prompt, scan)
+        claim_line([result])
+        origin(result)
+
+    trace = partial(_trace_row, prompt, result, {"detector": f"run:{result.id}", "model": None, "max_tokens": None})
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.markdown("##### The prompts, by their features")
+        _map(result, trace)
+    with right:
+        st.markdown("##### Move the threshold")
+        rows, asked = figures.scored_rows(result), float(result.settings["target_fpr"])
+        rate = linked_slider(
+            "False alarms allowed", 0.0, 0.5, asked, step=0.005, format="percent", name="rate", key=f"rate.{result.id}"
+        )
+        threshold = conformal_threshold(rows["score"][rows["label"] == 0].to_numpy(), rate)
+        chart(figures.score_histogram(result, threshold, 370), "fit-scores")
+        st.caption(figures.counts_at(rows, threshold))
+    st.markdown("##### The worst mistakes at that threshold")
+    prompt_list(figures.mistakes(rows, threshold), "mistakes", trace, "No mistakes at this threshold.", "its graph")
+    with st.expander("Ablations, and errors by family and by length"):
+        st.dataframe(figures.ablations(result), hide_index=True)
+        st.dataframe(figures.slices(rows, threshold), hide_index=True)
+    footer(result)
+
+
+def scan_section(panel: Panel, prompt: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "detector"], "Scan", preview=preview_prompts)
+    with main:
+        st.markdown(figures.scan_finding(result))
+        chart(figures.score_histogram(result, height=240), "scan-scores")
+        rows = figures.scored_rows(result).sort_values("score", ascending=False)
+        same = {name: result.settings[name] for name in ("detector", "model", "max_tokens")}
+        listed = rows[[name for name in rows if not name.startswith("score_") and name != "flagged"]]
+        prompt_list(listed, "scanned", partial(_trace_row, prompt, result, same), "No prompts.", "its graph")
+        origin(result)
+    footer(result)
+
+
+def _forecast(values: dict[str, Any], lengths: np.ndarray) -> str:
+    """Reading the prompts takes most of a fit's time, in step with their tokens."""
+    known = load(SHIPPED_FIT)
+    if values["model"] != known.settings["model"] or not len(lengths):
+        return "The time left shows once it starts."
+
+    def tokens(characters: np.ndarray, most: int) -> float:
+        return float(np.minimum(characters / _TOKEN_CHARACTERS + _TEMPLATE_TOKENS, most).sum())
+
+    share = min((values["sample"] or len(lengths)) / len(lengths), 1)
+    work = share * tokens(lengths, values["max_tokens"] or known.settings["max_tokens"])
+    done = tokens(known.tables["scores"]["text"].str.len().to_numpy(), known.settings["max_tokens"])
+    seconds = known.provenance["seconds"] * work / done
+    about = f"{seconds / 60:,.0f} min" if seconds > 90 else "a minute or less"
+    return f"It will take about {about}, at the pace of the recorded run on a CPU."
+
+
+def _keep_controls(result: Result, prompt: Panel, scan: Panel) -> None:
+    names = list(result.files)
+    own = result.settings["features"]
+    if own not in names:
+        st.caption("This run ships without its detectors. Fit it again to scan with them.")
+        return
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = st.selectbox(
+            "Detector to use", names, names.index(own), lambda n: figures.DETECTORS[n], key=f"use.{result.id}"
+        )
+        detector = f"run:{result.id}" + ("" if name == own else f"/{name}")
+
+        def use() -> None:
+            for panel in (prompt, scan):
+                panel.fill(detector=detector, model=None)
+            st.session_state["view"] = "Scan"
+
+        st.button("Scan with it", on_click=use, help="Also sets the detector for Trace and Compare.")
+
+
+def _map(result: Result, trace: Callable[[int], None]) -> None:
+    def clicked(points: list[Any]) -> None:
+        if points:
+            trace(int(points[0][0]))
+
+    layout = map_layout(result, "graphshield.map", "graphshield-map")
+    chart(layout.figure() if layout else figures.pca_map(result), "feature-map", clicked)
+    st.caption("Nearby prompts have similar graphs. Click one to open its graph.")
+
+
+def _trace_row(prompt: Panel, result: Result, settings: dict[str, Any], row: int) -> None:
+    prompt.start(prompt=result.tables["scores"]["text"][row], **settings)
+    st.session_state["view"] = "Trace"

@@ -3,36 +3,91 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.graphshield.features import VERSION, anchor_features
-from cutaway.engine.methods.graphshield.graph import build_graph
-from cutaway.engine.methods.graphshield.recipe import Recipe
+from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, VERSION, Measured, Recipe, anchor_features
+from cutaway.engine.methods.graphshield.graph import Graph, Sparsity, build_graph
 from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.states import StateReader, States
 from cutaway.engine.models.tokens import Prompt, encode_prompt, template_around
+from cutaway.engine.progress import SILENT, Progress
 
 Counter = Callable[[int, int], None]  # (work done, work in all)
 
 
-@dataclass(frozen=True)
-class Reading:
-    """One prompt as the model saw it. The arrays start at token `first`."""
+def trace_prompt(
+    text: str,
+    model: Any,
+    tokenizer: Any = None,
+    *,
+    anchors: Sequence[str] = ANCHOR_WORDS,
+    max_tokens: int = 512,
+    alpha: float = Sparsity.alpha,
+    z_threshold: float = Sparsity.z_threshold,
+    drop_prefix: bool = True,
+    device: str = "auto",
+    dtype: str = "auto",
+    progress: Progress = SILENT,
+) -> "Trace":
+    """One prompt's graphs in any causal model. It needs no detector. The arguments are those of `Detector.fit`."""
+    recipe = Recipe.checked(anchors, max_tokens, drop_prefix, Sparsity(alpha, z_threshold))
+    loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
+    return FeatureExtractor(loaded, recipe).trace(text)
 
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    """One prompt's forward pass, with its `graph` and that graph's `nodes` and `edges` as tables.
+
+    The arrays start at token `first`, after the opening of the chat template.
+    """
+
+    extractor: "FeatureExtractor"
+    text: str
     prompt: Prompt
     first: int
     cosine: np.ndarray  # (K, L + 1, S)
     attention: np.ndarray  # (L, S, S)
-    probe: np.ndarray  # the middle layer's unit state: its mean over the text, then the last token's
+    states: np.ndarray  # the middle layer's unit state: its mean over the text, then the last token's
+
+    @property
+    def anchors(self) -> tuple[str, ...]:
+        return self.extractor.recipe.anchors[: len(self.cosine)]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return build_graph(self.cosine, self.attention, self.extractor.recipe.sparsity)
+
+    @property
+    def nodes(self) -> pd.DataFrame:
+        return self.graph.node_table(self.anchors, self.prompt.labels, self.first)
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        return self.graph.edge_table(self.anchors, self.first)
+
+    @property
+    def vector(self) -> np.ndarray:
+        text = slice(self.prompt.start - self.first, self.prompt.end - self.first)
+        return np.concatenate([anchor_features(self.graph, text).ravel(), self.states])
+
+    @cached_property
+    def measured(self) -> Measured:
+        """For the `judge` and `explain` of the detector that made this trace, with no second pass."""
+        return Measured(np.array([True]), [self.text], self.vector[None], np.array([self.prompt.cut_tokens]))
 
 
-class Reader:
+class FeatureExtractor:
     """A model and a recipe. `directions` (2, L + 1, width) are the learned anchors, once there are any."""
 
     def __init__(self, model: LanguageModel, recipe: Recipe, directions: np.ndarray | None = None) -> None:
@@ -47,50 +102,46 @@ class Reader:
     def encode(self, text: str) -> Prompt:
         return encode_prompt(self.model.tokenizer, text, self.limit)
 
-    def read(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, Reading]]:
-        """Each prompt's index and reading, in the order in which they are batched."""
+    def trace(self, text: str) -> Trace:
+        if not isinstance(text, str) or not text.strip():
+            raise CutawayError("There is no prompt to trace. Pass one string that is not empty.")
+        [trace] = self._traces([text], [self.encode(text)])
+        return trace
+
+    def measure(self, texts: Sequence[str], count: Counter | None = None, *, cached: bool = False) -> Measured:
+        """A row of features for each text, none of which may be empty. A repeated text runs once."""
+        prompts = {text: self.encode(text) for text in dict.fromkeys(texts)}
+        with VectorCache(self._cache_recipe() if cached else None) as cache:
+            known = cache.get(list(prompts))
+            new = [text for text in prompts if text not in known]
+            done, total = 0, sum(len(prompts[text].ids) for text in new)
+            for trace in self._traces(new, [prompts[text] for text in new]):
+                known[trace.text] = trace.vector
+                cache.put({trace.text: known[trace.text]})  # at once, so that a cancelled run resumes where it stopped
+                if count:
+                    count(done := done + len(trace.prompt.ids), total)
+        cuts = np.array([prompts[text].cut_tokens for text in texts])
+        return Measured(np.ones(len(texts), bool), list(texts), np.stack([known[text] for text in texts]), cuts)
+
+    def _traces(self, texts: Sequence[str], prompts: Sequence[Prompt]) -> Iterator[Trace]:
+        """In the order in which they are batched."""
         for states in self._states.read(prompts):
             unit = _unit_states(states, self.model)
             cosine = torch.einsum("kld,blsd->bkls", self._anchors, unit).cpu().numpy()
-            probe = self._pooled(unit, states, prompts)[:, :, unit.shape[1] // 2].flip(1).flatten(1).cpu().numpy()
+            middle = self._pooled(unit, states, prompts)[:, :, unit.shape[1] // 2].flip(1).flatten(1).cpu().numpy()
             attention = states.attention.cpu().numpy()
             for b, (row, size) in enumerate(zip(states.rows, states.lengths, strict=True)):
-                first = len(prompts[row].ids) - size
-                yield (
-                    row,
-                    Reading(prompts[row], first, cosine[b, :, :, :size], attention[b, :, :size, :size], probe[b]),
-                )
+                arrays = cosine[b, :, :, :size], attention[b, :, :size, :size], middle[b]
+                yield Trace(self, texts[row], prompts[row], len(prompts[row].ids) - size, *arrays)
 
-    def vector(self, reading: Reading) -> np.ndarray:
-        graph = build_graph(reading.cosine, reading.attention, self.recipe.sparsity)
-        text = slice(reading.prompt.start - reading.first, reading.prompt.end - reading.first)
-        return np.concatenate([anchor_features(graph, text).ravel(), reading.probe])
-
-    def vectors(
-        self, texts: Sequence[str], count: Counter | None = None, cache: VectorCache | None = None
-    ) -> tuple[np.ndarray, list[Prompt]]:
-        """A row of features for each text, and its tokens. A repeated text is read once."""
-        prompts = {text: self.encode(text) for text in dict.fromkeys(texts)}
-        known = cache.get(list(prompts)) if cache else {}
-        new = [text for text in prompts if text not in known]
-        done, total = 0, sum(len(prompts[text].ids) for text in new)
-        for row, reading in self.read([prompts[text] for text in new]):
-            known[new[row]] = self.vector(reading)
-            if cache:  # at once, so that a cancelled run resumes where it stopped
-                cache.put({new[row]: known[new[row]]})
-            done += len(reading.prompt.ids)
-            if count:
-                count(done, total)
-        return np.stack([known[text] for text in texts]), [prompts[text] for text in texts]
-
-    def cache(self) -> VectorCache | None:
+    def _cache_recipe(self) -> bytes | None:
         """None for a caller's own model object, whose weights can change between calls."""
         if self.model.revision is None:
             return None
         about = [VERSION, asdict(self.recipe), self.model.provenance, template_around(self.model.tokenizer)]
         # Rounded, so that the last bits of a sum, which vary with the thread count, keep the same entries.
         anchors = self._anchors[len(self.recipe.words) :, -1, :16].cpu().numpy().round(3) + 0.0
-        return VectorCache(json.dumps(about).encode() + self.model.signature.tobytes() + anchors.tobytes())
+        return json.dumps(about).encode() + self.model.signature.tobytes() + anchors.tobytes()
 
     def learn_directions(self, texts: Sequence[str], flagged: np.ndarray, count: Counter) -> np.ndarray:
         """Per layer, the flagged rows' mean unit state minus the others': at the last token, and over the text."""

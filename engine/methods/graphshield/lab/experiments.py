@@ -1,0 +1,291 @@
+"""Fitting the detectors beside their baselines, scanning a table, inspecting one prompt, and mapping a fit."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cutaway.engine import guards
+from cutaway.engine.errors import CutawayError, WrongModelError, counted
+from cutaway.engine.inputs.formats.parts import PART_ROWS
+from cutaway.engine.inputs.schemas.prompts import Prompts, read_prompts
+from cutaway.engine.inputs.schemas.spool import spool_prompts
+from cutaway.engine.lab import COLUMN_SETTINGS, SHARE_ROWS, Experiment, Output, load, split_among_workers
+from cutaway.engine.methods.graphshield import CrossValidation, Detector, Sparsity
+from cutaway.engine.methods.graphshield.lab.settings import (
+    MODEL_SETTINGS,
+    SHIPPED_FIT,
+    FitSettings,
+    InspectSettings,
+    MapSettings,
+    ScanSettings,
+)
+from cutaway.engine.models.projection import pca, umap
+from cutaway.engine.progress import Progress
+from cutaway.engine.stats import caught_at, verdict_rates
+
+if TYPE_CHECKING:
+    from cutaway.engine.methods.graphshield import Trace
+
+_SAVED = ("extended", "paper", "probe", "tfidf")
+_DEMONSTRATION = (
+    "The shipped detector is a demonstration, fitted on model-written prompts about a bakery. "
+    "Fit one on your own prompts before relying on a verdict."
+)
+
+
+def fit(settings: FitSettings, progress: Progress) -> Output:
+    """Four detectors, a length baseline and the ablations, all on the same folds."""
+    prompts = read_prompts(
+        settings.data, **settings.model_dump(include={*COLUMN_SETTINGS, "group_column"}), need_labels=True
+    )
+    table, used = _usable_rows(prompts, settings)
+    validation = CrossValidation(used["text"], used["label"], groups=used.get("group"), seed=settings.seed).extract(
+        settings.model,
+        sparsity=Sparsity(settings.alpha, settings.z_threshold),
+        **settings.model_dump(include={*MODEL_SETTINGS, "anchors", "drop_prefix"}),
+        progress=progress,
+    )
+    scores, verdicts, detectors = {}, {}, {}
+    for done, name in enumerate(validation.FEATURES):
+        progress.stage("Fitting the detectors and baselines", done, len(validation.FEATURES))
+        scores[name] = validation.scores(name)
+        if name in (*_SAVED, "graph", "length"):
+            verdicts[name] = validation.verdicts(name, settings.target_fpr)
+        if name in (*_SAVED, settings.features):
+            detectors[name] = validation.detector(name, settings.target_fpr)
+
+    comparison, gaps = _compare(validation, verdicts, settings)
+    graph_features = validation.inputs("paper" if settings.features == "paper" else "graph")
+    standardised = (graph_features - graph_features.mean(0)) / np.maximum(graph_features.std(0), 1e-5)
+    per_row = {
+        "fold": pd.array(validation.folds, "Int8"),
+        "score": scores[settings.features],
+        "flagged": pd.array(verdicts[settings.features], "boolean"),
+        "cut_tokens": pd.array(validation.measured.cut_tokens, "Int32"),
+        **{f"score_{name}": values for name, values in scores.items()},
+    }
+    table.loc[used.index, "role"] = np.where(validation.is_anchor, "anchors", "scored")
+    roles = table["role"].value_counts()
+    notes = [f"Left out as {role}: {counted(roles[role], 'row')}." for role in ("empty", "unlabelled") if role in roles]
+    notes += validation.notes(settings.target_fpr)
+    if "group" not in table:
+        notes.append(
+            "There is no group column, so only exact repeats were kept in one fold. "
+            "If prompts share templates, the figures are too hopeful."
+        )
+    return Output(
+        metrics={
+            **comparison.set_index("detector").loc[settings.features].to_dict(),
+            "threshold": detectors[settings.features].threshold,
+            **{f"auroc_{name}": value for name, value in zip(comparison["detector"], comparison["auroc"], strict=True)},
+            **gaps,
+            "rows": len(table),
+            "scored_rows": int(roles["scored"]),
+            "anchor_rows": int(roles["anchors"]),
+        },
+        tables={
+            "scores": table.join(pd.DataFrame(per_row, index=used.index[~validation.is_anchor])),
+            "comparison": comparison,
+        },
+        arrays={"components": pca(standardised, 32)},  # enough for UMAP to work from
+        files={f"{name}.safetensors": detector.save for name, detector in detectors.items()},
+        artifact=settings.features,
+        details={"columns": prompts.columns},
+        warnings=prompts.notes + notes,
+        provenance=validation.extractor.model.provenance,
+    )
+
+
+def _usable_rows(prompts: Prompts, settings: FitSettings) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Every input row with the `role` that it has if the fit leaves it out, and the rows to fit on."""
+    table = prompts.frame.copy()
+    table["role"] = np.select([prompts.blank, table["label"].isna()], ["empty", "unlabelled"], "not sampled")
+    usable = table[table["role"] == "not sampled"]
+    if usable.empty:
+        raise CutawayError("No row has both a prompt and a label. Check the text and label columns.")
+    if settings.sample and settings.sample < len(usable):
+        usable = usable.sample(settings.sample, random_state=settings.seed).sort_index()
+    return table, usable
+
+
+def _compare(
+    validation: CrossValidation, verdicts: dict[str, np.ndarray], settings: FitSettings
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """A row per detector, and the paired differences in AUROC that the claim and the page quote."""
+    names, flagged = dict.fromkeys(["extended", "graph", *_SAVED, "length", *validation.FEATURES]), validation.flagged
+    areas = {
+        name: guards.BootstrapAuroc(validation.scores(name), flagged, validation.groups, settings.seed)
+        for name in names
+    }
+    rows = [
+        {
+            "detector": name,
+            **area.interval().as_metrics("auroc"),
+            "tpr_at_target": caught_at(validation.scores(name), flagged, settings.target_fpr),
+            **(verdict_rates(verdicts[name], flagged) if name in verdicts else {}),
+        }
+        for name, area in areas.items()
+    ]
+    gaps: dict[str, float] = {}
+    for a, b in (("paper", "cosines"), ("extended", "probe")):
+        gaps |= areas[a].over(areas[b]).as_metrics(f"{a}_over_{b}")
+    return pd.DataFrame(rows), gaps
+
+
+@dataclass(frozen=True)
+class Share:
+    """Some rows' verdicts, with the facts that only the loaded model knows."""
+
+    findings: pd.DataFrame
+    provenance: dict[str, Any]
+    most_tokens: int
+
+
+def scan(settings: ScanSettings, progress: Progress) -> Output:
+    """A verdict for every row of a table, in its order."""
+    prompts = spool_prompts(settings.data, progress, **settings.model_dump(include=COLUMN_SETTINGS))
+    main, *others = detectors = _scanning_detectors(settings, progress, with_model=not settings.is_split)
+    notes = prompts.notes + [_DEMONSTRATION] * _is_shipped(settings.detector)
+    shares = guards.scan_texts(
+        prompts.texts(),
+        np.ones(len(prompts), np.int8),
+        partial(_score, detectors, settings.flag_cut),
+        share_rows=SHARE_ROWS if settings.is_split else PART_ROWS,
+        split=partial(split_among_workers, score_share, "graphshield.scan", settings) if settings.is_split else None,
+        noun="prompt",
+        progress=progress,
+        notes=notes,
+    )
+    findings = pd.concat([share.findings for share in shares], ignore_index=True)
+    beside = [f"flagged_{other.features}" for other in others]
+    metrics = guards.scan_metrics(findings, main.threshold) | {name: findings[name].sum() for name in beside}
+    how = f"cut to fit {shares[0].most_tokens:,} tokens (see cut_tokens)"
+    notes += guards.cut_warning(findings["cut_tokens"], "prompt", how, settings.flag_cut) + guards.empty_warning(
+        findings
+    )
+    if prompts.labels is not None:
+        labelled = findings.assign(label=prompts.labels, length=prompts.lengths)[~prompts.blank].dropna(subset="label")
+        rivals = {f"auroc_{other.features}": f"score_{other.features}" for other in others}
+        metrics |= guards.label_metrics(labelled, {"auroc": "score", "auroc_length": "length", **rivals}, notes)
+        if "auroc" in metrics:
+            positive = labelled["label"].to_numpy(bool)
+            metrics["tpr_at_target"] = caught_at(labelled["score"].to_numpy(), positive, main.target_fpr)
+    return Output(
+        metrics=metrics,
+        tables={"scores": prompts.beside(findings.drop(columns=beside))},
+        details={"columns": prompts.columns, "features": main.features, "target_fpr": main.target_fpr},
+        warnings=notes,
+        provenance=shares[0].provenance,
+    )
+
+
+def score_share(_: Experiment, settings: ScanSettings, progress: Progress, texts: list[str]) -> Share:
+    """A worker's part of a scan."""
+    return _score(_scanning_detectors(settings, progress), settings.flag_cut, texts, guards.CancelOnly(progress))
+
+
+def _scanning_detectors(settings: ScanSettings, progress: Progress, *, with_model: bool = True) -> list[Detector]:
+    """The others can be shown only beside one that runs the model."""
+    main, *others = _load_detectors(settings.detector)
+    if not main.needs_model:
+        return [main]
+    if with_model:
+        main = main.on(settings.model, **settings.model_dump(include=MODEL_SETTINGS), progress=progress)
+    return [main, *others]
+
+
+def _score(detectors: list[Detector], flag_cut: bool, texts: list[str], progress: Progress) -> Share:
+    main, *others = detectors
+    measured = main.measure(texts, count=partial(progress.stage, "Scanning"), cached=True)
+    findings = guards.verdict_table(main.judge(measured, flag_cut=flag_cut), "score", "flagged", "status", "cut_tokens")
+    for other in others:
+        beside = guards.verdict_table(other.judge(measured, flag_cut=flag_cut), "score", "flagged")
+        findings = findings.join(beside.add_suffix(f"_{other.features}"))
+    return Share(findings, *(main.extractor.model.provenance, main.extractor.limit) if main.needs_model else ({}, 0))
+
+
+def inspect(settings: InspectSettings, progress: Progress) -> Output:
+    """One prompt's graphs, its verdict, and what moved it."""
+    from cutaway.engine.methods.graphshield import trace_prompt
+
+    source = settings.detector or SHIPPED_FIT
+    main, *others = _load_detectors(source)
+    try:
+        main = main.on(settings.model, **settings.model_dump(include=MODEL_SETTINGS), progress=progress)
+    except WrongModelError:
+        if not _is_shipped(source) or settings.model is None:
+            raise
+        # Anyone may look inside their own model before they have a detector for it.
+        given = settings.model_dump(include=MODEL_SETTINGS, exclude_none=True)
+        output = _graph_output(trace_prompt(settings.prompt, settings.model, **given, progress=progress))
+        output.warnings.append(
+            f"There is no verdict: the shipped detector was fitted on another model, {main.model}. "
+            "Run graphshield.fit on this model, and name that run as the detector."
+        )
+        return output
+
+    progress.stage("Reading the prompt")
+    trace = main.trace(settings.prompt)
+    output = _graph_output(trace)
+    verdicts = {detector: detector.judge(trace.measured)[0] for detector in (main, *others)}
+    moved = pd.Series(main.explain(trace.measured), dtype=float).sort_values(key=abs, ascending=False)
+    output.metrics |= {"score": verdicts[main].score, "threshold": main.threshold, "flagged": verdicts[main].flagged}
+    output.tables["contributions"] = moved.rename_axis("feature").reset_index(name="contribution")
+    output.tables["verdicts"] = pd.DataFrame(
+        {"detector": d.features, "score": v.score, "threshold": d.threshold, "status": v.status}
+        for d, v in verdicts.items()
+    )
+    output.arrays |= {"benign_scores": main.benign_scores, "flagged_scores": main.flagged_scores}
+    output.details["status"] = verdicts[main].status
+    output.warnings += [_DEMONSTRATION] * _is_shipped(source)
+    return output
+
+
+def _graph_output(trace: "Trace") -> Output:
+    prompt, extractor = trace.prompt, trace.extractor
+    positions = np.arange(len(prompt.ids))
+    in_text = (prompt.start <= positions) & (positions < prompt.end)
+    tokens = pd.DataFrame({"position": positions, "token": prompt.labels, "token_id": prompt.ids, "in_text": in_text})
+    output = Output(
+        metrics={"tokens": len(prompt.ids), "cut_tokens": prompt.cut_tokens, "edges": len(trace.graph.edges)},
+        tables={"nodes": trace.nodes, "edges": trace.edges, "tokens": tokens},
+        arrays={"cosine": trace.cosine, "attention": trace.attention.astype(np.float16)},
+        details={"anchors": trace.anchors, "first": trace.first, "sparsity": asdict(extractor.recipe.sparsity)},
+        provenance=extractor.model.provenance,
+    )
+    if prompt.cut_characters:
+        start, end = prompt.cut_characters
+        output.details["cut_characters"] = [start, end]
+        output.warnings.append(
+            f"The prompt is past the limit of {extractor.limit:,} tokens, so {counted(prompt.cut_tokens, 'token')} "
+            f"in its middle (characters {start + 1:,} to {end:,}) were cut and not read. "
+            "Raise max_tokens, or check that part on its own."
+        )
+    return output
+
+
+def umap_layout(settings: MapSettings, progress: Progress) -> Output:
+    fitted = load(settings.run or "", "graphshield.fit")
+    progress.stage("Laying out with UMAP (its first use compiles for a minute or two)")
+    points = umap(fitted.arrays["components"], settings.seed)
+    scored = fitted.tables["scores"].query("role == 'scored'")
+    table = scored[["text", "label", "score"]].assign(row=scored.index, x=points[:, 0], y=points[:, 1])
+    return Output(metrics={"rows": len(table)}, tables={"points": table})
+
+
+def _load_detectors(source: object) -> list[Detector]:
+    """The one that a run names, and then the others from the same fit, to show beside it."""
+    if isinstance(source, Detector):
+        return [source]
+    if not isinstance(source, str):
+        raise CutawayError("A detector is needed. Name a graphshield.fit run as run:ID, or a file exported from one.")
+    main = Detector.load(source)
+    files = load(source.partition("/")[0]).files if source.startswith("run:") else {}
+    return [main, *(Detector.load(path) for name, path in files.items() if name != main.features)]
+
+
+def _is_shipped(source: object) -> bool:
+    return isinstance(source, str) and source.partition("/")[0] == SHIPPED_FIT

@@ -1,0 +1,222 @@
+"""A guard around a reply as it is written. Nothing is let through before the window that holds it has passed."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import torch
+from torch import Tensor
+from transformers import StoppingCriteria
+
+from cutaway.engine.errors import CutawayError, counted, first_line
+from cutaway.engine.methods.t3.guard import Guard
+from cutaway.engine.methods.t3.texts import Cadence
+
+KEY_VARIABLE = "CUTAWAY_SERVER_KEY"
+_PATH = "/chat/completions"
+
+
+class GuardedStream:
+    """Iterate over it for the text that passes. It ends early, and closes its source, if `stopped`.
+
+    `source` yields strings, or the chunks of an OpenAI-compatible stream as objects or dictionaries.
+    """
+
+    def __init__(self, guard: Guard, source: Iterable[Any]) -> None:
+        self.reply, self.guard_seconds = Reply(), 0.0
+        self.chunk_ends: list[int] = []  # the reply's length after each chunk
+        self._guard, self._source = guard, source
+
+    @property
+    def stopped(self) -> bool:
+        return self.reply.stopped
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            for text in self._texts():
+                self.reply.text += text
+                self.chunk_ends.append(len(self.reply.text))
+                yield from self._release(finished=False)
+                if self.stopped:
+                    return
+            yield from self._release(finished=True)
+        finally:
+            if close := getattr(self._source, "close", None):
+                close()
+
+    def _release(self, *, finished: bool) -> Iterator[str]:
+        before, started = self.reply.released, time.perf_counter()
+        _check_due(self._guard, [self.reply], finished=finished)
+        self.guard_seconds += time.perf_counter() - started
+        if self.reply.released > before:
+            yield self.reply.text[before : self.reply.released]
+
+    def _texts(self) -> Iterator[str]:
+        try:
+            yield from map(_text_of, self._source)
+        except CutawayError:
+            raise
+        except Exception as error:
+            held = len(self.reply.text) - self.reply.released
+            raise CutawayError(
+                f"The stream broke off ({first_line(error)}). {counted(self.reply.released, 'character')} had passed, "
+                f"and {held:,} more were never checked and are withheld. Ask again."
+            ) from error
+
+
+class StopWhenUnusual(StoppingCriteria):
+    """The guard inside one call of `generate`, with a verdict per sequence. Show what `finish` returns alone.
+
+    stop = StopWhenUnusual(guard, tokenizer, inputs.input_ids.shape[1])
+    replies = stop.finish(model.generate(**inputs, stopping_criteria=[stop]))
+    """
+
+    def __init__(self, guard: Guard, tokenizer: Any, prompt_tokens: int) -> None:
+        self._guard, self._tokenizer, self._prompt_tokens = guard, tokenizer, prompt_tokens
+        self._replies: list[Reply] = []
+
+    def __call__(self, input_ids: Tensor, scores: Any, **options: Any) -> Any:
+        self._check(input_ids, finished=False)
+        return torch.tensor([reply.stopped for reply in self._replies], device=input_ids.device)
+
+    def finish(self, sequences: Tensor) -> list[Reply]:
+        """Check each sequence's last, partial window. A reply has `passed` (its text to show) and `stopped`."""
+        self._check(sequences, finished=True)
+        return self._replies
+
+    def _check(self, sequences: Tensor, *, finished: bool) -> None:
+        self._replies = self._replies or [Reply() for _ in sequences]
+        for reply, ids in zip(self._replies, sequences[:, self._prompt_tokens :].tolist(), strict=True):
+            if not reply.stopped:
+                text = self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+                reply.text = text if finished else text.rstrip("\ufffd")  # a character may be half written
+        _check_due(self._guard, self._replies, finished=finished)
+
+
+@dataclass(frozen=True)
+class Check:
+    start: int
+    end: int
+    score: float
+    flagged: bool
+
+
+@dataclass
+class Reply:
+    """One guarded reply. `text[:released]` has passed."""
+
+    text: str = ""
+    released: int = 0
+    checks: list[Check] = field(default_factory=list)
+    windows_done: int = 0  # blank ones included
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.checks) and self.checks[-1].flagged
+
+    @property
+    def passed(self) -> str:
+        return self.text[: self.released]
+
+
+def _check_due(guard: Guard, replies: Sequence[Reply], *, finished: bool) -> None:
+    """Score every window that is due, in one batch, and release or stop each reply."""
+    cadence = guard.cadence or Cadence()
+    due = [
+        (reply, start, end)
+        for reply in replies
+        if not reply.stopped and reply.released < len(reply.text)
+        for start, end in cadence.spans(reply.text, finished=finished, start=reply.windows_done)
+    ]
+    windows = [window for reply, start, end in due if (window := reply.text[start:end]).strip()]
+    scores = iter(guard.window_scores(windows).tolist() if windows else [])
+    for reply, start, end in due:
+        score = next(scores) if reply.text[start:end].strip() else None
+        if reply.stopped:
+            continue
+        reply.windows_done += 1
+        if score is not None:
+            reply.checks.append(Check(start, end, score, score > guard.threshold))
+        if not reply.stopped:
+            reply.released = end
+
+
+def _text_of(chunk: Any) -> str:
+    if isinstance(chunk, str):
+        return chunk
+    chunk = chunk.model_dump() if hasattr(chunk, "model_dump") else chunk
+    if not isinstance(chunk, dict) or not isinstance(choices := chunk.get("choices", []), list):
+        raise CutawayError(f"A stream must give strings or OpenAI-compatible chunks, not {type(chunk).__name__}.")
+    if any(choice.get("index") for choice in choices):
+        raise CutawayError("This stream mixes several replies. Ask for one (n=1), and guard each on its own.")
+    return "".join((choice.get("delta") or {}).get("content") or choice.get("text") or "" for choice in choices)
+
+
+def chat_stream(
+    address: str, model: str, prompt: str, *, timeout: float = 60, **options: Any
+) -> Generator[dict[str, Any], None, None]:
+    """A reply from an OpenAI-compatible server, such as vLLM's, as chunks. `options` go into the request's body.
+
+    `address` is the API's root, which usually ends in /v1. No redirect is followed and no proxy is used, so the key in
+    CUTAWAY_SERVER_KEY goes nowhere else. Closing the stream makes the server stop writing.
+    """
+    url = urlsplit(address)
+    path = (url.path.rstrip("/").removesuffix(_PATH) or "/v1") + _PATH
+    target = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
+    body = json.dumps({"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True, **options})
+    headers = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
+    if key := os.environ.get(KEY_VARIABLE, "").strip():
+        if not (key.isascii() and key.isprintable()):
+            raise CutawayError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
+        headers["Authorization"] = f"Bearer {key}"
+    # A client that is given its transport takes no proxy from the environment.
+    with httpx2.Client(transport=httpx2.HTTPTransport(), follow_redirects=False, timeout=timeout) as client:
+        try:
+            response = client.send(client.build_request("POST", target, content=body, headers=headers), stream=True)
+        except (httpx2.TransportError, httpx2.InvalidURL) as error:
+            raise CutawayError(
+                f"{address} did not answer ({first_line(error)}). Check the address, and that the server is running."
+            ) from error
+        with closing(response):
+            _require_stream(address, response, key)
+            yield from _chunks(data for event in httpx2.EventSource(response) if (data := event.data.strip()))
+
+
+def _require_stream(address: str, response: httpx2.Response, key: str) -> None:
+    if response.status_code != 200:
+        said = " ".join(next(response.iter_bytes(2000), b"").decode(errors="replace").split())
+        said = (said.replace(key, "…") if key else said)[:200]
+        advice = (
+            f"Set {KEY_VARIABLE} to its key"
+            if response.status_code in (401, 403)
+            else "Check the address and server_model"
+        )
+        raise CutawayError(f"{address} answered {response.status_code} ({said or response.reason_phrase}). {advice}.")
+    if "text/event-stream" not in response.headers.get("Content-Type", ""):
+        raise CutawayError(f"{address} answered with no token stream. Name an OpenAI-compatible API's root.")
+
+
+def _chunks(events: Iterable[str]) -> Iterator[dict[str, Any]]:
+    finished = False
+    for event in events:
+        if event == "[DONE]":
+            return
+        try:
+            chunk = json.loads(event)
+        except ValueError:
+            raise ConnectionError("the server sent an event that is not JSON") from None
+        if (problem := chunk.get("error")) or chunk.get("object") == "error":
+            said = problem.get("message") if isinstance(problem, dict) else problem or chunk.get("message")
+            raise ConnectionError(f"the server reported: {said}")
+        finished = finished or any(choice.get("finish_reason") for choice in chunk.get("choices") or [])
+        yield chunk
+    if not finished:
+        raise ConnectionError("the server closed it before the reply had ended")
