@@ -150,6 +150,7 @@ def test_bad_input_says_what_to_do(tiny_model, tmp_path):
 
 def test_a_nan_loss_keeps_the_last_good_weights(monkeypatch):
     factors = iter([1, 1, np.nan])
+    monkeypatch.setattr(training, "_MOST_TESTED", 8)
     monkeypatch.setattr(training, "grpo_loss", lambda *given: grpo_loss(*given) * next(factors))
     result = run("circuits.train", **TINY | {"steps": 3})
     assert "GRPO, seed 0 diverged at step 3" in result.warnings[0] and "last good weights" in result.warnings[0]

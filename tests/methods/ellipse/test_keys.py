@@ -1,5 +1,7 @@
 """Keys and checks against what the models themselves compute."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -46,7 +48,7 @@ def test_a_key_passes_its_own_model_alone_also_from_a_file(family, changes, norm
     assert check(key, (logits_of(made) / 0.7).log_softmax(1), temperature=0.7)["accepted"].all()
     assert check(key, logits_of(made))["accepted"].all()
     for dtype in (torch.float16, torch.bfloat16):
-        coarse = logits_of(network(family, **changes).to(dtype))
+        coarse = logits_of(deepcopy(made).to(dtype))
         assert check(key, coarse.log_softmax(1))["accepted"].all(), dtype
         assert check(key, coarse.to(dtype).log_softmax(1), run_in=str(dtype)[6:])["accepted"].all(), dtype
 

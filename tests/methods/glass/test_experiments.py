@@ -13,19 +13,25 @@ from cutaway.engine.methods.glass.lab import image_figures
 from cutaway.engine.methods.glass.lab.data import merge_points, read_points
 
 CLOUD = np.random.default_rng(0).normal([5e6, -0.02], [3.0, 0.001], (300, 2))
+ON_CLOUD = {"data": CLOUD, "steps": 4, "inner_steps": 15, "samples": 1500}
 PAIRS = [[1.5, 2.0], [-3.25, 4.0], [0.0, 1.0]]
 
 
+@pytest.fixture(scope="module")
+def compared():
+    return run("glass.sample", **ON_CLOUD)
+
+
 @pytest.mark.parametrize("sampler", ["glass", "ode", "sde", "ancestral"])
-def test_samples_come_in_the_datas_own_units(sampler):
-    result = run("glass.sample", data=CLOUD, sampler=sampler, steps=4, inner_steps=15, samples=1500)
+def test_samples_come_in_the_datas_own_units(sampler, compared):
+    result = compared if sampler == "glass" else run("glass.sample", **ON_CLOUD, sampler=sampler, baselines=False)
     samples = result.arrays["samples"]
     assert samples.shape == (1500, 2)
     assert (np.abs(samples.mean(0) - CLOUD.mean(0)) < 0.1 * CLOUD.std(0)).all()
     np.testing.assert_allclose(samples.std(0), CLOUD.std(0), rtol=0.12)
-    assert result.tables["comparison"]["model_calls"].tolist() == [60] * 4
+    assert compared.tables["comparison"]["model_calls"].tolist() == [60] * 4
     np.testing.assert_array_equal(result.arrays[f"paths_{sampler}"][-1], samples[:300])
-    np.testing.assert_array_equal(result.arrays[f"paths_{sampler}"][0], result.arrays["paths_ode"][0])
+    np.testing.assert_array_equal(result.arrays[f"paths_{sampler}"][0], compared.arrays["paths_ode"][0])
     assert len(result.arrays[f"times_{sampler}"]) == len(result.arrays[f"paths_{sampler}"])
 
 

@@ -89,8 +89,9 @@ def test_groups_of_like_length_read_as_one_prompt_at_a_time(tiny_model):
 
 
 @pytest.mark.parametrize("objective", ["sft", "dpo"])
-def test_no_weight_is_english_only_training(objective, tiny_model):
-    result = run("mlc.train", model=tiny_model, data=ROWS, objective=objective, weight=0, **QUICK)
+def test_no_weight_is_english_only_training(objective):
+    one_layer = {"model": tiny_network(num_hidden_layers=1), "tokenizer": tiny_tokenizer()}
+    result = run("mlc.train", **one_layer, data=ROWS, objective=objective, weight=0, **QUICK)
     cosines = result.tables["map"].groupby(["method", "step"])["cosine"].agg(list)
     assert cosines["anchored", 3] == cosines["english_only", 3] != cosines["untuned", 0]
 

@@ -94,7 +94,9 @@ def test_margins_match_plain_passes_of_the_users_own_steered_model(tiny_moe, tin
 
 
 def test_rows_that_made_the_profile_count_in_no_figure(tiny_profile):
-    result = run("steermoe.evaluate", profile=tiny_profile, data=Pairs.read("french-questions").frame[7:12])
+    result = run(
+        "steermoe.evaluate", profile=tiny_profile, data=Pairs.read("french-questions").frame[7:12], random_plans=1
+    )
     answers = result.tables["answers"]
     assert answers["seen"].tolist() == [True, True, False, False, False]
     assert result.metrics["steered_margin"] == pytest.approx(answers["steered_margin"][2:].mean())
@@ -208,7 +210,7 @@ def test_a_spreadsheets_export_reads_as_the_clean_file(few_pairs, tmp_path):
 
 def test_one_pair_of_prompts_works_with_a_warning(tiny_moe):
     pair = pd.DataFrame({"wanted": ["1, 2, 3"], "opposite": ["one, two, three"]})
-    result = run("steermoe.detect", model=tiny_moe, data=pair)
+    result = run("steermoe.detect", model=tiny_moe, data=pair, **QUICK)
     assert result.metrics["deactivated"] and any("also detected" in warning for warning in result.warnings)
 
 

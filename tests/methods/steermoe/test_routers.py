@@ -1,5 +1,7 @@
 """The router adapter and the packed passes, on a tiny model of each family."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,7 @@ IDS = torch.randint(3, 512, (2, 20), generator=torch.Generator().manual_seed(0))
 PLAN = Plan(activate=[(0, 5), (3, 1)], deactivate=[(0, 2), (2, 0), (2, 7)])
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(scope="module", params=FAMILIES)
 def mixture(request):
     return tiny_mixture(request.param)
 
@@ -58,6 +60,7 @@ def test_routing_worked_out_again_is_the_routers_own(mixture):
 
 
 def test_every_token_follows_the_plan_and_an_expert_that_is_off_has_no_effect(mixture):
+    mixture = deepcopy(mixture)
     with mixture.steering(PLAN), mixture.recording() as recorder:
         steered = logits(mixture)
     counts, row = recorder.routes().counts(8), mixture.layout.layers.index
@@ -129,6 +132,7 @@ def test_two_plans_cannot_be_stacked():
 
 @pytest.mark.gpu
 def test_cuda_scores_as_the_cpu_does(mixture):
+    mixture = deepcopy(mixture)
     marked = [Marked(ids, 10) for ids in IDS.tolist()]
     scores = []
     for device in ("cpu", "cuda"):
