@@ -46,19 +46,23 @@ def render() -> None:
     }
     name, draw = views[sections({title: f"ellipse.{name}" for title, (name, _) in views.items()})]
     # A real key is tens of megabytes, so none ships.
-    draw(Panel(name, f"ellipse.{name}", None if name == "key" else f"ellipse-{name}"))
-
-
-def shape_section(panel: Panel) -> None:
-    result = panel.result
+    panel = Panel(name, f"ellipse.{name}", None if name == "key" else f"ellipse-{name}")
     side, main = st.columns([1, 2.8], gap="medium")
+    draw(panel, side, main)
+    if panel.has_result:
+        with side:
+            origin(panel.result)
+        footer(panel.result)
+
+
+def shape_section(panel: Panel, side: Any, main: Any) -> None:
+    result = panel.result
     with side:
         st.markdown(
             "A model's last norm puts every state on a sphere. Its output layer stretches that sphere into an "
             "**ellipse**, and no two models stretch it alike."
         )
         panel.controls(["width", "seed"], "Train and draw")
-        origin(result)
     with main:
         own, other = result.metrics["model_distance"], result.metrics["stranger_distance"]
         st.markdown(
@@ -74,7 +78,6 @@ def shape_section(panel: Panel) -> None:
         with right:
             st.markdown("##### Training, on model-written bakery prompts")
             chart(kept(figures.loss_curves, result), "losses")
-    footer(result)
 
 
 @st.fragment
@@ -93,12 +96,10 @@ def _ellipsoid(result: Result) -> None:
         chart(kept(figures.ellipsoid, result, gaps, height=430), "ellipsoid")
 
 
-def compare_section(panel: Panel) -> None:
+def compare_section(panel: Panel, side: Any, main: Any) -> None:
     result, metrics = panel.result, panel.result.metrics
-    side, main = st.columns([1, 2.8], gap="medium")
     with side:
         panel.controls(["candidates", "stored_as", "top_k"], "Write and check")
-        origin(result)
     with main:
         outsiders = f" With its own model left out, {metrics.get('outsiders_named', 0):,.0f} got a name."
         st.markdown(
@@ -108,17 +109,14 @@ def compare_section(panel: Panel) -> None:
         )
         _linked(result, panel.key, with_matrix=True)
     _details(result, panel.key)
-    footer(result)
 
 
-def identify_section(panel: Panel) -> None:
+def identify_section(panel: Panel, side: Any, main: Any) -> None:
     result = panel.result
-    side, main = st.columns([1, 2.8], gap="medium")
     with side:
         panel.controls(["logprobs", "candidates"], "Identify")
         with st.popover("What a file may hold", icon=":material/help:", type="tertiary"):
             st.markdown(_FORMATS)
-        origin(result)
     with main:
         verdicts, short = result.tables["verdicts"], figures.short_names(result.details["candidates"])
         tally = [
@@ -128,11 +126,9 @@ def identify_section(panel: Panel) -> None:
         st.markdown(f"Of {counted(len(verdicts), 'output')}: {', '.join(tally)}.")
         _linked(result, panel.key, with_matrix=False)
     _details(result, panel.key)
-    footer(result)
 
 
-def key_section(panel: Panel) -> None:
-    side, main = st.columns([1, 2.8], gap="medium")
+def key_section(panel: Panel, side: Any, main: Any) -> None:
     with side:
         panel.controls(["model"], "Make the key")
     with main:
@@ -150,9 +146,6 @@ def key_section(panel: Panel) -> None:
             f"`run:{result.id}`, or download it under Export."
         )
         chart(figures.spectrum(result), "key-spectrum")
-    with side:
-        origin(result)
-    footer(result)
 
 
 def _linked(result: Result, key: str, *, with_matrix: bool) -> None:
@@ -228,13 +221,11 @@ def _details(result: Result, key: str) -> None:
         chart(figures.spectrum(result), f"{key}-spectrum")
 
 
-def forge_section(panel: Panel) -> None:
+def forge_section(panel: Panel, side: Any, main: Any) -> None:
     result, metrics = panel.result, panel.result.metrics
-    side, main = st.columns([1, 2.8], gap="medium")
     with side:
         panel.controls(["model", "source"], "Forge")
         st.caption("About d outputs give away the plane of a model of width d. Its ellipse takes about d²/2.")
-        origin(result)
     with main:
         st.markdown(
             f"Of {result.settings['outputs']:,} outputs projected into the plane, the ellipse rejects "
@@ -253,16 +244,13 @@ def forge_section(panel: Panel) -> None:
         }
         st.dataframe(result.tables["attempts"], hide_index=True, column_config=columns)
         claim_line([result])
-    footer(result)
 
 
-def extract_section(panel: Panel) -> None:
+def extract_section(panel: Panel, side: Any, main: Any) -> None:
     result = panel.result
-    side, main = st.columns([1, 2.8], gap="medium")
     with side:
         panel.controls(["width", "surplus"], "Train and extract")
         st.caption("A forger with no key must fit the ellipse to outputs. Below one for each unknown, many fit.")
-        origin(result)
     with main:
         _fits(result)
         st.markdown("##### What the same fit would cost on a real model")
@@ -271,7 +259,6 @@ def extract_section(panel: Panel) -> None:
             "The dotted line carries the widest measured fit on as the cube of its unknowns, on the same device. "
             "It ignores memory, which runs out first. The cost is polynomial, so this is no cryptographic guarantee."
         )
-    footer(result)
 
 
 @st.fragment
@@ -295,18 +282,15 @@ def _fits(result: Result) -> None:
         chart(extraction_figures.recovered_axes(result, count), "recovered-axes")
 
 
-def verify_section(panel: Panel) -> None:
+def verify_section(panel: Panel, side: Any, main: Any) -> None:
     result = panel.result
-    side, main = st.columns([1, 2.8], gap="medium")
     with side:
         panel.controls(["prompt", "position"], "Sign and tamper")
-        origin(result)
     with main:
         _messages(result)
         st.markdown(_PROVES)
         if smallest := result.metrics.get("smallest_edit_caught"):
             st.caption(f"Raising one logprob is caught from about {smallest:.1g} nats. Less hides in the tolerance.")
-    footer(result)
 
 
 @st.fragment

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from cutaway.engine.errors import CutawayError, counted, listing, suggest
-from cutaway.engine.methods.ellipse.geometry import Fit, Plane
+from cutaway.engine.methods.ellipse.geometry import Fit, Plane, radius_of
 from cutaway.engine.methods.ellipse.key import Key, key_of, unambiguous
 from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS, Block, Outputs, Precision, precision_of
 from cutaway.engine.progress import SILENT, Progress
@@ -208,7 +208,7 @@ def _in_float64(values: np.ndarray, plane: Plane, temperature: float = 1.0) -> t
 
 def _judge(key: Key, plane: Plane, fit: Fit, precision: Precision, run_in: str) -> dict[str, Any]:
     # A key that these tokens do not pin down gives NaN, which is a miss and not a gap.
-    radius, residual = (t.nan_to_num(math.inf, math.inf).cpu().numpy() for t in (fit.radius, fit.residual))
+    radius, residual = (t.nan_to_num(math.inf, math.inf).cpu().numpy() for t in (radius_of(fit.state), fit.residual))
     slope, stretch = (t.nan_to_num(0).cpu().numpy() for t in (fit.slope, fit.stretch))
     distance = np.abs(1 - radius)
 

@@ -29,10 +29,10 @@ class Fit(NamedTuple):
     slope: Tensor  # the standard deviation of the radius for each nat of noise in the values
     stretch: Tensor  # how much undoing a soft cap magnifies that noise
 
-    @property
-    def radius(self) -> Tensor:
-        """1 on the ellipse."""
-        return self.state.square().mean(1).sqrt()
+
+def radius_of(u: Tensor) -> Tensor:
+    """For each state. It is 1 on the ellipse."""
+    return u.square().mean(1).sqrt()
 
 
 class Plane:

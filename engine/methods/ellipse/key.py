@@ -22,7 +22,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from cutaway.engine.errors import CutawayError, first_line
-from cutaway.engine.methods.ellipse.geometry import Plane
+from cutaway.engine.methods.ellipse.geometry import Plane, radius_of
 from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.hooks import hooked
@@ -146,12 +146,8 @@ class Key:
                 texts, pieces = (
                     [str(name) for name in part] for part in json.loads(file.get_tensor("tokens").numpy().tobytes())
                 )
-            if (
-                not W.shape
-                == (*output_bias.shape, *gain.shape)
-                == (len(texts), *bias.shape)
-                == (len(pieces), len(gain))
-            ):
+            shapes = {(*output_bias.shape, *gain.shape), (len(texts), *bias.shape), (len(pieces), len(gain))}
+            if shapes != {tuple(W.shape)}:
                 raise ValueError("its parts differ in size")
         except (SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
             raise CutawayError(
@@ -254,7 +250,7 @@ def _read_key(model: LanguageModel) -> Key:
     for name in RUN_FORMATS:
         held = [t.to(getattr(torch, name)).float() for t in (u, gain, bias, W[some], output_bias[some])]
         state = (held[0] * held[1] + held[2]).to(getattr(torch, name)).float()
-        wobble.append(float((_radius((state.double() - bias) / gain) - _radius(u)).abs().max()))
+        wobble.append(float((radius_of((state.double() - bias) / gain) - radius_of(u)).abs().max()))
         rounded = (state @ held[3].T + held[4]).to(getattr(torch, name))
         exact = soft_cap(scale * (state.double() @ W[some].double().T + output_bias[some]), cap)
         noise.append(_largest_error(soft_cap(scale * rounded, cap), exact))
@@ -264,7 +260,7 @@ def _read_key(model: LanguageModel) -> Key:
         epsilon=epsilon,
         scale=scale,
         cap=cap,
-        sag=float((1 - _radius(u)).abs().max()),
+        sag=float((1 - radius_of(u)).abs().max()),
         wobble=(wobble[0], wobble[1], wobble[2]),
         noise=(noise[0], noise[1], noise[2]),
     )
@@ -326,10 +322,6 @@ def _find_scale(model: LanguageModel, raw: Tensor, cap: float | None, logits: Te
     if not errors[scale] < max(1e-4, 4 * torch.finfo(model.network.dtype).eps):
         raise _no_ellipse(model)
     return scale
-
-
-def _radius(u: Tensor) -> Tensor:
-    return u.square().mean(1).sqrt()
 
 
 def _largest_error(logits: Tensor, exact: Tensor) -> float:

@@ -56,10 +56,8 @@ def sign(
     prompt_ids = model.tokenizer(prompt, verbose=False).input_ids[-room:]
     if not prompt_ids:
         raise CutawayError("The prompt is empty. Type some text.")
-    generator, special = (
-        torch.Generator().manual_seed(seed),
-        torch.tensor(model.tokenizer.all_special_ids, dtype=torch.long),
-    )
+    generator = torch.Generator().manual_seed(seed)
+    special = torch.tensor(model.tokenizer.all_special_ids, dtype=torch.long)
     ids: list[int] = []
     rows, cache = [], None
     with model.in_use():

@@ -7,7 +7,7 @@ from cutaway.engine.lazy import lazy_exports
 if TYPE_CHECKING:
     from cutaway.engine.methods.steermoe.detection import Detection, detect_experts
     from cutaway.engine.methods.steermoe.pairs import Pairs
-    from cutaway.engine.methods.steermoe.plans import Expert, Layout, Plan, Profile
+    from cutaway.engine.methods.steermoe.plans import Layout, Plan, Profile
     from cutaway.engine.methods.steermoe.routers import Mixture, Recorder, Routes
     from cutaway.engine.methods.steermoe.scoring import Scorer
 else:
@@ -15,7 +15,6 @@ else:
 
 __all__ = [
     "Detection",
-    "Expert",
     "Layout",
     "Mixture",
     "Pairs",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ from cutaway.engine.models.generation import reply_text
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.stats import mean_interval
 
+Ranking = Literal["risk_difference", "effect"]
+Span = Literal["whole", "first", "last"]
 _SHARE_OFF = 0.15
 _NEAR_BEST = 0.9  # the cheapest plan with this share of the best gain is kept
 _SAME_LOSS = 0.02  # closer than this is noise, and the plan with fewer experts wins
@@ -56,9 +58,9 @@ def detect_experts(
     validation: Pairs | pd.DataFrame | str | os.PathLike[str] | None = None,
     *,
     tokenizer: Any = None,
-    ranking: Literal["risk_difference", "effect"] = "risk_difference",
+    ranking: Ranking = "risk_difference",
     reverse: bool = False,
-    span: Literal["whole", "first", "last"] = "whole",
+    span: Span = "whole",
     span_tokens: int = 4,
     most_off: int | None = None,
     most_on: int | None = None,
@@ -85,8 +87,9 @@ def detect_experts(
     distract: with documents, each question suggests the remembered answer.
     on_ranked: is given the profile, with an empty plan, before the search for a plan starts.
     """
-    _require_choice("ranking", ranking, ("risk_difference", "effect"))
-    _require_choice("span", span, ("whole", "first", "last"))
+    for name, given, choices in (("ranking", ranking, get_args(Ranking)), ("span", span, get_args(Span))):
+        if given not in choices:
+            raise CutawayError(f"{name} cannot be {given!r}. {suggest(str(given), choices)}")
     _require_counts(1, span_tokens=span_tokens, doses=doses)
     _require_counts(0, most_off=most_off or 0, most_on=most_on or 0, random_plans=random_plans, seed=seed)
     if not most_loss >= 0:
@@ -285,11 +288,6 @@ def _favourites(mixture: Mixture, spans: list[Marked], routes: list[Routes]) -> 
         found = {"layer": layer, "expert": expert, "token": labels[kind], "mean_weight": weight, "seen": seen[kind]}
         tables.append(pd.DataFrame(found)[weight > 0])
     return pd.concat(tables, ignore_index=True)
-
-
-def _require_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
-    if given not in choices:
-        raise CutawayError(f"{name} cannot be {given!r}. {suggest(str(given), choices)}")
 
 
 def _require_counts(least: int, **counts: object) -> None:

@@ -80,11 +80,8 @@ def graph(result: Result, arm: str = "grpo", most: int = 40, selected: int | Non
             share = float(edges[name][edge] / strongest)
             line = {"color": theme.SELECTED if edge == selected else colour, "width": 0.5 + 6 * share}
             arc = {"x": (centre + half * np.cos(angles)).round(2), "y": (side * half**0.6 * np.sin(angles)).round(2)}
-            look: dict[str, Any] = {
-                "opacity": 1 if edge == selected else 0.35 + 0.5 * share,
-                "showlegend": False,
-                "hoverinfo": "skip",
-            }
+            opacity = 1 if edge == selected else 0.35 + 0.5 * share
+            look: dict[str, Any] = {"opacity": opacity, "showlegend": False, "hoverinfo": "skip"}
             traces.append({"type": "scatter", "mode": "lines", "line": line, **arc, **look})
         handles = {"x": middle, "y": side * radius**0.6, "customdata": shown, "text": [hover[edge] for edge in shown]}
         look = {"marker": {"color": colour, "size": 6}, "name": title(name), "hoverinfo": "text"}

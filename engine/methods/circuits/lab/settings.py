@@ -42,12 +42,10 @@ Share = Annotated[
     ),
 ]
 OnlyRight = Annotated[
-    bool,
-    Field(title="Only what all get right", description="The paper's filter. It needs a column of answers."),
+    bool, Field(title="Only what all get right", description="The paper's filter. It needs a column of answers.")
 ]
 Removals = Annotated[
-    int,
-    Field(ge=0, le=5000, title="Edges removed", description="To check the scores against. Each costs a pass."),
+    int, Field(ge=0, le=5000, title="Edges removed", description="To check the scores against. Each costs a pass.")
 ]
 
 

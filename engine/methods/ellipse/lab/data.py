@@ -102,7 +102,8 @@ def _from_long(table: Table) -> Outputs:
     id_column, name_column, output = table.find(_TOKEN_IDS), table.find(["token"]), table.find(_OUTPUT)
     ids = None
     if id_column or not name_column:
-        ids = _numbers(table, [id_column])[:, 0] if id_column else _numbered(frame, output)
+        places = frame.groupby(output, dropna=False).cumcount().to_numpy() if output else np.arange(len(frame))
+        ids = _numbers(table, [id_column])[:, 0] if id_column else places
         ids = ids.astype(np.int64) if (np.abs(ids) < 2**31).all() and (ids == ids.round()).all() else ids
     groups = frame.groupby(output, sort=False, dropna=False).indices if output else {"1": np.arange(len(frame))}
     ordered = sorted(groups.items(), key=lambda group: group[1][0])
@@ -113,10 +114,6 @@ def _from_long(table: Table) -> Outputs:
             np.array([number]), values[rows][None], table.name, None if ids is None else ids[rows], names
         )
     return Outputs(table.name, blocks, {"id": [str(label) for label, _ in ordered]} if output else {})
-
-
-def _numbered(frame: pd.DataFrame, output: str | None) -> np.ndarray:
-    return frame.groupby(output, dropna=False).cumcount().to_numpy() if output else np.arange(len(frame))
 
 
 def _from_lists(table: Table, cells: pd.Series) -> Outputs:

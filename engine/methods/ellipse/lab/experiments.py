@@ -21,13 +21,7 @@ from cutaway.engine.methods.ellipse import (
     nearest_states,
     token_names,
 )
-from cutaway.engine.methods.ellipse.lab.data import (
-    outputs_on_text,
-    read_outputs,
-    sentences,
-    trained_model,
-    write_in_turn,
-)
+from cutaway.engine.methods.ellipse.lab import data
 from cutaway.engine.methods.ellipse.lab.settings import (
     BASE,
     EXAMPLE,
@@ -44,16 +38,14 @@ from cutaway.engine.progress import Progress
 from cutaway.engine.stats import rate_interval
 from cutaway.engine.training.tiny_models import save_language_model
 
-_HIDDEN = ["fits_16_bits", "freedom"]
-
 
 def identify_outputs(settings: IdentifySettings, progress: Progress) -> Output:
     if settings.logprobs == EXAMPLE:
         writers = {name: name for name in (BASE, PYTHIA, INSTRUCT)}
-        outputs = write_in_turn(writers, EXAMPLE_PROMPT, 16, seed=1, device=settings.device, progress=progress)
+        outputs = data.write_in_turn(writers, EXAMPLE_PROMPT, 16, seed=1, device=settings.device, progress=progress)
     else:
         progress.stage("Reading the logprobs")
-        outputs = read_outputs(settings.logprobs or "")
+        outputs = data.read_outputs(settings.logprobs or "")
     return _identify(outputs, settings, settings.dtype, progress)[0]
 
 
@@ -77,7 +69,7 @@ def make_key(settings: KeySettings, progress: Progress) -> Output:
 
 
 def compare(settings: CompareSettings, progress: Progress) -> Output:
-    outputs = write_in_turn(
+    outputs = data.write_in_turn(
         _named(settings.candidates),
         settings.prompt,
         settings.tokens,
@@ -101,7 +93,7 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
             continue
         family: Any = "llama" if settings.width == 3 else "gpt2"
         seed = 2 * settings.seed + offset
-        models[role], losses = trained_model(
+        models[role], losses = data.trained_model(
             f"tiny {role}", settings.width, family, settings.steps, seed, settings.device, progress
         )
         curves.append(pd.DataFrame({"source": role, "step": np.arange(1, len(losses) + 1), "loss": losses}))
@@ -109,11 +101,12 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
 
     key, parts = key_of(models["model"], progress=progress), []
     lengths, directions = key.plane().axes(key.facts.norm == "LayerNorm")
+    drawn = lengths[torch.arange(3).clamp(max=len(lengths) - 1)]
     for role, model in models.items():
-        ids, logprobs = outputs_on_text(model, sentences(settings.seed), settings.outputs, progress)
+        ids, logprobs = data.outputs_on_text(model, data.sentences(settings.seed), settings.outputs, progress)
         texts = token_names(model)[0]
         block = Block(np.arange(len(ids)), logprobs, names=texts)
-        points = pd.DataFrame(_points(key, nearest_states(key, block), lengths, directions), columns=["x", "y", "z"])
+        points = pd.DataFrame(_points(key, nearest_states(key, block), drawn, directions), columns=["x", "y", "z"])
         checked = check(key, Outputs(role, [block]), progress=progress)
         about = {"source": role, "after": [texts[token] for token in ids]}
         parts.append(points.assign(**about).join(checked[["radius", "distance", "residual", "accepted"]]))
@@ -121,7 +114,7 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
         output.metrics[f"{role}_accepted"] = checked["accepted"].mean()
 
     output.tables = {"points": pd.concat(parts, ignore_index=True)} | ({"losses": pd.concat(curves)} if curves else {})
-    output.arrays = {"axes": lengths.cpu().numpy(), "drawn_axes": _drawn(lengths).cpu().numpy()}
+    output.arrays = {"axes": lengths.cpu().numpy(), "drawn_axes": drawn.cpu().numpy()}
     output.artifact = "model" if "model" in output.files else None
     output.details = {"norm": key.facts.norm, "width": key.width, "vocabulary": key.vocabulary}
     output.provenance = models["model"].provenance
@@ -172,7 +165,7 @@ def _identify(
         },
         tables={
             "verdicts": pd.concat([given, verdicts], axis=1),
-            "checks": pd.concat(each, ignore_index=True).drop(columns=_HIDDEN),
+            "checks": pd.concat(each, ignore_index=True).drop(columns=["fits_16_bits", "freedom"]),
             "axes": pd.concat(axes, ignore_index=True),
         },
         details={"candidates": list(checks)},
@@ -207,16 +200,12 @@ def _accuracy(found: Identification, sources: np.ndarray) -> dict[str, float]:
     return metrics
 
 
-def _drawn(lengths: torch.Tensor) -> torch.Tensor:
-    return lengths[torch.arange(3).clamp(max=len(lengths) - 1)]
-
-
-def _points(key: Key, states: torch.Tensor, lengths: torch.Tensor, directions: torch.Tensor) -> np.ndarray:
+def _points(key: Key, states: torch.Tensor, drawn: torch.Tensor, directions: torch.Tensor) -> np.ndarray:
     """Logits along the ellipse's own axes.
 
     Past three, the axes are dealt into three groups and each group is drawn by its length, with the sign of its
     first member. That keeps every point's radius, where a projection would put them all inside.
     """
-    along = torch.nn.functional.pad(states @ directions.T, (0, max(0, 3 - len(lengths))))
+    along = torch.nn.functional.pad(states @ directions.T, (0, max(0, 3 - len(directions))))
     folded = torch.stack([along[:, n::3].norm(dim=1) * along[:, n].sign() for n in range(3)], 1)
-    return (folded * _drawn(lengths) / math.sqrt(key.width)).cpu().numpy()
+    return (folded * drawn / math.sqrt(key.width)).cpu().numpy()

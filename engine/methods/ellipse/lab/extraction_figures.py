@@ -86,12 +86,5 @@ def duration(seconds: float) -> str:
 
 
 def _line(name: str, x: Any, y: Any, colour: str, hover: str, dash: str = "solid") -> dict[str, Any]:
-    return {
-        "type": "scatter",
-        "mode": "lines+markers",
-        "name": name,
-        "x": pd.Series(x).tolist(),
-        "y": pd.Series(y).tolist(),
-        "line": {"color": colour, "dash": dash},
-        "hovertemplate": hover,
-    }
+    look = {"name": name, "line": {"color": colour, "dash": dash}, "hovertemplate": hover}
+    return {"type": "scatter", "mode": "lines+markers", "x": pd.Series(x).tolist(), "y": pd.Series(y).tolist(), **look}

@@ -16,10 +16,7 @@ from cutaway.engine.plots import theme
 _FLOOR, _CEILING = 1e-10, 1e6  # a log axis has no place for 0 or infinity
 _MOST_POINTS = 4000
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "star", "hexagon", "triangle-down")
-_SOURCES = {
-    "model": ("Its own outputs", theme.METHOD, "circle"),
-    "stranger": ("A stranger's", theme.ALERT, "diamond"),
-}
+_SOURCES = {"model": ("Its own outputs", theme.METHOD, "circle"), "stranger": ("A stranger's", theme.ALERT, "diamond")}
 
 
 def log_axis(title: str, **more: Any) -> dict[str, Any]:
@@ -335,15 +332,8 @@ def _xyz(points: np.ndarray) -> dict[str, Any]:
 
 def _lines(paths: list[np.ndarray], colour: str) -> dict[str, Any]:
     joined = np.concatenate([part for path in paths for part in (path, np.full((1, 3), np.nan))])
-    line = {"color": colour, "width": 1.5}
-    return {
-        "type": "scatter3d",
-        "mode": "lines",
-        **_xyz(joined),
-        "line": line,
-        "showlegend": False,
-        "hoverinfo": "skip",
-    }
+    look = {"line": {"color": colour, "width": 1.5}, "showlegend": False, "hoverinfo": "skip"}
+    return {"type": "scatter3d", "mode": "lines", **_xyz(joined), **look}
 
 
 def _hover(points: pd.DataFrame) -> list[str]:

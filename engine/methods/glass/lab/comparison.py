@@ -52,14 +52,8 @@ class ImageSpace:
             height=settings.size,
             width=settings.size,
         )
-        self.clock = self.denoise.clock
+        self.clock, self.noise, self.export = self.denoise.clock, self.denoise.noise, self.denoise.pictures
         self.strip: dict[str, np.ndarray] = {}  # thumbnails, by row
-
-    def noise(self, count: int, generator: Generator) -> Tensor:
-        return self.denoise.noise(count, generator)
-
-    def export(self, z: Tensor) -> np.ndarray:
-        return self.denoise.pictures(z)
 
     def thumbnails(self, z: Tensor) -> np.ndarray:
         """Small RGB pictures of the first few."""

@@ -135,10 +135,7 @@ class Plane:
             raise CutawayError("Colour and class rewards need an image model. Name one, or choose point or region.")
         if kind == "point" or (kind == "auto" and settings.region is None):
             target = self.target(settings.target)
-            return near_point(target, settings.width), {
-                "reward": "point",
-                "target": self.export(target).tolist(),
-            }
+            return near_point(target, settings.width), {"reward": "point", "target": self.export(target).tolist()}
         if settings.region is None:
             raise CutawayError("The region reward needs a region. Draw one, or name a file of its corners.")
         corners = read_points(settings.region)

@@ -1,8 +1,9 @@
 """Sampling, posteriors and steering, on 2-D points or an image model. All samplers get the same noise and calls."""
 
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -71,10 +72,8 @@ def posterior(settings: PosteriorSettings, progress: Progress) -> Output:
 def steering(settings: SteerSettings, progress: Progress) -> Output:
     """Steering by each sampler, beside best-of-N and reward guidance."""
     space, particles = open_space(settings, progress), settings.particles
-    count, generator = (
-        sample_count(space, settings.samples, 500, 1, particles),
-        Generator().manual_seed(settings.seed),
-    )
+    count = sample_count(space, settings.samples, 500, 1, particles)
+    generator = Generator().manual_seed(settings.seed)
     reward, about = space.reward(settings)
     usual_beta = _COLOUR_BETA if about["reward"] == "colour" else 1.0
     beta = usual_beta if settings.beta is None else settings.beta
@@ -162,7 +161,7 @@ def _trace(
     """The samples, and the first few paths with their times. A GLASS path has a state only between transitions."""
     x, times, states = sampler.start(noise), [], []
     stride, seen = math.ceil(sampler.calls / _MOST_FRAMES), list[Tensor]()
-    for t, t_next in pairwise(sampler.times(sampler.steps)):
+    for t, t_next in itertools.pairwise(sampler.times(sampler.steps)):
         before = x[:SHOWN_PATHS].clone()
         x = sampler.transition(denoise, x, t, t_next, generator, watch=lambda y: seen.append(y[:SHOWN_PATHS].clone()))
         times += [t] if sampler.name == "glass" else sampler.inner_times(t, t_next)[:-1:stride]
@@ -177,10 +176,10 @@ def _sample_images(space: ImageSpace, settings: SampleSettings, progress: Progre
     calls = settings.steps * settings.inner_steps
     shown_calls = sorted({round(call) for call in np.linspace(1, calls, _SNAPSHOT_CALLS, endpoint=False)})
     for name, sampler in samplers_of(settings, space.clock).items():
-        snapshots = _Snapshots(space, name, shown_calls)
-        denoise = with_progress(space.denoise, name, calls, progress, snapshots.after_call)
+        frames: list[np.ndarray] = []
+        denoise = with_progress(space.denoise, name, calls, progress, _record_guesses(space, name, shown_calls, frames))
         samples = sampler.sample(denoise, noise, own_generator(generator))
-        space.strip[name] = np.concatenate([*snapshots.frames, space.thumbnails(samples)])[:STRIP_COLUMNS]
+        space.strip[name] = np.concatenate([*frames, space.thumbnails(samples)])[:STRIP_COLUMNS]
         arrays["samples" if name == settings.sampler else f"samples_{name}"] = space.export(samples)
         rows.append({"sampler": name, "model_calls": denoise.calls // count})
     finished = [f"image {number}" for number in range(1, count + 1)]
@@ -203,7 +202,7 @@ def _posterior_images(space: ImageSpace, settings: PosteriorSettings, progress: 
         originals = maker.sample(with_progress(model, "original", maker.calls, progress), space.noise(count, generator))
     x = t * originals + (1 - t) * space.noise(len(originals), generator)
     mean = Sampler("glass", 1, 1).posterior(model, x, t, Generator())  # one call gives the mean, whatever the noise
-    rows, arrays = [], {}
+    decoded, rows, arrays = model.decode(originals), [], {}
     space.strip |= {"original": space.thumbnails(originals), "noisy": space.thumbnails(x)}
     space.strip["mean"] = space.thumbnails(mean)
     for name, sampler in samplers_of(settings, space.clock).items():
@@ -211,15 +210,10 @@ def _posterior_images(space: ImageSpace, settings: PosteriorSettings, progress: 
         draws = sampler.finish(denoise, x.expand(count, *model.shape), t, own_generator(generator))
         space.strip[name] = space.thumbnails(draws)
         arrays["samples" if name == settings.sampler else f"samples_{name}"] = space.export(draws)
-        rows.append(
-            {
-                "sampler": name,
-                "spread": spread(draws, originals, mean),
-                "detail": detail(model.decode(draws), model.decode(originals)),
-                **({"value": float(estimate_value(reward, draws))} if settings.image else {}),
-                "model_calls": denoise.calls // count,
-            }
-        )
+        measures = {"spread": spread(draws, originals, mean), "detail": detail(model.decode(draws), decoded)}
+        if settings.image:
+            measures["value"] = float(estimate_value(reward, draws))
+        rows.append({"sampler": name, **measures, "model_calls": denoise.calls // count})
     output = space.output(**about)
     output.arrays |= arrays
     if settings.image:  # a value is of one state
@@ -227,20 +221,17 @@ def _posterior_images(space: ImageSpace, settings: PosteriorSettings, progress: 
     return with_comparison(output, rows, settings.sampler)
 
 
-class _Snapshots:
-    """The model's guess at the first image, at a few of the calls."""
+def _record_guesses(space: ImageSpace, row: str, shown_calls: list[int], frames: list[np.ndarray]) -> Callable:
+    """Adds the model's guess at the first image to `frames`, at a few of the calls."""
+    calls = itertools.count(1)
 
-    def __init__(self, space: ImageSpace, row: str, shown_calls: list[int]) -> None:
-        self._space, self._row, self._shown_calls = space, row, shown_calls
-        self._calls = 0
-        self.frames: list[np.ndarray] = []
+    def after_call(denoised: Tensor) -> None:
+        if next(calls) in shown_calls and denoised.isfinite().all():
+            frames.append(space.thumbnails(denoised[:1]))
+        if frames:
+            space.preview(row, lambda: np.concatenate(frames))
 
-    def after_call(self, denoised: Tensor) -> None:
-        self._calls += 1
-        if self._calls in self._shown_calls and denoised.isfinite().all():
-            self.frames.append(self._space.thumbnails(denoised[:1]))
-        if self.frames:
-            self._space.preview(self._row, lambda: np.concatenate(self.frames))
+    return after_call
 
 
 def _steering_samplers(settings: SteerSettings, space: Plane | ImageSpace) -> dict[str, Sampler]:

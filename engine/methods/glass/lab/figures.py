@@ -33,16 +33,75 @@ def is_images(result: Result) -> bool:
     return result.details["space"] == "images"
 
 
-def samples(result: Result, **view: Any) -> Figure:
-    return image_figures.image_grid(result) if is_images(result) else paths(result, **view)
+def samples(result: Result, futures: Result | None = None) -> Figure:
+    """The samplers side by side from the same noise. `futures` is a glass.futures run to draw over them."""
+    if is_images(result):
+        return image_figures.image_grid(result)
+    sde = "ancestral" if result.settings["sampler"] == "ancestral" else "sde"
+    names, traces = [name for name in ("ode", sde, "glass") if f"paths_{name}" in result.arrays], []
+    times = np.linspace(0, 1, _FRAMES + 1)
+    clouds = [_resampled(result, name, times) for name in names]
+    for panel, (name, cloud) in enumerate(zip(names, clouds, strict=True), 1):
+        traces.append(_dots(cloud[-1], panel, colour_of(name), 4, 0.55))
+    for panel, name in enumerate(names, 1):
+        traces += _trails(result, name, panel)
+        if futures:
+            traces += _fan(futures, name, panel)
+    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    frames = {f"{t:.3f}".rstrip("0").rstrip("."): [_xy(cloud[n]) for cloud in clouds] for n, t in enumerate(times)}
+    return animated(_panels(result, traces, titles, 400), frames, "time t = ", 70)
 
 
 def posterior(result: Result) -> Figure:
-    return image_figures.image_grid(result) if is_images(result) else _point_posterior(result)
+    if is_images(result):
+        return image_figures.image_grid(result)
+    names = [name for name in ("sde", "ancestral", "glass") if f"draws_{name}" in result.arrays]
+    names, traces = names + ["ode"] * (result.settings["sampler"] == "ode"), []
+    for panel, name in enumerate(names, 1):
+        traces.append(_outline(result, "exact", panel))
+        traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.55))
+        traces.append(_mark(result.details["mean"], panel, "posterior mean", "diamond-open"))
+        traces += [_mark(result.details["point"], panel, "noisy point"), _click_grid(result, panel)]
+    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    return _panels(result, traces, titles, 340)
 
 
 def steering(result: Result) -> Figure:
-    return image_figures.image_grid(result) if is_images(result) else steered(result)
+    if is_images(result):
+        return image_figures.image_grid(result)
+    own = result.settings["sampler"]
+    names = [name for name in dict.fromkeys(("best_of_n", "sde", "glass", own)) if f"draws_{name}" in result.arrays]
+    traces = []
+    for panel, name in enumerate(names, 1):
+        traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.5))
+        if "target" in result.details:
+            traces.append(_mark(result.details["target"], panel, "target"))
+        if corners := result.details.get("region"):
+            traces.append(_lines(np.array([*corners, corners[0]])[:, None], panel, theme.ALERT, 2))
+    titles = [f"<b>{NAMES[name]}</b> · reward {result.metrics[f'reward_{name}']:.2f}" for name in names]
+    return _panels(result, traces, titles, 320)
+
+
+def futures(result: Result) -> Figure:
+    """One state's futures by each sampler, over the exact law that it aims at, with GLASS's inner flow."""
+    names, traces = ["ode", "sde", "glass"], []
+    for panel, name in enumerate(names, 1):
+        traces.append(_outline(result, "exact" if name == "glass" else "exact_sde", panel))
+        traces.append(_dots(result.arrays[f"draws_{name}"], panel, theme.SELECTED, 9 if name == "ode" else 3, 0.5))
+    flow = result.arrays["inner_flow"]
+    traces += [_lines(flow, 3, theme.METHOD, 1.2), _dots(flow[0], 3, theme.METHOD, 6, 1, "circle-open")]
+    traces.append(_dots(flow[-1], 3, theme.METHOD, 6, 1))
+    traces += [_mark(result.details["point"], panel, "the state") for panel in (1, 2, 3)]
+    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    return _panels(result, traces, ["<b>ODE</b> · one future", *titles[1:]], 300)
+
+
+def training(result: Result) -> Figure:
+    """The network's samples at each snapshot."""
+    snapshots, steps = result.arrays["snapshots"], result.tables["snapshots"]["step"]
+    traces = [_dots(snapshots[-1], 1, theme.METHOD, 3, 0.6)]
+    figure = _panels(result, traces, [f"Samples, from {len(snapshots)} snapshots up to step {steps.iloc[-1]:,}"], 400)
+    return animated(figure, {str(n): [_xy(each)] for n, each in zip(steps, snapshots, strict=True)}, "step ", 350)
 
 
 def error_curves(result: Result, task: str = "posterior") -> Figure:
@@ -105,75 +164,6 @@ def _line(x: np.ndarray, y: np.ndarray, name: str, line: dict[str, Any]) -> dict
     return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line} | labels
 
 
-def paths(result: Result, futures: Result | None = None) -> Figure:
-    """The samplers side by side from the same noise. `futures` is a glass.futures run to draw over them."""
-    names, traces = shown_samplers(result), []
-    times = np.linspace(0, 1, _FRAMES + 1)
-    clouds = [_resampled(result, name, times) for name in names]
-    for panel, (name, cloud) in enumerate(zip(names, clouds, strict=True), 1):
-        traces.append(_dots(cloud[-1], panel, colour_of(name), 4, 0.55))
-    for panel, name in enumerate(names, 1):
-        traces += _trails(result, name, panel)
-        if futures:
-            traces += _fan(futures, name, panel)
-    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
-    frames = {f"{t:.3f}".rstrip("0").rstrip("."): [cloud[n] for cloud in clouds] for n, t in enumerate(times)}
-    return _animated(_panels(result, traces, titles, 400), frames, "time t = ", 70)
-
-
-def futures(result: Result) -> Figure:
-    """One state's futures by each sampler, over the exact law that it aims at, with GLASS's inner flow."""
-    names, traces = ["ode", "sde", "glass"], []
-    for panel, name in enumerate(names, 1):
-        traces.append(_outline(result, "exact" if name == "glass" else "exact_sde", panel))
-        traces.append(_dots(result.arrays[f"draws_{name}"], panel, theme.SELECTED, 9 if name == "ode" else 3, 0.5))
-    flow = result.arrays["inner_flow"]
-    traces += [_lines(flow, 3, theme.METHOD, 1.2), _dots(flow[0], 3, theme.METHOD, 6, 1, "circle-open")]
-    traces.append(_dots(flow[-1], 3, theme.METHOD, 6, 1))
-    traces += [_mark(result.details["point"], panel, "the state") for panel in (1, 2, 3)]
-    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
-    return _panels(result, traces, ["<b>ODE</b> · one future", *titles[1:]], 300)
-
-
-def _point_posterior(result: Result) -> Figure:
-    names = [name for name in ("sde", "ancestral", "glass") if f"draws_{name}" in result.arrays]
-    names, traces = names + ["ode"] * (result.settings["sampler"] == "ode"), []
-    for panel, name in enumerate(names, 1):
-        traces.append(_outline(result, "exact", panel))
-        traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.55))
-        traces.append(_mark(result.details["mean"], panel, "posterior mean", "diamond-open"))
-        traces += [_mark(result.details["point"], panel, "noisy point"), _click_grid(result, panel)]
-    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
-    return _panels(result, traces, titles, 340)
-
-
-def steered(result: Result) -> Figure:
-    own = result.settings["sampler"]
-    names = [name for name in dict.fromkeys(("best_of_n", "sde", "glass", own)) if f"draws_{name}" in result.arrays]
-    traces = []
-    for panel, name in enumerate(names, 1):
-        traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.5))
-        if "target" in result.details:
-            traces.append(_mark(result.details["target"], panel, "target"))
-        if corners := result.details.get("region"):
-            traces.append(_lines(np.array([*corners, corners[0]])[:, None], panel, theme.ALERT, 2))
-    titles = [f"<b>{NAMES[name]}</b> · reward {result.metrics[f'reward_{name}']:.2f}" for name in names]
-    return _panels(result, traces, titles, 320)
-
-
-def training(result: Result) -> Figure:
-    """The network's samples at each snapshot."""
-    snapshots, steps = result.arrays["snapshots"], result.tables["snapshots"]["step"]
-    traces = [_dots(snapshots[-1], 1, theme.METHOD, 3, 0.6)]
-    figure = _panels(result, traces, [f"Samples, from {len(snapshots)} snapshots up to step {steps.iloc[-1]:,}"], 400)
-    return _animated(figure, {str(n): [each] for n, each in zip(steps, snapshots, strict=True)}, "step ", 350)
-
-
-def shown_samplers(result: Result) -> list[str]:
-    sde = "ancestral" if result.settings["sampler"] == "ancestral" else "sde"
-    return [name for name in ("ode", sde, "glass") if f"paths_{name}" in result.arrays]
-
-
 def _panels(result: Result, traces: list[Trace], titles: Sequence[str], height: int) -> Figure:
     """Square panels that share their range. Axes are equal unless the data's two units differ greatly."""
     box, layout = result.arrays["box"], dict[str, Any]()
@@ -198,10 +188,6 @@ def _panels(result: Result, traces: list[Trace], titles: Sequence[str], height: 
     ]
     layout["images"] = _backdrops(result, len(titles))
     return theme.unchecked(traces, height, showlegend=False, uirevision=result.id, **layout)
-
-
-def _animated(figure: Figure, frames: dict[str, list[np.ndarray]], prefix: str, milliseconds: int) -> Figure:
-    return animated(figure, {name: list(map(_xy, clouds)) for name, clouds in frames.items()}, prefix, milliseconds)
 
 
 def _resampled(result: Result, name: str, times: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,12 +29,7 @@ from cutaway.engine.methods.glass.lab.data import (
     plane_of,
     save_flow,
 )
-from cutaway.engine.methods.glass.lab.settings import (
-    SHOWN_DRAWS,
-    FuturesSettings,
-    StudySettings,
-    TrainSettings,
-)
+from cutaway.engine.methods.glass.lab.settings import SHOWN_DRAWS, FuturesSettings, StudySettings, TrainSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.references import locate
 from cutaway.engine.stats import mean_interval
@@ -64,13 +60,8 @@ def futures(settings: FuturesSettings, progress: Progress) -> Output:
     plane = (
         load_flow(locate(model), cpu) if model else Plane.from_arrays(source.arrays, about["axes"], about["name"], cpu)
     )
-    glass = Sampler(
-        "glass",
-        transitions,
-        settings.inner_steps,
-        "ddpm" if settings.ddpm_rho else settings.rho,
-        source.settings["order"],
-    )
+    rho: Any = "ddpm" if settings.ddpm_rho else settings.rho
+    glass = Sampler("glass", transitions, settings.inner_steps, rho, source.settings["order"])
     t, t_next = glass.times(transitions)[settings.step : settings.step + 2]
     x = plane.standardise(paths[np.abs(times - t).argmin(), settings.path])
 
@@ -103,7 +94,8 @@ def futures(settings: FuturesSettings, progress: Progress) -> Output:
 def study(settings: StudySettings, progress: Progress) -> Output:
     """Error against model calls on four tasks, over seeds, with the floor that the sample size sets."""
     plane, rows = open_plane(settings), []
-    tasks = {"sample": _whole_sample, "posterior": _posterior, "transition": _transition, "value": _value}
+    posterior: Callable[..., Task] = partial(_transition, t_next=1.0)
+    tasks = {"sample": _whole_sample, "posterior": posterior, "transition": _transition, "value": _value}
     for repeat in range(settings.repeats):
         generator = Generator().manual_seed(settings.seed * settings.repeats + repeat)
         for number, (task, prepare) in enumerate(tasks.items()):
@@ -182,15 +174,9 @@ def _samplers(settings: StudySettings, task: str) -> Iterator[tuple[str, Sampler
 
 
 def _whole_sample(plane: Plane, settings: StudySettings, generator: Generator) -> Task:
-    noise, distance = (
-        plane.noise(settings.samples, generator),
-        SlicedWasserstein(plane.truth, settings.samples, generator),
-    )
+    noise = plane.noise(settings.samples, generator)
+    distance = SlicedWasserstein(plane.truth, settings.samples, generator)
     return len(noise), {"floor": distance.floor}, lambda s, model: distance.error(s.sample(model, noise, generator))
-
-
-def _posterior(plane: Plane, settings: StudySettings, generator: Generator) -> Task:
-    return _transition(plane, settings, generator, 1.0)
 
 
 def _transition(plane: Plane, settings: StudySettings, generator: Generator, t_next: float | None = None) -> Task:

@@ -17,16 +17,8 @@ from torch.nn.functional import normalize
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.mlc import ConsistencyLoss, prompt_states, singular_values, states_and_answer_loss
-from cutaway.engine.methods.mlc.lab.data import (
-    Corpus,
-    Examples,
-    generated,
-    make_examples,
-    pretrained,
-    read_corpus,
-    replies,
-    with_template,
-)
+from cutaway.engine.methods.mlc.lab import data
+from cutaway.engine.methods.mlc.lab.data import Corpus, Examples
 from cutaway.engine.methods.mlc.lab.settings import FORMS, GENERATED, SMALL_MODEL, TrainSettings
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
@@ -62,8 +54,8 @@ def train(given: TrainSettings, progress: Progress) -> Output:
         raise CutawayError(
             f"{tunable.model.name} has {layers} layers. Set layer from 1 to {layers}, or -1 for the last."
         )
-    examples = make_examples(tunable.start, corpus, covered, trained, settings, progress)
-    model = tunable.model = with_template(tunable.model)
+    examples = data.make_examples(tunable.start, corpus, covered, trained, settings, progress)
+    model = tunable.model = data.with_template(tunable.model)
     untuned, tracker = tunable.snapshot(), StateTracker.of(examples, corpus.topics, settings.layer)
 
     frames = {"untuned": [tracker.frame(model, 0)]}
@@ -196,8 +188,8 @@ class StateTracker:
 def _corpus(given: TrainSettings) -> tuple[Corpus, Corpus | None]:
     wanted = (*given.languages, *given.left_out) if given.languages else ()
     if given.data not in (GENERATED, None):
-        return read_corpus(given.data, wanted, given.seed), None
-    corpus, pretraining = generated(given.seed)
+        return data.read_corpus(given.data, wanted, given.seed), None
+    corpus, pretraining = data.generated(given.seed)
     if wanted:
         names = corpus.prompts.columns[list(dict.fromkeys([0, *(_place(corpus, name) for name in wanted)]))]
         corpus = replace(corpus, prompts=corpus.prompts[names], answers=corpus.answers[names])
@@ -222,7 +214,9 @@ def _trained(corpus: Corpus, left_out: tuple[str, ...]) -> list[int]:
 def _start(given: TrainSettings, pretraining: Corpus | None, progress: Progress) -> tuple[Tunable, dict, list[str]]:
     """The model to tune, the settings that suit it, and any warnings."""
     if given.model is None and pretraining:
-        model, warnings = pretrained(pretraining, given.decline, given.pretraining, given.seed, given.device, progress)
+        model, warnings = data.pretrained(
+            pretraining, given.decline, given.pretraining, given.seed, given.device, progress
+        )
         return make_tunable(model, lora_rank=0), _TINY | {"keep_weight": 1.0, "centre": False}, warnings
     options: dict[str, Any] = {"device": given.device, "dtype": given.dtype, "seed": given.seed, "progress": progress}
     tunable = make_tunable(SMALL_MODEL if given.model is None else given.model, lora_rank=given.lora_rank, **options)
@@ -326,7 +320,7 @@ def _test_replies(model: LanguageModel, method: str, examples: Examples, progres
     """Every language's replies to the test prompts."""
     cells = [(row, language) for row in examples.test for language in range(len(examples.languages))]
     contexts = [examples.prompts[row][language] for row, language in cells]
-    drawn = replies(model, contexts, examples.reply_tokens, f"Testing: {method.replace('_', ' ')}", progress)
+    drawn = data.replies(model, contexts, examples.reply_tokens, f"Testing: {method.replace('_', ' ')}", progress)
     records = [
         {
             "method": method,

@@ -15,16 +15,7 @@ import torch
 from cutaway.engine.artifacts import model_made_on
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
 from cutaway.engine.lab import Output
-from cutaway.engine.methods.steermoe import (
-    Mixture,
-    Pairs,
-    Plan,
-    Profile,
-    Recorder,
-    Routes,
-    Scorer,
-    detect_experts,
-)
+from cutaway.engine.methods.steermoe import Mixture, Pairs, Plan, Profile, Recorder, Routes, Scorer, detect_experts
 from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS, REPORTED_TEXT, Behaviour
 from cutaway.engine.methods.steermoe.lab.settings import (
     SHIPPED,
@@ -113,6 +104,7 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
         raise CutawayError(f"{pairs.name} has no prompt column to reply to. Leave reply_tokens empty.")
     prompts = [prompt for prompt, _, _ in pairs.texts(settings.distract)]
     controls = list(judged.controls) if judged else []
+    asked, is_control = prompts + controls, [False] * len(prompts) + [True] * len(controls)
     scorer = Scorer(mixture, pairs, REPORTED_TEXT, reverse=profile.reverse, distract=settings.distract)
 
     randoms = {
@@ -127,10 +119,8 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
         wanted, opposite = scorer.log_probs(each, partial(advance, number, 1 / parts)).T
         margins[name], losses[name] = wanted - opposite, scorer.loss(each)
         if length:
-            texts = scorer.replies(each, prompts + controls, length, partial(advance, number + 0.5, 0.5))
-            is_control = np.arange(len(texts)) >= len(prompts)
-            replies.append(pd.DataFrame({"plan": name, "prompt": prompts + controls, "reply": texts}))
-            replies[-1]["control"] = is_control
+            texts = scorer.replies(each, asked, length, partial(advance, number + 0.5, 0.5))
+            replies.append(pd.DataFrame({"plan": name, "prompt": asked, "reply": texts, "control": is_control}))
 
     seen = np.isin(pairs.keys(), profile.seen)
     scored = ~seen if not seen.all() else seen

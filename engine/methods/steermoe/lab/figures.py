@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.steermoe import Expert, Layout, Plan
+from cutaway.engine.methods.steermoe import Layout, Plan
 from cutaway.engine.plots import theme
 
 STRIP_TOKENS = 240
@@ -75,7 +75,7 @@ def _map(
     size = float(np.clip(0.7 * (height - 80) / len(layout.layers), 4, 13))
     cells = [(layer, expert) for layer in layout.layers for expert in range(layout.experts)]
 
-    def marks(experts: Sequence[Expert], name: str, **marker: Any) -> dict[str, Any]:
+    def marks(experts: Sequence[tuple[int, int]], name: str, **marker: Any) -> dict[str, Any]:
         x, y = [expert for _, expert in experts], [layer for layer, _ in experts]
         quiet = {"hoverinfo": "skip", "unselected": {"marker": {"opacity": marker.get("opacity", 1)}}}
         return {"type": "scatter", "mode": "markers", "x": x, "y": y, "name": name, "marker": marker, **quiet}

@@ -51,8 +51,7 @@ Prompt = Annotated[
     AfterValidator(_typed),
 ]
 Distract = Annotated[
-    bool,
-    Field(title="Leading questions", description="With documents: each question suggests the remembered answer."),
+    bool, Field(title="Leading questions", description="With documents: each question suggests the remembered answer.")
 ]
 _PAIRS_HELP = "prompt, wanted and opposite; or context, question, context_answer and memory_answer."
 
