@@ -8,6 +8,10 @@ class CutawayError(Exception):
     """Something that the user can fix. The message says what was found and what to do."""
 
 
+class InputError(CutawayError, ValueError):
+    """A bad argument to a library call. scikit-learn, and code written for it, expects a ValueError."""
+
+
 class WrongModelError(CutawayError):
     """Something fitted on one model was used with another."""
 
