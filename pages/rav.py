@@ -14,9 +14,9 @@ from cutaway.app.widgets.results import claim_line, footer, heading, origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.rav.lab import figures, summaries
+from cutaway.engine.methods.rav import read_views
+from cutaway.engine.methods.rav.lab import figures
 from cutaway.engine.methods.rav.lab.settings import METHOD, READING_SETTINGS
-from cutaway.engine.methods.rav.reading import read_views
 
 _MOST_LISTED = 1000
 
@@ -27,7 +27,7 @@ def render() -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:  # first, so that the picture does not wait for the preview to read the data
-        st.markdown(summaries.finding(result))
+        st.markdown(figures.finding(result))
         _maps(result, map_layout(result, "rav.map", "rav-map"))
     with side:
         panel.controls(["data", "clusters"], "Cluster", preview=_preview)
@@ -73,7 +73,7 @@ def _comparison(result: Result, panel: Panel) -> None:
     st.markdown("##### Beside simple methods, on the same prepared views")
     table, curve = st.columns([2, 1], gap="medium")
     with table:
-        st.dataframe(summaries.comparison(result), hide_index=True)
+        st.dataframe(figures.comparison(result), hide_index=True)
         st.caption(
             f"Higher is better. Seeds: {result.settings['repeats']} (± is their standard deviation). "
             "Modularity needs no labels, but the start is chosen by it, so it favours RAV."

@@ -14,10 +14,7 @@ from sklearn.preprocessing import scale
 from benchmarks.harness import Row, clock, peak_gigabytes, peer, printed_by, seconds, without
 from cutaway.engine import run
 from cutaway.engine.methods.rav import RAV, read_views
-from cutaway.engine.methods.rav.lab.groundwork import lay_groundwork
-from cutaway.engine.methods.rav.lab.scoring import scores
-from cutaway.engine.methods.rav.lab.settings import TrainingSettings
-from cutaway.engine.progress import SILENT
+from cutaway.engine.methods.rav.lab.experiments import scores
 
 
 def generated(count):
@@ -69,8 +66,8 @@ def rows():
     (ours, accuracy), whole = fitted(RAV(10), views), whole_run(views, labels)
     yield Row(f"A whole run of 2,000 rows ({name}) takes ≤ 10 s", "", f"{whole:.1f} s", whole <= 10)
 
-    ends, ground = [], lay_groundwork(dict(enumerate(views)), TrainingSettings(clusters=10, preset="paper"), SILENT)
-    RAV(10, preset="paper", epochs=2)._train(ground, after_epoch=lambda *_: ends.append(clock()))
+    ends, paper = [], RAV(10, preset="paper", epochs=2)
+    paper.fit_prepared(paper.prepare(views), after_epoch=lambda *_: ends.append(clock()))
     recipe = 200 * (ends[1] - ends[0] + ends[3] - ends[2])  # the second epoch of each of its two phases
     yield Row(
         "`RAV.fit` on them is ≥ 20 × as fast",

@@ -22,7 +22,7 @@ from cutaway.engine.inputs.schemas.prompts import read_prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.glass.lab.data import read_points
-from cutaway.engine.methods.rav.reading import read_views
+from cutaway.engine.methods.rav import read_views
 from tests.inputs.readers import TABLES, TEXTS, read
 
 

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.rav.lab.estimator import RAV
-    from cutaway.engine.methods.rav.reading import read_views
+    from cutaway.engine.methods.rav.data import read_views
+    from cutaway.engine.methods.rav.estimator import RAV
+    from cutaway.engine.methods.rav.preparation import PreparedViews
+    from cutaway.engine.methods.rav.views import Views
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["RAV", "read_views"]
+__all__ = ["RAV", "PreparedViews", "Views", "read_views"]

@@ -1,20 +1,126 @@
-"""Puts views of any scale on one footing. What is learnt from the fitted rows applies to new ones."""
+"""All that comes before training: scaled views, their neighbours, the number of clusters and the spectral start."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
-from cutaway.engine.errors import CutawayError
+from cutaway.engine.errors import InputError, counted
+from cutaway.engine.methods.rav import graph
+from cutaway.engine.progress import Progress
 
-MOST_COLUMNS = 10_000  # the sample of a view is held dense
+SAMPLE_ROWS = 5000  # whatever compares rows with rows sees no more than these
+_FEWEST_ROWS = 10
+_COMPONENTS = 64
+_RESTARTS = 10
+_WIDEST = 128
 _ROWS_AT_ONCE = 2000
 _SPARSE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
-class Preparation:
+class PreparedViews:
+    """What `RAV.prepare` returns. Several fits, and the simple methods that they are compared with, can share it."""
+
+    MOST_COLUMNS: ClassVar[int] = 10_000  # of a view, since its sample is held dense
+
+    names: list[str]
+    columns: list[list[str] | None]  # each view's column names, if it came with any
+    scalings: list["Scaling"]
+    bases: list[np.ndarray | None]
+    inputs: list[np.ndarray]  # what the networks read, for every row
+    sample: np.ndarray  # the rows that everything below is about
+    scaled: list[np.ndarray]  # each view at full width
+    shared: np.ndarray  # (V, V) shares of common neighbours
+    view_weights: np.ndarray  # (V,) in the start and in the final vote
+    nearest: np.ndarray  # each row's neighbours in all views together
+    clusters: int
+    modularities: dict[int, float]  # by number of clusters, if one had to be suggested
+    start: np.ndarray
+    seed: int
+    table: tuple[int, list[str] | None] | None = None  # the width and column names, if one table was split
+
+    def pair_weights(self) -> np.ndarray:
+        """(V, V), in proportion to shared neighbours above chance, with the same total as even weights have."""
+        agreed = graph.agreement(self.shared, len(self.sample))
+        return agreed / agreed.sum() * (len(agreed) - 1)
+
+    def modularity(self, clusters: np.ndarray) -> float:
+        """Of a clustering of the sample, on the graph of its neighbours."""
+        return graph.modularity(graph.graph_of(self.nearest), clusters)
+
+    def kmeans(self, view: int | None = None) -> np.ndarray:
+        """The sample's clusters by k-means, on one view or on all of them joined."""
+        rows = np.hstack(self.scaled) if view is None else self.scaled[view]
+        # On thousands of columns k-means is slow and stalls at once; their leading components serve it better.
+        narrow = rows @ principal_basis(rows, _WIDEST, self.seed) if rows.shape[1] > _WIDEST else rows
+        return graph.kmeans(narrow, self.clusters, self.seed, _RESTARTS)
+
+    def spectral(self) -> np.ndarray:
+        """The sample's clusters by plain spectral clustering of the joined views."""
+        return graph.spectral_clustering(np.hstack(self.scaled), self.clusters, self.seed, _RESTARTS)
+
+
+def prepare_views(
+    views: dict[str, Any],
+    columns: list[list[str] | None],
+    *,
+    clusters: int | None,
+    reduce: bool,
+    weigh_views: bool,
+    seed: int,
+    progress: Progress,
+) -> PreparedViews:
+    """With `reduce` the networks read principal components, and otherwise columns scaled to [0, 1]."""
+    rows = next(iter(views.values())).shape[0]
+    if rows < _FEWEST_ROWS:
+        raise InputError(
+            f"RAV needs {_FEWEST_ROWS} rows, and got {counted(rows, 'sample')}. Add rows, or check samples."
+        )
+    if clusters and clusters > rows:
+        raise InputError(f"There are {rows:,} rows, too few for {clusters} clusters. Ask for fewer.")
+    sample = np.sort(np.random.default_rng(seed).permutation(rows)[:SAMPLE_ROWS])
+
+    scalings, bases, inputs, scaled, reduced = [], [], [], [], []
+    for done, (name, view) in enumerate(views.items()):
+        progress.stage("Preparing the views", done, len(views))
+        scaling = Scaling.fit(view[sample], name)
+        scaled.append(scaling.apply(view[sample]))
+        leading = principal_basis(scaled[-1], _COMPONENTS, seed)
+        reduced.append(scaled[-1] @ leading)
+        scalings.append(scaling if reduce else Scaling.fit(view[sample], name, unit_range=True))
+        bases.append(leading if reduce else None)
+        inputs.append(reduced[-1] if reduce and len(sample) == rows else scalings[-1].apply(view, bases[-1]))
+
+    progress.stage("Finding neighbours")
+    shared = graph.shared_neighbours(reduced, seed)
+    weights = graph.view_weights(graph.agreement(shared, len(sample))) if weigh_views else np.ones(len(views))
+    nearest = graph.nearest(graph.joined(scaled, weights), max(graph.GRAPH_SIZES), seed)
+    progress.stage("Finding a start")
+    modularities = {} if clusters else graph.modularity_by_count(nearest, seed)
+    clusters = clusters or graph.suggest_count(modularities)
+    return PreparedViews(
+        names=list(views),
+        columns=columns,
+        scalings=scalings,
+        bases=bases,
+        inputs=inputs,
+        sample=sample,
+        scaled=scaled,
+        shared=shared,
+        view_weights=weights,
+        nearest=nearest,
+        clusters=clusters,
+        modularities=modularities,
+        start=graph.starting_clusters(nearest, clusters, seed),
+        seed=seed,
+    )
+
+
+@dataclass(frozen=True)
+class Scaling:
     """One view's scaling. A missing value takes its column's mean, which is 0 afterwards."""
 
     width: np.ndarray
@@ -33,7 +139,7 @@ class Preparation:
         """
         columns = _informative_columns(view)
         if not len(columns):
-            raise CutawayError(f"Every column of view {name} is constant or missing. Leave that view out.")
+            raise InputError(f"Every column of view {name} is constant or missing. Leave that view out.")
         values = _dense(view[:, columns])
         is_amounts = not unit_range and np.nanmin(values) >= 0
         is_wordlike = is_amounts and (values == 0).mean() > _SPARSE_SHARE
@@ -69,8 +175,6 @@ class Preparation:
 
 def principal_basis(prepared: np.ndarray, most: int, seed: int) -> np.ndarray:
     """(columns, k): the leading principal directions, scaled to give a mean column variance of 1."""
-    from sklearn.utils.extmath import randomized_svd
-
     _, lengths, directions = randomized_svd(prepared, min(most, *prepared.shape), n_iter=3, random_state=seed)
     return (directions.T / np.sqrt((lengths**2).mean() / len(prepared))).astype(np.float32)
 
@@ -79,9 +183,9 @@ def _informative_columns(view: Any) -> np.ndarray:
     """Those that vary. Past the limit, the ones that are non-zero most often."""
     if sparse.issparse(view):
         columns = np.flatnonzero(view.count_nonzero(axis=0))
-        columns = columns[np.argsort(-view.count_nonzero(axis=0)[columns], kind="stable")[:MOST_COLUMNS]]
+        columns = columns[np.argsort(-view.count_nonzero(axis=0)[columns], kind="stable")[: PreparedViews.MOST_COLUMNS]]
     else:
-        columns = np.argsort(-np.count_nonzero(view, axis=0), kind="stable")[:MOST_COLUMNS]
+        columns = np.argsort(-np.count_nonzero(view, axis=0), kind="stable")[: PreparedViews.MOST_COLUMNS]
     values = _dense(view[:, columns])
     return np.sort(columns[np.fmax.reduce(values) > np.fmin.reduce(values)])
 

@@ -7,9 +7,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.rav import RAV
-from cutaway.engine.methods.rav.lab import groundwork
-from cutaway.engine.methods.rav.lab.scoring import scores
+from cutaway.engine.methods.rav import RAV, preparation
+from cutaway.engine.methods.rav.lab.experiments import scores
 from cutaway.engine.methods.rav.lab.settings import TrainingSettings
 from cutaway.engine.models.embedding import embed
 from tests.methods.rav.fixtures import blobs
@@ -24,7 +23,7 @@ def accuracy(clusters, labels=LABELS):
 
 def test_the_estimator_predicts_new_rows_and_survives_saving(tmp_path):
     fitted = clone(RAV(**QUICK)).fit([view[:100] for view in VIEWS])
-    assert fitted.get_params() == TrainingSettings(**QUICK).model_dump()
+    assert fitted.get_params() == TrainingSettings(**QUICK).model_dump() | {"column_groups": None}
     assert accuracy(fitted.predict(VIEWS)) == 1
     np.testing.assert_array_equal(fitted.predict([view[:100] for view in VIEWS]), fitted.labels_)
     assert fitted.predict([np.full((1, 4), np.nan), VIEWS[1][:1], VIEWS[2][:1]]) == fitted.labels_[0]
@@ -36,9 +35,12 @@ def test_the_estimator_predicts_new_rows_and_survives_saving(tmp_path):
 
 def test_labels_only_score_and_the_run_equals_the_estimator():
     views, labels = blobs(150, noise=3.0)
-    results = [run("rav.cluster", data=views, labels=given, **QUICK) for given in (None, labels, labels[::-1] % 2)]
+    results = [
+        run("rav.cluster", data=views, labels=given, clusters=3, epochs=4) for given in (None, labels, labels[::-1] % 2)
+    ]
+    expected = RAV(3, epochs=4).fit_predict(views)
     for result in results:
-        np.testing.assert_array_equal(result.tables["assignments"]["cluster"], RAV(**QUICK).fit_predict(views))
+        np.testing.assert_array_equal(result.tables["assignments"]["cluster"], expected)
     np.testing.assert_array_equal(results[0].artifact().predict(views), results[0].tables["assignments"]["cluster"])
     assert "acc" not in results[0].metrics and "no labels" in results[0].warnings[-1]
     assert results[1].metrics["acc"] == accuracy(results[1].tables["assignments"]["cluster"], labels)
@@ -54,7 +56,8 @@ def test_the_losses_alone_find_the_clusters_and_each_switch_matters():
         {"weighting": "paper"},
         {"weighting": "even"},
     ]
-    assert len({RAV(3, epochs=2, **change).fit(VIEWS).losses_[-1] for change in changes}) == len(changes)
+    prepared = RAV(3).prepare(VIEWS)
+    assert len({RAV(3, epochs=2, **change).fit_prepared(prepared).losses_[-1] for change in changes}) == len(changes)
 
 
 def test_assignments_come_from_the_heads_and_not_from_the_start():
@@ -69,7 +72,7 @@ def test_the_papers_recipe_trains():
     assert fitted.transform(VIEWS[:2]).shape == (150, 1024) and fitted.losses_[2] < fitted.losses_[0]
 
 
-def test_a_shuffled_view_gets_the_lowest_neighbour_weight_and_no_say():
+def test_a_shuffled_view_gets_the_lowest_neighbour_weight_and_no_vote():
     result = run("rav.cluster", data=VIEWS, labels=LABELS, corrupt="X2", **QUICK)
     weights = result.tables["views"].set_index("view")
     assert weights["weight_neighbours"]["X2"] < 0.05 < 0.2 < weights["weight_paper"]["X2"]
@@ -78,12 +81,12 @@ def test_a_shuffled_view_gets_the_lowest_neighbour_weight_and_no_say():
 
 @pytest.mark.parametrize("clusters", [2, 5])
 def test_the_suggested_number_is_the_true_one_for_clear_groups(clusters):
-    result = run("rav.cluster", data=blobs(200, (12, 12), clusters)[0], epochs=2)
+    result = run("rav.cluster", data=blobs(200, (12, 12), clusters)[0], epochs=1, start="random")
     assert result.metrics["clusters"] == clusters and len(result.tables["cluster_counts"]) == 19
 
 
 def test_past_the_sample_every_row_is_still_assigned(monkeypatch):
-    monkeypatch.setattr(groundwork, "SAMPLE_ROWS", 60)
+    monkeypatch.setattr(preparation, "SAMPLE_ROWS", 60)
     result = run("rav.cluster", data=[sparse.csr_array(VIEWS[0]), *VIEWS[1:]], labels=LABELS, fresh=True, **QUICK)
     assert accuracy(result.tables["assignments"]["cluster"]) == 1 and result.arrays["maps"].shape[2] == 60
     assert "a random 60 of the 150 rows" in " ".join(result.warnings)

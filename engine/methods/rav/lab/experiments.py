@@ -1,61 +1,65 @@
-"""`rav.cluster` and `rav.map`."""
+"""`rav.cluster` and `rav.map`. Labels only score a result."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orthogonal_procrustes
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from sklearn.metrics.cluster import contingency_matrix
 
 from cutaway.engine.errors import CutawayError, counted, suggest
 from cutaway.engine.lab import Output, load
-from cutaway.engine.methods.rav.lab.estimator import RAV, numeric_views
-from cutaway.engine.methods.rav.lab.groundwork import Groundwork, lay_groundwork
-from cutaway.engine.methods.rav.lab.pictures import Film
-from cutaway.engine.methods.rav.lab.scoring import compare, scores
+from cutaway.engine.methods.rav import RAV, PreparedViews, Views, read_views
 from cutaway.engine.methods.rav.lab.settings import READING_SETTINGS, ClusterSettings, MapSettings, TrainingSettings
-from cutaway.engine.methods.rav.preparation import MOST_COLUMNS
-from cutaway.engine.methods.rav.reading import read_views
-from cutaway.engine.methods.rav.recipes import RECIPES
-from cutaway.engine.methods.rav.views import Views
 from cutaway.engine.models.devices import choose_device
-from cutaway.engine.models.projection import umap
+from cutaway.engine.models.projection import pca, umap
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
+
+_FRAMES = 10
+_CODE_COMPONENTS = 10
+_RELATION_ROWS = 80
+_WEIGHT_ROWS = 1000
 
 
 def cluster(settings: ClusterSettings, progress: Progress) -> Output:
     progress.stage("Reading the views")
     read = read_views(settings.data, **{name: getattr(settings, name) for name in READING_SETTINGS})
-    views = _corrupted(numeric_views(read.views, settings.model, settings.device, progress), settings)
-    ground = lay_groundwork(views, settings, progress)
     estimator = _estimator(settings)
-    film = Film(estimator, ground)
-    estimator._train(ground, progress, "Training", film)
+    views = _corrupted(estimator.matrices(read.views, progress), settings)
+    prepared = estimator.prepare(views, progress)
+    snapshots = _Snapshots(estimator, prepared)
+    estimator.fit_prepared(prepared, progress, "Training", snapshots)
 
-    tables = [_compare_all(estimator, ground, read, settings, progress)]
+    tables = [_compare_all(estimator, prepared, read, settings, progress)]
     for number in range(1, settings.repeats):
-        again = settings.model_copy(update={"seed": (settings.seed + number) % 2**32, "clusters": ground.clusters})
-        other = lay_groundwork(views, again, progress)
-        fitted = _estimator(again)._train(other, progress, f"Training with seed {again.seed}")
+        again = settings.model_copy(update={"seed": (settings.seed + number) % 2**32, "clusters": prepared.clusters})
+        other = _estimator(again).prepare(views, progress)
+        fitted = _estimator(again).fit_prepared(other, progress, f"Training with seed {again.seed}")
         tables.append(_compare_all(fitted, other, read, again, progress))
     by_seed = pd.concat(tables, ignore_index=True)
 
-    assignments = _assignments(estimator, ground, read)
+    assignments = _assignments(estimator, prepared, read)
     output = Output(
-        metrics=_metrics(by_seed) | {"rows": read.rows, "views": len(views), "clusters": ground.clusters},
-        tables={"assignments": assignments, "comparison": by_seed, **film.weight_tables()},
-        arrays=film.arrays() | {"losses": estimator.losses_},
+        metrics=_metrics(by_seed) | {"rows": read.rows, "views": len(views), "clusters": prepared.clusters},
+        tables={"assignments": assignments, "comparison": by_seed, **snapshots.weight_tables()},
+        arrays=snapshots.arrays() | {"losses": estimator.losses_},
         files={"rav.safetensors": estimator.save},
         artifact="rav",
-        details={"views": ground.names},
-        warnings=read.notes + _cautions(read, ground, assignments, settings),
+        details={"views": prepared.names},
+        warnings=read.notes + _warnings(read, prepared, assignments, settings),
         provenance={"device": str(choose_device(settings.device))},
     )
     output.metrics["disagreement"] = (assignments["dissenting_views"] > 0).mean()
     if "acc" in output.metrics and read.labels is not None and settings.repeats == 1:
         known = read.labels != ""  # the plain metrics describe the table that the user gets, not the sample
         output.metrics |= scores(read.labels[known], estimator.labels_[known])
-    if ground.modularities:
-        output.tables["cluster_counts"] = pd.DataFrame(ground.modularities.items(), columns=["clusters", "modularity"])
+    if prepared.modularities:
+        output.tables["cluster_counts"] = pd.DataFrame(
+            prepared.modularities.items(), columns=["clusters", "modularity"]
+        )
     return output
 
 
@@ -86,19 +90,21 @@ def _corrupted(views: dict[str, Any], settings: ClusterSettings) -> dict[str, An
 
 
 def _compare_all(
-    estimator: RAV, ground: Groundwork, read: Views, settings: ClusterSettings, progress: Progress
+    estimator: RAV, prepared: PreparedViews, read: Views, settings: ClusterSettings, progress: Progress
 ) -> pd.DataFrame:
-    unaided = estimator
-    if (settings.start or RECIPES[settings.preset].start) != "random":
-        unaided = _estimator(settings, start="random")._train(ground, progress, "Training from a random start")
+    from_random = estimator
+    if estimator.recipe_.start != "random":
+        from_random = _estimator(settings, start="random").fit_prepared(
+            prepared, progress, "Training from a random start"
+        )
     progress.stage("Running the baselines")
     own = {
-        "rav": estimator.labels_[ground.sample],
-        "start": ground.start,
-        "random_start": unaided.labels_[ground.sample],
+        "rav": estimator.labels_[prepared.sample],
+        "start": prepared.start,
+        "random_start": from_random.labels_[prepared.sample],
     }
-    labels = None if read.labels is None else read.labels[ground.sample]
-    return compare(ground, own, labels, settings.seed).assign(seed=settings.seed)
+    labels = None if read.labels is None else read.labels[prepared.sample]
+    return _compare(prepared, own, labels).assign(seed=settings.seed)
 
 
 def _metrics(by_seed: pd.DataFrame) -> dict[str, float]:
@@ -120,40 +126,121 @@ def _metrics(by_seed: pd.DataFrame) -> dict[str, float]:
     return metrics
 
 
-def _assignments(estimator: RAV, ground: Groundwork, read: Views) -> pd.DataFrame:
-    _, q, vote = estimator._describe(ground.inputs)
-    opinions = pd.DataFrame(q.argmax(2).T, columns=[f"cluster in {name}" for name in ground.names], dtype="Int16")
-    opinions = opinions.where(np.stack([view.any(1) for view in ground.inputs], 1))
+def _assignments(estimator: RAV, prepared: PreparedViews, read: Views) -> pd.DataFrame:
+    _, q, vote = estimator.encode(prepared.inputs)
+    by_view = pd.DataFrame(q.argmax(2).T, columns=[f"cluster in {name}" for name in prepared.names], dtype="Int16")
+    by_view = by_view.where(np.stack([view.any(1) for view in prepared.inputs], 1))
     table = pd.DataFrame({"cluster": estimator.labels_, "confidence": vote.max(1)})
-    table["dissenting_views"] = opinions.ne(table["cluster"], axis=0).sum(axis=1).astype(int)
+    table["dissenting_views"] = by_view.ne(table["cluster"], axis=0).sum(axis=1).astype(int)
     if read.labels is not None:
         table["label"] = pd.array(read.labels, "str")
     if read.ids is not None:
         table.insert(0, "id" if read.ids.name in table else read.ids.name, read.ids.reset_index(drop=True))
-    return table.join(opinions)
+    return table.join(by_view)
 
 
-def _cautions(read: Views, ground: Groundwork, assignments: pd.DataFrame, settings: ClusterSettings) -> list[str]:
-    cautions = []
+def _warnings(read: Views, prepared: PreparedViews, assignments: pd.DataFrame, settings: ClusterSettings) -> list[str]:
+    warnings = []
     for view in read.summary().itertuples():
         if view.missing:
-            cautions.append(f"View {view.view}: {counted(view.missing, 'missing value')} took the column's mean.")
+            warnings.append(f"View {view.view}: {counted(view.missing, 'missing value')} took the column's mean.")
         if view.constant:
-            cautions.append(f"View {view.view}: {counted(view.constant, 'constant column')} left out.")
-        if view.columns - view.constant > MOST_COLUMNS:
-            cautions.append(f"View {view.view}: only its {MOST_COLUMNS:,} fullest columns were used.")
-    if ground.modularities:
-        cautions.append(f"{ground.clusters} clusters were suggested: the fewest within 1% of the highest modularity.")
-    if len(ground.sample) < read.rows:
-        cautions.append(
-            f"The start, the comparison and the pictures use a random {len(ground.sample):,} of the {read.rows:,} rows."
+            warnings.append(f"View {view.view}: {counted(view.constant, 'constant column')} left out.")
+        if view.columns - view.constant > prepared.MOST_COLUMNS:
+            warnings.append(f"View {view.view}: only its {prepared.MOST_COLUMNS:,} fullest columns were used.")
+    if prepared.modularities:
+        warnings.append(f"{prepared.clusters} clusters were suggested: the fewest within 1% of the highest modularity.")
+    if len(prepared.sample) < read.rows:
+        warnings.append(
+            "The start, the comparison and the pictures use a random "
+            f"{len(prepared.sample):,} of the {read.rows:,} rows."
         )
     if blind := int(assignments.filter(like="cluster in ").isna().all(axis=1).sum()):
-        cautions.append(f"Missing from every view, and so placed arbitrarily: {counted(blind, 'row')}.")
-    if (used := assignments["cluster"].nunique()) < ground.clusters:
-        cautions.append(f"Only {used} of the {ground.clusters} clusters hold any rows. Try fewer.")
+        warnings.append(f"Missing from every view, and so placed arbitrarily: {counted(blind, 'row')}.")
+    if (used := assignments["cluster"].nunique()) < prepared.clusters:
+        warnings.append(f"Only {used} of the {prepared.clusters} clusters hold any rows. Try fewer.")
     if settings.corrupt:
-        cautions.append(f"As a test, {settings.corruption:.0%} of the rows of view {settings.corrupt} were shuffled.")
+        warnings.append(f"As a test, {settings.corruption:.0%} of the rows of view {settings.corrupt} were shuffled.")
     if read.labels is None or not (read.labels != "").any():
-        cautions.append("There are no labels, so ACC, NMI, ARI and purity are left out.")
-    return cautions
+        warnings.append("There are no labels, so ACC, NMI, ARI and purity are left out.")
+    return warnings
+
+
+def scores(labels: np.ndarray, clusters: np.ndarray) -> dict[str, float]:
+    """ACC after the best one-to-one matching, NMI (arithmetic mean), ARI and purity."""
+    labels = pd.factorize(labels, sort=True)[0]  # once, or each score would sort the texts again
+    counts = contingency_matrix(clusters, labels)
+    return {
+        "acc": counts[linear_sum_assignment(counts, maximize=True)].sum() / len(labels),
+        "nmi": normalized_mutual_info_score(labels, clusters),
+        "ari": adjusted_rand_score(labels, clusters),
+        "purity": counts.max(1).sum() / len(labels),
+    }
+
+
+def _compare(prepared: PreparedViews, own: dict[str, np.ndarray], labels: np.ndarray | None) -> pd.DataFrame:
+    """A row per method, all on the sample. The best single view is picked by its score, which flatters it."""
+    known = np.zeros(len(prepared.sample), bool) if labels is None else labels != ""
+
+    def row(clusters: np.ndarray) -> dict[str, float]:
+        by_label = scores(labels[known], clusters[known]) if labels is not None and known.any() else {}
+        return {**by_label, "modularity": prepared.modularity(clusters)}
+
+    found = own | {"kmeans": prepared.kmeans(), "spectral": prepared.spectral()}
+    singles = [row(prepared.kmeans(view)) for view in range(len(prepared.names))]
+    rows = {name: row(clusters) for name, clusters in found.items()}
+    rows["best_view"] = max(singles, key=lambda single: single.get("acc", single["modularity"]))
+    return pd.DataFrame(rows).T.rename_axis("method").reset_index()
+
+
+class _Snapshots:
+    """Pass it as `after_epoch`. It keeps a few frames of the sample's codes, as 2-D maps, and its clusters."""
+
+    def __init__(self, estimator: RAV, prepared: PreparedViews) -> None:
+        self._estimator, self._prepared = estimator, prepared
+        self._inputs = [view[prepared.sample] for view in prepared.inputs]
+        self._frames: list[tuple[int, np.ndarray, np.ndarray]] = []
+
+    def __call__(self, epoch: int, epochs: int) -> None:
+        if epoch not in np.ceil(epochs * np.linspace(0, 1, _FRAMES) ** 2).clip(min=1):  # early epochs move most
+            return
+        codes, _, vote = self._estimator.encode(self._inputs)
+        maps = np.stack([pca(panel) for panel in self._panels(codes)])
+        maps /= np.maximum(np.abs(maps).max((1, 2), keepdims=True), 1e-12)
+        if self._frames:  # a principal axis has no sign, and must not flip between frames
+            maps = np.stack(
+                [a @ orthogonal_procrustes(a, b)[0] for a, b in zip(maps, self._frames[-1][1], strict=True)]
+            )
+        self._frames.append((epoch, maps, vote.argmax(1)))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Panels are the views, then their consensus."""
+        epochs, maps, clusters = map(np.array, zip(*self._frames, strict=True))
+        codes = self._estimator.encode(self._inputs).codes
+        reduced = np.stack([pca(panel, _CODE_COMPONENTS) for panel in self._panels(codes)])
+        by_cluster = np.argsort(clusters[-1], kind="stable")
+        some = by_cluster[np.linspace(0, len(by_cluster) - 1, min(_RELATION_ROWS, len(by_cluster))).astype(int)]
+        return {
+            "sample": self._prepared.sample.astype(np.int32),
+            "epochs": epochs,
+            "maps": maps.astype(np.float16),
+            "map_clusters": clusters.astype(np.uint8),
+            "codes": (reduced / np.maximum(reduced.std((1, 2), keepdims=True), 1e-12)).astype(np.float16),
+            "relations": self._estimator.relations(codes[:, some]).astype(np.float16),
+        }
+
+    def weight_tables(self) -> dict[str, pd.DataFrame]:
+        """Both weightings, whichever one trained. Each column of weights sums to 1."""
+        names, step = np.array(self._prepared.names, object), max(1, len(self._prepared.sample) // _WEIGHT_ROWS)
+        codes = self._estimator.encode([view[::step] for view in self._inputs]).codes
+        paper = self._estimator.distance_weights(codes)
+        weights = {"neighbours": self._prepared.pair_weights(), "paper": (paper + paper.T) * (1 - np.eye(len(names)))}
+        v, u = np.triu_indices(len(names), 1)
+        pairs = {"view": names[v], "other": names[u], "shared_neighbours": self._prepared.shared[v, u]}
+        return {
+            "views": pd.DataFrame({"view": names} | {f"weight_{k}": w.sum(1) / w.sum() for k, w in weights.items()}),
+            "pairs": pd.DataFrame(pairs | {f"weight_{k}": w[v, u] / w[v, u].sum() for k, w in weights.items()}),
+        }
+
+    def _panels(self, codes: np.ndarray) -> list[np.ndarray]:
+        return [*codes, np.hstack(list(codes * self._prepared.view_weights[:, None, None]))]

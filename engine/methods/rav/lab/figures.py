@@ -1,10 +1,11 @@
-"""Pictures of a clustering."""
+"""A clustering in pictures, and a sentence and a table that say how it compares."""
 
 from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.lab import Result
@@ -13,6 +14,15 @@ from cutaway.engine.plots import theme
 WEIGHTINGS = {"neighbours": "Shared neighbours", "paper": "The paper's distance"}
 _SYMBOLS = np.array(["circle", "diamond", "square", "triangle-up", "x"])
 _CONSENSUS_SHARE = 0.46
+METHODS = {
+    "rav": "RAV",
+    "start": "Its spectral start",
+    "random_start": "RAV from a random start",
+    "spectral": "Spectral clustering",
+    "kmeans": "k-means on the joined views",
+    "best_view": "k-means on the best single view",
+}
+_SCORES = {"acc": "ACC", "nmi": "NMI", "ari": "ARI", "purity": "Purity", "modularity": "Modularity"}
 
 
 def linked_maps(
@@ -198,3 +208,29 @@ def count_curve(result: Result) -> go.Figure:
         result.metrics["clusters"], line={"color": theme.SELECTED}, annotation_text="suggested"
     )
     return theme.styled(figure, 260, xaxis_title="Clusters", yaxis_title="Modularity (higher is better)")
+
+
+def finding(result: Result) -> str:
+    metrics, table = result.metrics, result.tables["comparison"]
+    score, name = ("acc", "accuracy") if "acc" in table else ("modularity", "modularity")
+    means = table.groupby("method")[score].mean()
+    rival = means[["spectral", "kmeans", "best_view"]].idxmax()
+    ahead = round(means[rival], 3) > round(means["rav"], 3)
+    beside = (
+        f"**{METHODS[rival]} does better**, at" if ahead else f"The best simple method, {METHODS[rival].lower()}, has"
+    )
+    return (
+        f"RAV puts {metrics['rows']:,} rows into {metrics['clusters']} clusters with {name} **{means['rav']:.3f}**. "
+        f"{beside} {means[rival]:.3f}. All views agree on {1 - metrics['disagreement']:.0%} of the rows."
+    )
+
+
+def comparison(result: Result) -> pd.DataFrame:
+    """Each score's mean, and its standard deviation where there are several seeds."""
+    by_method = result.tables["comparison"].groupby("method")
+    table = pd.DataFrame({"Method": METHODS})
+    for score, title in _SCORES.items():
+        if score in result.tables["comparison"]:
+            spread = by_method[score].std().map(" ± {:.3f}".format, na_action="ignore").fillna("")
+            table[title] = by_method[score].mean().map("{:.3f}".format) + spread.astype("str")
+    return table

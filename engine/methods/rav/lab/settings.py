@@ -1,12 +1,27 @@
 """RAV's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Device, Experiment, Method, Recording, Reference, Seed, Settings
+from cutaway.engine.lab import (
+    TABLE_SUFFIXES,
+    Claim,
+    Device,
+    Experiment,
+    Learns,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+)
 
-_HERE = "cutaway.engine.methods.rav"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.rav import RAV
+
+
+_HERE = "cutaway.engine.methods.rav.lab"
 _SUFFIXES = ("mat", "npz", "npy", *TABLE_SUFFIXES)
 READING_SETTINGS = ("labels", "label_column", "id_column", "column_groups", "samples")
 
@@ -61,7 +76,7 @@ class TrainingSettings(Settings):
     device: Device = "auto"
 
 
-class ClusterSettings(TrainingSettings):
+class ClusterSettings(TrainingSettings, Learns["RAV"]):
     data: Annotated[Any, Reference("data", examples=("digits", "tumours"), suffixes=_SUFFIXES, many=True)] = Field(
         default="digits", title="Views", description="One file that holds every view, or a file for each."
     )
@@ -108,19 +123,19 @@ METHOD = Method(
             "rav.cluster",
             "Cluster several views of the same samples, beside three simple methods.",
             ClusterSettings,
-            f"{_HERE}.lab.experiments:cluster",
-            f"{_HERE}.lab.figures:linked_maps",
+            f"{_HERE}.experiments:cluster",
+            f"{_HERE}.figures:linked_maps",
             tiny={"data": "@wide_table", "clusters": 3, "epochs": 4},
             lane="long",
-            artifact=f"{_HERE}.lab.estimator:RAV.load",
+            artifact="cutaway.engine.methods.rav:RAV.load",
             rows="assignments",
         ),
         Experiment(
             "rav.map",
             "Lay out each view's codes, and their consensus, with UMAP.",
             MapSettings,
-            f"{_HERE}.lab.experiments:umap_layout",
-            f"{_HERE}.lab.figures:umap_maps",
+            f"{_HERE}.experiments:umap_layout",
+            f"{_HERE}.figures:umap_maps",
             tiny={"run": "@tiny_clustering"},
             lane="long",
             temporary=True,

@@ -1,0 +1,304 @@
+"""RAV as a scikit-learn estimator."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils import Tags, TransformerTags
+
+from cutaway.engine.artifacts import ArtifactFormat
+from cutaway.engine.errors import InputError, listing
+from cutaway.engine.inputs import estimators as checks
+from cutaway.engine.methods.rav import training
+from cutaway.engine.methods.rav.preparation import PreparedViews, Scaling, prepare_views
+from cutaway.engine.methods.rav.training import RECIPES, Network
+from cutaway.engine.methods.rav.views import as_matrix, require_aligned
+from cutaway.engine.models.devices import choose_device
+from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.training.loop import seeded
+
+Columns = Sequence[str] | Sequence[int]
+_FORMAT = ArtifactFormat("rav-estimator", 1, "fitted RAV", "rav.cluster")
+
+
+class Encoding(NamedTuple):
+    codes: np.ndarray  # (V, n, width)
+    by_view: np.ndarray  # (V, n, K) cluster probabilities
+    vote: np.ndarray  # (n, K) their weighted mean
+
+
+class RAV(ClusterMixin, BaseEstimator):
+    """Clusters samples that are described in several views, by making an autoencoder per view agree with the others.
+
+    `RAV(3).fit([x1, x2]).labels_`. The views come as a list or a dict. Each is an array, a sparse matrix, a DataFrame
+    of numbers or a list of texts, with a row per sample and NaN for what is missing.
+
+    Args:
+        clusters: How many. None has a number suggested by modularity.
+        column_groups: Takes one table in place of a list, as a `Pipeline` passes it. Each view's columns by name
+            or by position, or a number of equal blocks to cut the columns into.
+        weighting: Weighs pairs of views by their shared neighbours, by the paper's distance, or evenly.
+        preset: "paper" has large networks, 400 epochs and a random start, and is slow.
+        start: What the heads learn first. None takes the preset's.
+        reconstruction, alignment, contrast: Whether each loss is used.
+        contrast_weight, alignment_weight: The paper's λ₁ and λ₂.
+        epochs: Of pre-training, and again of joint training. None takes the preset's.
+        model: The encoder for a view of texts. None is all-MiniLM-L6-v2.
+
+    Fitting sets `labels_`, `clusters_`, `view_names_`, `recipe_` and `losses_` (one for each epoch).
+    """
+
+    def __init__(
+        self,
+        clusters: int | None = None,
+        *,
+        column_groups: Mapping[str, Columns] | Sequence[Columns] | int | None = None,
+        weighting: Literal["neighbours", "paper", "even"] = "neighbours",
+        preset: Literal["fast", "paper"] = "fast",
+        start: Literal["spectral", "random"] | None = None,
+        reconstruction: bool = True,
+        alignment: bool = True,
+        contrast: bool = True,
+        contrast_weight: float = 1.0,
+        alignment_weight: float = 1.0,
+        epochs: int | None = None,
+        model: Any = None,
+        seed: int = 0,
+        device: str = "auto",
+    ) -> None:
+        self.clusters = clusters
+        self.column_groups = column_groups
+        self.weighting = weighting
+        self.preset = preset
+        self.start = start
+        self.reconstruction = reconstruction
+        self.alignment = alignment
+        self.contrast = contrast
+        self.contrast_weight = contrast_weight
+        self.alignment_weight = alignment_weight
+        self.epochs = epochs
+        self.model = model
+        self.seed = seed
+        self.device = device
+
+    def fit(self, views: Any, y: object = None) -> Self:
+        """Cluster the rows. `y` is ignored."""
+        return self.fit_prepared(self.prepare(views))
+
+    def predict(self, views: Any) -> np.ndarray:
+        """Each row's cluster."""
+        return self.predict_proba(views).argmax(1)
+
+    def predict_proba(self, views: Any) -> np.ndarray:
+        """(n, K): the mean of the views' heads. A view that is all NaN in a row does not count in it."""
+        return self.encode(self._inputs(views)).vote
+
+    def transform(self, views: Any) -> np.ndarray:
+        """(n, V × width): the views' codes, side by side."""
+        return np.hstack(list(self.encode(self._inputs(views)).codes))
+
+    def fit_transform(self, views: Any, y: object = None) -> np.ndarray:
+        return self.fit(views).transform(views)
+
+    def matrices(self, views: Any, progress: Progress = SILENT) -> dict[str, Any]:
+        """The views as matrices of numbers, by name, with any texts embedded."""
+        return self._numeric(self._named(views), progress)
+
+    def prepare(self, views: Any, progress: Progress = SILENT) -> PreparedViews:
+        """The first half of `fit`: scale the views, find their neighbours and a spectral start."""
+        self._check_parameters()
+        named = self._named(views)
+        prepared = prepare_views(
+            self._numeric(named, progress),
+            [checks.column_names(view) for view in named.values()],
+            clusters=self.clusters,
+            reduce=RECIPES[self.preset].reduces,
+            weigh_views=self.weighting == "neighbours",
+            seed=self.seed,
+            progress=progress,
+        )
+        if self.column_groups is None:
+            return prepared
+        return replace(prepared, table=(self._table(views).shape[1], checks.column_names(views)))
+
+    def fit_prepared(
+        self,
+        prepared: PreparedViews,
+        progress: Progress = SILENT,
+        stage: str = "Training",
+        after_epoch: Callable[[int, int], None] | None = None,
+    ) -> Self:
+        """The second half of `fit`: train. `after_epoch(epoch, epochs)` may call `encode`."""
+        self._check_parameters()
+        device, count, usual = choose_device(self.device), len(prepared.names), RECIPES[self.preset]
+        self.recipe_ = replace(
+            usual,
+            start=self.start or usual.start,
+            reconstruction=float(self.reconstruction),
+            contrast=self.contrast * self.contrast_weight,
+            alignment=self.alignment * self.alignment_weight,
+            epochs=(self.epochs, self.epochs) if self.epochs else usual.epochs,
+        )
+        self.view_names_, self.clusters_, self._columns = prepared.names, prepared.clusters, prepared.columns
+        self._scalings, self._bases, self._view_weights = prepared.scalings, prepared.bases, prepared.view_weights
+        self._keep_columns(prepared.table)
+        with seeded(self.seed):
+            self._network = Network([x.shape[1] for x in prepared.inputs], self.clusters_, self.recipe_).to(device)
+        start = None
+        if self.recipe_.start == "spectral":
+            start = torch.full((len(prepared.inputs[0]),), -1, device=device)
+            start[prepared.sample] = torch.tensor(prepared.start, dtype=torch.long, device=device)
+        fixed = prepared.pair_weights() if self.weighting == "neighbours" else np.full((count, count), 1 / count)
+        self.losses_ = training.fit_network(
+            self._network,
+            [torch.as_tensor(x, device=device) for x in prepared.inputs],
+            start,
+            None if self.weighting == "paper" else torch.tensor(fixed, dtype=torch.float32, device=device),
+            self.recipe_,
+            seed=self.seed,
+            progress=progress,
+            stage=stage,
+            after_epoch=after_epoch,
+        )
+        self.labels_ = self.encode(prepared.inputs).vote.argmax(1)
+        return self
+
+    def encode(self, inputs: Sequence[np.ndarray]) -> Encoding:
+        """Each view's codes and cluster probabilities, and their vote, for rows of `PreparedViews.inputs`."""
+        checks.require_fitted(self, "clusters_")
+        device = self._network.head.weight.device
+        codes, q = self._network.encode([torch.as_tensor(x, device=device) for x in inputs])
+        weights = self._view_weights[:, None] * np.stack([x.any(1) for x in inputs]) + 1e-9
+        return Encoding(codes, q, np.einsum("vn,vnk->nk", (weights / weights.sum(0)).astype(np.float32), q))
+
+    def relations(self, codes: np.ndarray) -> np.ndarray:
+        """(V + 1, n, n): the relationship matrix of each view's codes, then the global one."""
+        each, whole = training.relations(torch.tensor(codes), RECIPES[self.preset].sigma)
+        return torch.cat([each, whole[None]]).numpy()
+
+    @staticmethod
+    def distance_weights(codes: np.ndarray) -> np.ndarray:
+        """(V, V): the paper's weights for these codes. Each row sums to 1."""
+        return training.distance_weights(torch.tensor(codes)).numpy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As one safetensors file. An encoder that was passed as an object is left out."""
+        checks.require_fitted(self, "clusters_")
+        weights = self._network.state_dict()
+        arrays = {name: weight.cpu().numpy() for name, weight in weights.items() if not name.startswith("decoders")}
+        for view, (scaling, basis) in enumerate(zip(self._scalings, self._bases, strict=True)):
+            parts = vars(scaling) | ({} if basis is None else {"basis": basis})
+            arrays |= {f"view{view}.{name}": part for name, part in parts.items()}
+        params = self.get_params(deep=False) | {"device": "auto"}
+        params["model"] = os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else None
+        if self.column_groups is not None and not isinstance(self.column_groups, Integral):
+            params["column_groups"] = {name: list(group) for name, group in _by_name(self.column_groups).items()}
+        facts = {"params": params, "views": self.view_names_, "view_columns": self._columns}
+        facts["columns"] = [self.n_features_in_, checks.fitted_names(self)]
+        _FORMAT.save(path, facts, arrays | {"trust": self._view_weights})
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> Self:
+        """From a file or `run:ID`, ready to predict and transform."""
+        with _FORMAT.opened(source) as (facts, arrays):
+            loaded, views = cls(**facts["params"]), range(len(facts["views"]))
+            loaded.view_names_, loaded.clusters_ = facts["views"], len(arrays["head.bias"])
+            loaded._view_weights, loaded._columns = arrays["trust"], facts.get("view_columns", [None] * len(views))
+            fields = Scaling.__dataclass_fields__
+            loaded._scalings = [Scaling(*(arrays[f"view{v}.{name}"] for name in fields)) for v in views]
+            loaded._bases = [arrays.get(f"view{v}.basis") for v in views]
+            loaded._keep_columns(facts.get("columns"))
+            widths = [arrays[f"encoders.{v}.0.weight"].shape[1] for v in views]
+            with seeded(0):
+                loaded._network = Network(widths, loaded.clusters_, RECIPES[loaded.preset]).eval()
+            del loaded._network.decoders
+            loaded._network.load_state_dict({name: torch.tensor(arrays[name]) for name in loaded._network.state_dict()})
+        return loaded
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        checks.require_choices(
+            self, weighting=("neighbours", "paper", "even"), preset=RECIPES, start=("spectral", "random", None)
+        )
+        checks.require_choices(self, **dict.fromkeys(("reconstruction", "alignment", "contrast"), (True, False)))
+        checks.require_ranges(self, clusters=(1, 200), epochs=(1, 5000), optional=("clusters", "epochs"))
+        checks.require_ranges(self, contrast_weight=(0.0, 1e3), alignment_weight=(0.0, 1e3), seed=(0, 2**32 - 1))
+
+    def _keep_columns(self, table: tuple[int, list[str] | None] | None) -> None:
+        names = [name for view in self._columns for name in view or ()]
+        count = sum(int(scaling.width[0]) for scaling in self._scalings)
+        checks.keep_columns(self, *table or (count, names if len(names) == count else None))
+
+    def _inputs(self, views: Any) -> list[np.ndarray]:
+        checks.require_fitted(self, "clusters_")
+        if self.column_groups is not None:
+            checks.require_fitted_columns(self, self._table(views).shape[1], checks.column_names(views))
+        named = self._named(views, checks.fitted_names(self))
+        if set(named) == set(self.view_names_):
+            named = {name: named[name] for name in self.view_names_}
+        for (name, view), columns in zip(named.items(), self._columns, strict=False):
+            checks.require_same_names(checks.column_names(view), columns, f"View {name}", "the fitted one")
+        given = list(self._numeric(named).values())
+        found, fitted = [view.shape[1] for view in given], [int(each.width[0]) for each in self._scalings]
+        if found != fitted:
+            raise InputError(f"The views have {found} columns, and it was fitted on {fitted}. Pass the same views.")
+        return [each.apply(view, basis) for each, view, basis in zip(self._scalings, given, self._bases, strict=True)]
+
+    def _named(self, views: Any, fitted: list[str] | None = None) -> dict[str, Any]:
+        if self.column_groups is not None:
+            return _split(self._table(views), checks.column_names(views) or fitted or [], self.column_groups)
+        if not isinstance(views, Mapping | list | tuple):
+            raise InputError(
+                f"RAV takes a list with a matrix per view, not one {type(views).__name__}. "
+                "Pass [X1, X2], or set column_groups to split one table."
+            )
+        return _by_name(views)
+
+    def _numeric(self, named: dict[str, Any], progress: Progress = SILENT) -> dict[str, Any]:
+        matrices = {}
+        for name, view in named.items():
+            if isinstance(view, list | tuple | pd.Series) and any(isinstance(cell, str) for cell in view):
+                from cutaway.engine.models.embedding import embed
+
+                view = embed(pd.Series(view, dtype="str").fillna("").tolist(), self.model, self.device, progress)
+            matrices[name] = as_matrix(view, name)
+        require_aligned(matrices)
+        return matrices
+
+    @staticmethod
+    def _table(x: Any) -> Any:
+        return checks.as_table(x, dtype=(np.float64, np.float32), accept_sparse="csr", ensure_all_finite=False)
+
+
+def _by_name(views: Any) -> dict[str, Any]:
+    if isinstance(views, Mapping):
+        return {str(name): view for name, view in views.items()}
+    return {f"X{number}": view for number, view in enumerate(views, 1)}
+
+
+def _split(table: Any, names: list[str], groups: Any) -> dict[str, Any]:
+    width = table.shape[1]
+    if isinstance(groups, int | np.integer):
+        if not 2 <= groups <= width:
+            raise InputError(f"A table of {width} feature(s) cannot be cut into {groups} views. Change column_groups.")
+        groups = np.array_split(np.arange(width), int(groups))
+    places: dict[Any, int] = {key: place for keys in (range(width), names) for place, key in enumerate(keys)}
+    views = {}
+    for name, group in _by_name(groups).items():
+        if isinstance(group, str) or not np.iterable(group):
+            raise InputError(f"column_groups gives {group!r} for view {name}. Give a list of columns for each view.")
+        if unknown := [column for column in group if column not in places]:
+            raise InputError(f"The table has no column {listing(unknown)}, which view {name} names. Check its group.")
+        views[name] = table[:, [places[column] for column in group]]
+    return views
