@@ -13,10 +13,9 @@ from cutaway.app.widgets.results import claim_line, footer, heading, origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.ncpu.examples import EXAMPLES
-from cutaway.engine.methods.ncpu.lab import figures, summaries
+from cutaway.engine.methods.ncpu.lab import figures
+from cutaway.engine.methods.ncpu.lab.data import EXAMPLES, read_rows
 from cutaway.engine.methods.ncpu.lab.settings import METHOD, READING_SETTINGS
-from cutaway.engine.methods.ncpu.reading import read_rows
 
 _MOST_LISTED = 200
 
@@ -27,7 +26,7 @@ def render() -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(summaries.finding(result))
+        st.markdown(figures.finding(result))
         _explore(result)
     with side:
         panel.controls(["data", "compare", "baselines_with_noisncl"], "Find the positives", preview=_preview)
@@ -70,7 +69,7 @@ def _explore(result: Result) -> None:
             "pseudo_label": None,
             "label": number("truth"),
         }
-        listed = summaries.ranking(result, _MOST_LISTED, doubtful=order != orders[0])
+        listed = figures.ranking(result, _MOST_LISTED, doubtful=order != orders[0])
         st.dataframe(listed, height=285, column_config=columns)
         st.caption("The probabilities are overconfident: trust their order. Export has every row.")
     with detail:
@@ -80,7 +79,7 @@ def _explore(result: Result) -> None:
 def _row(result: Result, row: int) -> None:
     about = result.tables["predictions"].iloc[row]
     with st.container(horizontal=True, vertical_alignment="center"):
-        if picture := summaries.picture(result, row):
+        if picture := figures.picture(result, row):
             st.image(picture, width=40)
         standing = "a known positive" if about["labeled"] else f"rank {about['rank']:,.0f}"
         st.markdown(f"**Row {row:,}**, {standing}")

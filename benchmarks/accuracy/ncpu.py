@@ -13,7 +13,7 @@ from PIL import Image
 
 from cutaway.engine import run
 from cutaway.engine.lab.core.claims import judge
-from cutaway.engine.methods.ncpu.examples import digits
+from cutaway.engine.methods.ncpu.lab.data import digits
 from cutaway.engine.methods.ncpu.lab.settings import PAPER_FORM
 
 SEEDS = 5

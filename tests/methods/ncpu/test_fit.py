@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModel
 
 from cutaway.engine import CutawayError, run
 from cutaway.engine.methods.ncpu.lab import figures
-from cutaway.engine.methods.ncpu.reading import read_rows
+from cutaway.engine.methods.ncpu.lab.data import read_rows
 from cutaway.engine.models.vision import load_image_encoder
 
 QUICK = {"epochs": 3, "compare": False}
@@ -37,7 +37,7 @@ def test_true_labels_and_the_prior_never_reach_the_predictions(positives_table):
 @pytest.mark.parametrize("dropped", [[], ["label"]])
 def test_every_baseline_is_compared_and_drawn(positives_table, dropped):
     table = pd.read_csv(positives_table).drop(columns=dropped)
-    result = run("ncpu.fit", data=table, epochs=3, baselines_with_noisncl=True, wrong_priors=True)
+    result = run("ncpu.fit", data=table, epochs=2, baselines_with_noisncl=True, wrong_priors=True)
     told = result.tables["comparison"].groupby("method")["prior"].first()
     plain = {"naive", "upu", "nnpu"}
     assert set(told.index) - {"supervised"} == {"ncpu", "nnpu_misled", *plain, *(f"{name}_noisncl" for name in plain)}
@@ -85,7 +85,7 @@ def test_texts_are_embedded_and_kept(few_prompts, tiny_model):
     assert result.tables["predictions"]["probability"].nunique() > 40 and "1 empty text" in result.warnings[0]
 
 
-def tiny_eye(family="vit"):
+def tiny_image_encoder(family="vit"):
     shapes = {
         "vit": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16},
         "resnet": {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]},
@@ -96,7 +96,7 @@ def tiny_eye(family="vit"):
 
 
 def test_an_image_is_prepared_as_its_model_states():
-    network, image = tiny_eye("resnet"), Image.new("RGB", (50, 32), (255, 0, 51))
+    network, image = tiny_image_encoder("resnet"), Image.new("RGB", (50, 32), (255, 0, 51))
     encoder = load_image_encoder(network)
     encoder.preparation = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": {"shortest_edge": 32}}
     pixels = torch.tensor([1, -1, -0.6])[None, :, None, None].expand(1, 3, 32, 32)
@@ -115,8 +115,8 @@ def test_hidden_red_images_are_found_in_a_folder_and_its_zip(tmp_path, tiny_mode
         for number in range(10):
             pixels = (random.integers(0, 50, (8, 8, 3)) + colour).astype(np.uint8)
             Image.fromarray(pixels).save(folder / name / f"{number}.png")
-    tiny_eye().save_pretrained(tmp_path / "eye")
-    settings = {"model": tmp_path / "eye", "image_size": 32, "epochs": 40, "compare": False, "neighbours": 3}
+    tiny_image_encoder().save_pretrained(tmp_path / "encoder")
+    settings = {"model": tmp_path / "encoder", "image_size": 32, "epochs": 40, "compare": False, "neighbours": 3}
     result = run("ncpu.fit", data=folder, **settings)
     assert result.metrics["known_positives"] == 10 and result.metrics["unlabelled_auc"] == 1
     zipped = run("ncpu.fit", data=shutil.make_archive(tmp_path / "all", "zip", tmp_path, "photos"), **settings)

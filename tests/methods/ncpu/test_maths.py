@@ -6,16 +6,14 @@ import torch
 from scipy.stats import norm
 from torch.nn.functional import normalize
 
-from cutaway.engine import CutawayError
-from cutaway.engine.methods.ncpu import NcPU, losses
-from cutaway.engine.methods.ncpu.disambiguation import Disambiguation
-from cutaway.engine.methods.ncpu.network import nearest_rows, swapped
+from cutaway.engine.methods.ncpu import NcPU, training
+from cutaway.engine.methods.ncpu.training import Disambiguation, nearest_rows, swapped
 
 
 @pytest.mark.parametrize("c", [-0.9, 0.0, 0.5, 0.95])
 def test_squared_gradients_through_the_normalisation(c):
     k = torch.tensor([c, (1 - c**2) ** 0.5], dtype=torch.float64)
-    for loss, expected in ((losses.plain, 4 * (1 - c**2)), (losses.noisncl, 1 + c)):
+    for loss, expected in ((training.plain, 4 * (1 - c**2)), (training.noisncl, 1 + c)):
         q = torch.tensor([1.0, 0.0], dtype=torch.float64, requires_grad=True)
         loss(normalize(q, dim=0) @ k).backward()
         assert q.grad.square().sum().item() == pytest.approx(expected)
@@ -28,15 +26,15 @@ def test_alignment_equals_a_loop_over_pairs():
         [2 * (1 - q[i] @ k[j]) ** (1 if i == j else 0.5) for j in range(7) if i == j or f[i] @ f[j] >= 0.5]
         for i in range(7)
     ]
-    assert losses.alignment(q, k, f).item() == pytest.approx(np.mean([np.mean(row) for row in by_row]), rel=1e-5)
+    assert training.alignment(q, k, f).item() == pytest.approx(np.mean([np.mean(row) for row in by_row]), rel=1e-5)
 
 
 def test_the_unbiased_risk_is_the_supervised_one_and_nnpu_departs_only_below_zero():
     positives, negatives = torch.tensor([0.9, 0.6, 0.3]), torch.tensor([0.1, 0.5, 0.2, 0.0, 0.7])
-    risks = losses.unbiased_risk(positives, torch.cat([positives, negatives]), prior=3 / 8)
+    risks = training.unbiased_risk(positives, torch.cat([positives, negatives]), prior=3 / 8)
     supervised = torch.cat([1 - positives, negatives]).mean().item()
-    assert sum(risks).item() == losses.non_negative_step(*risks).item() == pytest.approx(supervised)
-    assert losses.non_negative_step(torch.tensor(0.3), torch.tensor(-0.1)).item() == pytest.approx(0.1)
+    assert sum(risks).item() == training.non_negative_step(*risks).item() == pytest.approx(supervised)
+    assert training.non_negative_step(torch.tensor(0.3), torch.tensor(-0.1)).item() == pytest.approx(0.1)
 
 
 def test_votes_gather_behind_a_closed_gate():
@@ -76,7 +74,7 @@ def test_two_gaussians_come_near_the_bayes_accuracy_with_no_prior(prior, tmp_pat
 
 
 def test_ncpu_takes_no_prior():
-    with pytest.raises(CutawayError, match="prior"):
+    with pytest.raises(TypeError, match="prior"):
         NcPU(prior=0.4)
 
 

@@ -1,12 +1,15 @@
-"""NcPU's pictures."""
+"""A run in pictures, words and small tables."""
 
+import base64
+import io
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
+from PIL import Image
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.ncpu.lab.summaries import TITLES
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.animation import animated
 
@@ -16,6 +19,14 @@ _SCORES = {
     "auc": "AUC",
     "known_recall": "Known positives found",
     "share_positive": "Unlabelled rows called positive",
+}
+_PLAIN = {"naive": "Naive", "upu": "uPU", "nnpu": "nnPU"}
+TITLES = {
+    "ncpu": "NcPU",
+    **_PLAIN,
+    **{f"{name}_noisncl": f"{title} + NoiSNCL" for name, title in _PLAIN.items()},
+    "supervised": "Supervised ceiling",
+    "nnpu_misled": "nnPU with another prior",
 }
 
 
@@ -134,3 +145,38 @@ def gradient_curves() -> go.Figure:
     figure.add_scatter(x=c, y=1 + c, name="NoiSNCL, 2√(1 − c)", line_color=theme.METHOD)
     figure.update_traces(hovertemplate="Cosine %{x:.2f}: %{y:.2f}")
     return theme.styled(figure, 300, xaxis_title="Cosine of a pair (c)", yaxis_title="Squared gradient")
+
+
+def finding(result: Result) -> str:
+    metrics = result.metrics
+    unlabelled = metrics["rows"] - metrics["known_positives"]
+    text = (
+        f"From {metrics['known_positives']:,.0f} known positives, NcPU calls **{metrics['hidden_positives']:,.0f} of "
+        f"the {unlabelled:,.0f} unlabelled rows** positive ({metrics['estimated_prior']:.0%})."
+    )
+    if "unlabelled_accuracy" in metrics:
+        text += f" In truth {metrics['true_prior']:.0%} are, and it is right on {metrics['unlabelled_accuracy']:.1%}."
+    return f"{text} {result.details['about']}"
+
+
+def ranking(result: Result, most: int, *, doubtful: bool = False) -> pd.DataFrame:
+    """Unlabelled rows: the likeliest positives first, or those nearest to the boundary."""
+    table = result.tables["predictions"].dropna(subset="rank")
+    table = table.loc[(table["log_odds"].abs() if doubtful else table["rank"]).nsmallest(most).index]
+    table = table.drop(columns=["labeled", "predicted"]).rename_axis("row")
+    table.insert(0, "rank", table.pop("rank"))
+    if "pictures" in result.arrays:
+        table.insert(1, "picture", [picture(result, row) for row in table.index])
+    return table
+
+
+def picture(result: Result, row: int) -> str | None:
+    """A row's thumbnail as a data URL, if the run kept it."""
+    places = np.flatnonzero(result.arrays["pictured"] == row) if "pictures" in result.arrays else np.zeros(0)
+    if not len(places):
+        return None
+    content = io.BytesIO()
+    Image.fromarray(result.arrays["pictures"][places[0]]).resize((48, 48), Image.Resampling.NEAREST).save(
+        content, "PNG"
+    )
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,12 +1,27 @@
 """NcPU's settings, experiment, claim and recorded run."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Device, Experiment, Method, Recording, Reference, Seed, Settings
+from cutaway.engine.lab import (
+    TABLE_SUFFIXES,
+    Claim,
+    Device,
+    Experiment,
+    Learns,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+)
 
-_HERE = "cutaway.engine.methods.ncpu"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.ncpu import NcPU
+
+
+_HERE = "cutaway.engine.methods.ncpu.lab"
 PAPER_FORM = {"neighbours": 0, "pair_weight": 50.0, "noise": 0.1, "pair_loss": "noisncl", "gate": True}
 READING_SETTINGS = ("labeled_column", "label_column", "text_column", "id_column", "ignore", "reveal", "seed")
 
@@ -49,7 +64,7 @@ class TrainingSettings(Settings):
     device: Device = "auto"
 
 
-class FitSettings(TrainingSettings):
+class FitSettings(TrainingSettings, Learns["NcPU"]):
     data: Annotated[
         Any, Reference("data", examples=("digits", "tumours", "moons"), suffixes=(*TABLE_SUFFIXES, "zip"))
     ] = Field(
@@ -120,11 +135,11 @@ METHOD = Method(
             "ncpu.fit",
             "Rank the hidden positives among unlabelled rows, beside naive, uPU, nnPU and supervised training.",
             FitSettings,
-            f"{_HERE}.lab.experiments:fit",
-            f"{_HERE}.lab.figures:embedding_map",
+            f"{_HERE}.experiments:fit",
+            f"{_HERE}.figures:embedding_map",
             tiny={"data": "@positives_table", "epochs": 4},
             lane="long",
-            artifact=f"{_HERE}.lab.estimator:NcPU.load",
+            artifact="cutaway.engine.methods.ncpu:NcPU.load",
             rows="predictions",
         ),
     ),

@@ -1,19 +1,18 @@
-"""Tables, texts and image folders as features, with the known positives marked."""
+"""Tables, texts, image folders and the examples as features, with the known positives marked."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.inputs.formats.grids import plain_name
-from cutaway.engine.inputs.formats.images import is_image_folder, read_images
+from cutaway.engine.inputs.formats.images import Images, is_image_folder, read_images
 from cutaway.engine.inputs.formats.tables import Table, read_table
 from cutaway.engine.inputs.schemas.numbers import to_numbers
 from cutaway.engine.inputs.schemas.prompts import TEXT_NAMES
 from cutaway.engine.inputs.schemas.samples import find_id, numeric_columns
-from cutaway.engine.methods.ncpu.examples import EXAMPLES
-from cutaway.engine.methods.ncpu.rows import Rows
 
 MOST_ROWS, MOST_COLUMNS = 200_000, 5000
 _MOST_CATEGORIES = 50
@@ -24,6 +23,28 @@ _NO = dict.fromkeys(("0", "-1", "false", "f", "no", "n", "falsch", "faux"), 0.0)
 _BLANK = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unlabeled", "unlabelled", "unknown", "u")
 _KNOWN_WORDS = _YES | _NO | dict.fromkeys(_BLANK, 0.0) | dict.fromkeys(("labeled", "labelled", "known"), 1.0)
 _TRUTH_WORDS = _YES | _NO | dict.fromkeys(_BLANK, np.nan) | dict.fromkeys(("negative", "negatives", "neg"), 0.0)
+
+
+@dataclass
+class Rows:
+    name: str
+    features: pd.DataFrame  # numbers, with NaN where one is missing; no columns if there are only texts or images
+    labeled: np.ndarray  # True for a known positive
+    truth: np.ndarray | None = None  # 1, 0, or NaN where it is not known
+    shown: pd.DataFrame = field(default_factory=pd.DataFrame)  # ids, text and file names, for the output
+    texts: list[str] | None = None
+    images: Images | None = None
+    pictures: np.ndarray | None = None  # uint8 thumbnails of an example
+    notes: list[str] = field(default_factory=list)
+    about: str = ""  # what an example counts as positive
+
+    def __str__(self) -> str:
+        parts = [f"{self.features.shape[1]:,} columns of numbers"] * bool(self.features.shape[1])
+        parts += ["text"] * (self.texts is not None) + ["images"] * (self.images is not None)
+        return (
+            f"{self.labeled.sum():,} known positives and {(~self.labeled).sum():,} unlabelled rows, with "
+            f"{' and '.join(parts)}, {'without' if self.truth is None else 'and'} true labels."
+        )
 
 
 def read_rows(
@@ -57,7 +78,7 @@ def read_rows(
         raise CutawayError(f"NcPU takes {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns. Give it part of {rows.name}.")
     if reveal:
         rows.labeled = _revealed(rows, reveal, seed)
-    require_both_sets(rows.labeled, rows.name)
+    _require_both_sets(rows.labeled, rows.name)
     if rows.truth is not None:
         if wrong := int((rows.labeled & (rows.truth == 0)).sum()):
             rows.notes.append(f"The true labels call {counted(wrong, 'known positive')} negative.")
@@ -65,7 +86,7 @@ def read_rows(
     return rows
 
 
-def require_both_sets(labeled: np.ndarray, name: str) -> None:
+def _require_both_sets(labeled: np.ndarray, name: str) -> None:
     if not labeled.any():
         raise CutawayError(f"{name} has no known positives. Mark the rows that you know to be positive with labeled=1.")
     if labeled.all():
@@ -172,3 +193,36 @@ def _meanings(column: pd.Series, words: Mapping[str, float], name: str) -> np.nd
             "Use 1, 0 or an empty cell."
         )
     return cells.map(words).to_numpy(float)
+
+
+def digits() -> Rows:
+    """1,797 handwritten digits (UCI; Alpaydin and Kaynak). The even ones are positive."""
+    from sklearn.datasets import load_digits
+
+    loaded = load_digits(as_frame=True)
+    rows = _rows("digits", loaded.data, loaded.target % 2 == 0, "In this example, even digits are positive.")
+    rows.pictures = (255 - loaded.images * 255 / 16).astype(np.uint8)
+    return rows
+
+
+def tumours() -> Rows:
+    """569 breast tumours (UCI; Wolberg, Street and Mangasarian). The malignant ones are positive."""
+    from sklearn.datasets import load_breast_cancer
+
+    loaded = load_breast_cancer(as_frame=True)
+    return _rows("tumours", loaded.data, loaded.target == 0, "In this example, malignant tumours are positive.")
+
+
+def moons() -> Rows:
+    from sklearn.datasets import make_moons
+
+    points, moon = make_moons(1000, noise=0.1, random_state=0)
+    return _rows("moons", pd.DataFrame(points, columns=["x", "y"]), moon == 0, "The upper moon is positive.")
+
+
+def _rows(name: str, features: pd.DataFrame, positive: pd.Series, about: str) -> Rows:
+    return Rows(name, features, np.zeros(len(features), bool), np.asarray(positive, float), about=about)
+
+
+# With the positives to reveal. A comparison trains on 70% of them: 100, 40 and 28.
+EXAMPLES = {"digits": (digits, 143), "tumours": (tumours, 57), "moons": (moons, 40)}
