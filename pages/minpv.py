@@ -16,7 +16,7 @@ from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.minpv.lab import figures, summaries
+from cutaway.engine.methods.minpv.lab import figures
 from cutaway.engine.methods.minpv.lab.settings import JOINT_LAWS, LAWS, METHOD, TrainingSettings
 
 _EDITOR_TIMES = np.linspace(1e-4, 1 - 1e-4, 61)
@@ -50,7 +50,7 @@ def _estimate(panel: Panel, first: list[str]) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(summaries.finding(result))
+        st.markdown(figures.finding(result))
         _bridge(result)
     with side:
         panel.controls(first, "Estimate", preview=_preview)
@@ -70,8 +70,8 @@ def _estimate(panel: Panel, first: list[str]) -> None:
 
 @st.fragment
 def _bridge(result: Result) -> None:
-    picture, names, own = st.container(), list(summaries.paths_of(result)), result.settings["path"]
-    shown = {"format_func": summaries.NAMES.__getitem__, "key": f"along.{result.id}"}
+    picture, names, own = st.container(), list(figures.paths_of(result)), result.settings["path"]
+    shown = {"format_func": figures.NAMES.__getitem__, "key": f"along.{result.id}"}
     along = linked_choice(st.pills, "Show the bridge along", names, own, name="along", **shown)
     with picture:
         chart(figures.bridge(result, along), "bridge")
@@ -86,7 +86,7 @@ def _scores(result: Result) -> None:
     st.markdown("##### Beside plain estimates, on rows that no network trained on")
     tables, picture = st.columns([1, 1], gap="medium")
     with tables:
-        st.dataframe(summaries.comparison(result), hide_index=True)
+        st.dataframe(figures.comparison(result), hide_index=True)
         st.caption("Lower error and log loss are better. A ratio of 1 everywhere has a log loss of 0.693.")
         rows = result.tables["ratios"]
         top = rows.set_axis(rows.index + 1).nlargest(_MOST_LISTED, "log_ratio").rename_axis("row")
@@ -99,7 +99,7 @@ def _scores(result: Result) -> None:
 
 def _bend(panel: Panel) -> None:
     result, knots = panel.result, _linked_knots(panel)
-    paths, moments = summaries.paths_of(result, knots), summaries.bridge_of(result)
+    paths, moments = figures.paths_of(result, knots), figures.bridge_of(result)
     variance = moments.variance(paths["drawn"])
     side, main = st.columns([1, 2.4], gap="medium")
     with main:
@@ -120,15 +120,15 @@ def _bend(panel: Panel) -> None:
         )
         panel.status()
         origin(result)
-    st.markdown(summaries.finding(result))
+    st.markdown(figures.finding(result))
     _scores(result)
     footer(result)
 
 
 def _linked_knots(panel: Panel) -> list[float]:
     try:
-        return list(TrainingSettings.model_validate({"knots": st.query_params["knots"].split(",")}).knots)
-    except (KeyError, ValueError):
+        return list(TrainingSettings.parse({"knots": st.query_params["knots"].split(",")}, "The link").knots)
+    except (KeyError, CutawayError):
         return list(panel.result.settings["knots"])
 
 
@@ -136,10 +136,10 @@ def _compare(panel: Panel, ratio: Panel) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(summaries.path_finding(result))
+        st.markdown(figures.path_finding(result))
         chart(figures.error_by_variance(result), "error-by-variance")
         st.caption("A dot is one training run. If less variance meant less error, the dots would rise to the right.")
-        st.dataframe(summaries.comparison(result), hide_index=True)
+        st.dataframe(figures.comparison(result), hide_index=True)
     with side:
         panel.controls(["numerator", "denominator", "network", "repeats"], "Train every path", preview=_preview)
         st.button("Take the settings of Two sets", on_click=panel.fill, kwargs=ratio.result.settings, width="stretch")

@@ -9,10 +9,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
+from scipy.optimize import minimize
+from scipy.special import softmax
 
 Constraint = Literal["affine", "spherical"]
 KNOT_TIMES = np.linspace(0, 1, 7)
 _VARIANCE_NODES = 400
+# The (a, b) that are nearest to the linear and to the trigonometric path.
+_STARTS: dict[Constraint, tuple[float, float]] = {"affine": (1.05, 1.05), "spherical": (2.0, 1.2)}
+_MOST_SHAPE = 50.0
 
 
 class Curve(NamedTuple):
@@ -115,7 +120,7 @@ def _follmer(t: np.ndarray) -> Curve:
     return Curve(alpha, t, -t / alpha, np.ones_like(t))
 
 
-FIXED: dict[str, Path] = {
+FIXED_PATHS: dict[str, Path] = {
     "trigonometric": _trigonometric,
     "linear": _linear,
     "vp": _vp,
@@ -124,7 +129,68 @@ FIXED: dict[str, Path] = {
 }
 
 
-def drawn_for(bridge: Bridge, knots: Sequence[float], constraint: Constraint | Literal["auto"]) -> Path:
-    """`drawn`, where `auto` takes the constraint with less variance."""
-    choices: list[Constraint] = ["spherical", "affine"] if constraint == "auto" else [constraint]
-    return min((drawn(knots, each) for each in choices), key=bridge.variance)
+@dataclass(frozen=True)
+class Kumaraswamy:
+    """The learned path, α(t) = Σ_k w_k (1 − t^a_k)^b_k. `parameters` has three rows: the logits of w, a and b."""
+
+    parameters: np.ndarray
+    constraint: Constraint
+
+    def __call__(self, t: np.ndarray) -> Curve:
+        logits, a, b = self.parameters
+        weights, power = softmax(logits), t[:, None] ** a
+        log_tail = b * np.log1p(-power)
+        # 1 − α is found directly. Near t = 0 a subtraction would round it away, and stall the fit.
+        fall, rate = -np.expm1(log_tail) @ weights, (a * b * power * np.exp(log_tail) / (1 - power)) @ weights / t
+        if self.constraint == "affine":
+            return Curve(1 - fall, fall, -rate, rate)
+        beta = np.sqrt(fall * (2 - fall)).clip(1e-150)
+        return Curve(1 - fall, beta, -rate, (1 - fall) * rate / beta)
+
+
+def learn_path(
+    bridge: Bridge, components: int = 5, constraint: Constraint | Literal["auto"] = "auto"
+) -> list[Kumaraswamy]:
+    """The path after each step of minimising V. The last is the learned one. `auto` takes the better constraint.
+
+    V does not involve the network, so the path is fitted first, where the paper trains both together.
+    a and b stay at 1 or more: below it, a path can jump between the grid's nodes, where V does not see it.
+    """
+    if constraint == "auto":
+        return min((learn_path(bridge, components, each) for each in _STARTS), key=lambda fit: bridge.variance(fit[-1]))
+    fixed: Constraint = constraint
+
+    def path_of(flat: np.ndarray) -> Kumaraswamy:
+        return Kumaraswamy(flat.reshape(3, components).copy(), fixed)
+
+    (a, b), spread = _STARTS[fixed], np.geomspace(1, 3, components)
+    history = [path_of(np.concatenate([np.zeros(components), a * spread, b * spread[::-1]]))]
+    minimize(
+        lambda flat: np.log(bridge.variance(path_of(flat))),
+        history[0].parameters.ravel(),
+        method="L-BFGS-B",
+        bounds=[(-20, 20)] * components + [(1, _MOST_SHAPE)] * 2 * components,
+        callback=lambda flat: history.append(path_of(flat)),
+        options={"maxiter": 80, "ftol": 1e-10, "gtol": 1e-7},
+    )
+    return history
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The paths for one bridge: the learned one, the fixed ones and, given `knots`, the one drawn through them."""
+
+    bridge: Bridge
+    history: list[Kumaraswamy]  # the learned path after each step of its fit
+    knots: Sequence[float] | None = None
+    constraint: Constraint | Literal["auto"] = "auto"  # of the drawn path; auto takes the one with less variance
+
+    def by_name(self) -> dict[str, Path]:
+        paths: dict[str, Path] = {"learned": self.history[-1], **FIXED_PATHS}
+        if self.knots is not None:
+            choices: list[Constraint] = ["spherical", "affine"] if self.constraint == "auto" else [self.constraint]
+            paths["drawn"] = min((drawn(self.knots, each) for each in choices), key=self.bridge.variance)
+        return paths
+
+    def variances(self) -> dict[str, float]:
+        return {name: self.bridge.variance(path) for name, path in self.by_name().items()}

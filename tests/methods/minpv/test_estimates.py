@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.minpv import MinPV
-from cutaway.engine.methods.minpv.problem import Problem
+from cutaway.engine.methods.minpv import MinPV, Problem
 
 QUICK = {"steps": 250, "width": 16, "folds": 2, "components": 2}
 TINY = {"steps": 2, "width": 8, "folds": 2, "components": 1, "constraint": "affine"}
@@ -102,7 +101,7 @@ def test_unclear_groups_are_refused(settings, message):
 
 def test_the_estimator_names_its_misuse():
     for misuse, message in (
-        (lambda: MinPV(step=3), "Did you mean 'steps'"),
+        (lambda: MinPV(path="lerned").fit(X1, X0), "Did you mean 'learned'"),
         (lambda: MinPV().log_ratio(X0), "not been fitted"),
         (lambda: MinPV().fit(X0, table()), "1 column and the denominator has 2"),
         (lambda: MinPV().fit_information(X0, X1), "3,000 rows and Y has 2,000"),

@@ -5,14 +5,14 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal
 
-from cutaway.engine.methods.minpv.examples import joint_sample, law
-from cutaway.engine.methods.minpv.kumaraswamy import Kumaraswamy, learn_path
-from cutaway.engine.methods.minpv.lab.time_score import bridge_draws, schedule
-from cutaway.engine.methods.minpv.paths import FIXED, Bridge, drawn, nodes
-from cutaway.engine.methods.minpv.scaling import Scaling
+from cutaway.engine.methods.minpv import FIXED_PATHS, Bridge, Kumaraswamy
+from cutaway.engine.methods.minpv.estimator import Scaling
+from cutaway.engine.methods.minpv.lab.data import joint_sample, law
+from cutaway.engine.methods.minpv.paths import drawn, learn_path, nodes
+from cutaway.engine.methods.minpv.time_score import bridge_draws, schedule
 
 MIXTURE = np.array([[0.3, -0.2], [2.0, 3.5], [1.2, 2.0]])
-PATHS = FIXED | {
+PATHS = FIXED_PATHS | {
     f"{name} {constraint}": path
     for constraint in ("affine", "spherical")
     for name, path in (
@@ -73,7 +73,7 @@ def test_the_target_is_the_time_derivative_of_the_conditional_density(sets):
 )
 def test_the_learned_path_has_the_lowest_variance(bridge):
     learned = learn_path(bridge)[-1]
-    assert bridge.variance(learned) < min(map(bridge.variance, FIXED.values()))
+    assert bridge.variance(learned) < min(map(bridge.variance, FIXED_PATHS.values()))
     np.testing.assert_allclose(learned(np.array([1e-9, 1 - 1e-9])).alpha, [1, 0], atol=1e-6)
 
 

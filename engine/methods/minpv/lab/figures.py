@@ -1,14 +1,14 @@
-"""The bridge in motion, the paths and their variance, and the estimates."""
+"""The bridge in motion, the paths and their variance, and the estimates, in pictures and in words."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from plotly.graph_objects import Figure
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.minpv.lab.summaries import NAMES, bridge_of, fit_history, paths_of
-from cutaway.engine.methods.minpv.paths import FIXED
+from cutaway.engine.methods.minpv import FIXED_PATHS, Bridge, Kumaraswamy, Paths
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.animation import animated
 
@@ -18,10 +18,30 @@ _FRAME_TIMES = np.linspace(0, 1, 41)
 _OPENING_FRAME = 37
 _MOST_POINTS = 1500
 _COLOURS = {"learned": theme.METHOD, "minpv": theme.METHOD, "drawn": theme.ALERT}
+NAMES = {
+    "learned": "Learned",
+    "trigonometric": "Trigonometric",
+    "linear": "Linear",
+    "vp": "VP",
+    "cosine": "Cosine",
+    "follmer": "Föllmer",
+    "drawn": "Drawn",
+    "minpv": "MinPV",
+    "classifier": "Classifier",
+    "gaussians": "Two Gaussians",
+}
+_HEADINGS = {
+    "method": "Method",
+    "variance": "Path variance",
+    "kl": "KL (nats)",
+    "mi": "MI (nats)",
+    "rmse": "Error per row",
+    "log_loss": "Log loss",
+}
 
 
 def bridge(result: Result, path: str | None = None, knots: Sequence[float] | None = None) -> Figure:
-    """One set melts into the other along `path`, beside every path's α and β, and its v(t)."""
+    """One set moves into the other along `path`, beside every path's α and β, and its v(t)."""
     paths, moments = paths_of(result, knots), bridge_of(result)
     chosen = path if path in paths else result.settings["path"]
     x0, x1, z = result.arrays["bridge_draws"]
@@ -167,7 +187,7 @@ def _dots(places: Trace, colour: str, size: int, opacity: float, name: str = "")
 
 
 def _line(name: str, is_chosen: bool) -> Trace:
-    dash = dict(zip(FIXED, theme.BASELINE_DASHES, strict=True)).get(name, "solid")
+    dash = dict(zip(FIXED_PATHS, theme.BASELINE_DASHES, strict=True)).get(name, "solid")
     line = {"color": _COLOURS.get(name, theme.BASELINE), "dash": dash, "width": 3.5 if is_chosen else 1.3}
     return {"mode": "lines", "name": NAMES[name], "legendgroup": name, "line": line}
 
@@ -179,3 +199,54 @@ def _variance_line(name: str, values: np.ndarray) -> Trace:
 def _variance_axis(result: Result) -> dict[str, Any]:
     level = float(np.log10(result.metrics["variance_learned"]))
     return {"type": "log", "range": [level - 1.3, level + 1.5], "dtick": 1, "title": {"text": "variance v(t)"}}
+
+
+def bridge_of(result: Result) -> Bridge:
+    return Bridge(**result.details["bridge"])
+
+
+def fit_history(result: Result) -> list[Kumaraswamy]:
+    return [Kumaraswamy(parameters, result.details["constraint"]) for parameters in result.arrays["fit_parameters"]]
+
+
+def paths_of(result: Result, knots: Sequence[float] | None = None) -> dict[str, Any]:
+    """With `knots`, or if the run had a drawn path, that is among them."""
+    knots = knots or (result.settings["knots"] if result.settings["path"] == "drawn" else None)
+    return Paths(bridge_of(result), fit_history(result), knots, result.settings["constraint"]).by_name()
+
+
+def finding(result: Result) -> str:
+    total, metrics = result.details["total"], result.metrics
+    what = "The numerator's KL divergence from the denominator is" if total == "kl" else "X and Y share"
+    rivals = {"true": "the truth is", "classifier": "a classifier gives", "neighbours": "nearest neighbours give"}
+    beside = [
+        f"{words} {metrics[f'{total}_{name}']:.3g}" for name, words in rivals.items() if f"{total}_{name}" in metrics
+    ]
+    return (
+        f"{what} **{metrics[total]:.3g} nats** along the {_named(result.settings['path'])} path; {', '.join(beside)}."
+    )
+
+
+def path_finding(result: Result) -> str:
+    score = "rmse" if "rmse" in result.metrics else "log_loss"
+    best = min(FIXED_PATHS, key=lambda name: result.metrics[f"{score}_{name}"])
+    own, rival, classifier = (result.metrics[score + end] for end in ("", f"_{best}", "_classifier"))
+    return (
+        f"The learned path's {_HEADINGS[score].lower()} is **{own:.3g}**, against {rival:.3g} for the best fixed path "
+        f"({_named(best)}) and {classifier:.3g} for a classifier."
+    )
+
+
+def comparison(result: Result) -> pd.DataFrame:
+    """Means over any seeds, to three figures."""
+    means = result.tables["comparison"].groupby("method", sort=False).mean()
+    means = means[[name for name in _HEADINGS if name in means]].map(_three_figures)
+    return means.rename(index=NAMES).reset_index().rename(columns=_HEADINGS)
+
+
+def _three_figures(value: float) -> str:
+    return "–" if pd.isna(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def _named(path: str) -> str:
+    return NAMES[path] if path in ("vp", "follmer") else path

@@ -1,13 +1,28 @@
 """MinPV's settings, experiments, claim and recorded runs."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Device, Experiment, Method, Recording, Reference, Seed, Settings
+from cutaway.engine.lab import (
+    TABLE_SUFFIXES,
+    Claim,
+    Device,
+    Experiment,
+    Learns,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+)
 
-_HERE = "cutaway.engine.methods.minpv"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.minpv import MinPV
+
+
+_HERE = "cutaway.engine.methods.minpv.lab"
 _SUFFIXES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors", "mat")
 LAWS = ("moons", "ring", "cloud", "far-cloud", "paired", "unpaired")
 JOINT_LAWS = ("gaussian-pairs", "warped-pairs", "additive-noise", "gamma-exponential")
@@ -87,7 +102,7 @@ class DataSettings(TrainingSettings):
     nats: _Nats = 10.0
 
 
-class RatioSettings(DataSettings):
+class TwoSetSettings(DataSettings):
     numerator: Annotated[Any, _SAMPLES, _NUMERATOR] = "moons"
     denominator: Annotated[Any, _SAMPLES, _DENOMINATOR] = "cloud"
     columns: tuple[str, ...] = Field(
@@ -95,7 +110,11 @@ class RatioSettings(DataSettings):
     )
 
 
-class InformationSettings(DataSettings):
+class RatioSettings(TwoSetSettings, Learns["MinPV"]):
+    pass
+
+
+class InformationSettings(DataSettings, Learns["MinPV"]):
     data: Annotated[Any, Reference("data", examples=JOINT_LAWS, suffixes=_SUFFIXES)] = Field(
         default="gaussian-pairs", title="Samples", description="One table that holds both groups of columns."
     )
@@ -109,7 +128,7 @@ class InformationSettings(DataSettings):
     )
 
 
-class CompareSettings(RatioSettings):
+class CompareSettings(TwoSetSettings):
     numerator: Annotated[Any, _SAMPLES, _NUMERATOR] = "paired"
     denominator: Annotated[Any, _SAMPLES, _DENOMINATOR] = "unpaired"
     repeats: int = Field(default=2, ge=1, le=20, title="Seeds", description="Each trains every path once, on one fold.")
@@ -130,29 +149,29 @@ METHOD = Method(
             "minpv.ratio",
             "Estimate the log density ratio of each row, and the KL divergence, beside a classifier.",
             RatioSettings,
-            f"{_HERE}.lab.experiments:ratio",
-            f"{_HERE}.lab.figures:bridge",
+            f"{_HERE}.experiments:ratio",
+            f"{_HERE}.figures:bridge",
             tiny=_TINY,
             lane="long",
-            artifact=f"{_HERE}.lab.estimator:MinPV.load",
+            artifact="cutaway.engine.methods.minpv:MinPV.load",
         ),
         Experiment(
             "minpv.information",
             "Estimate the mutual information between two groups of columns.",
             InformationSettings,
-            f"{_HERE}.lab.experiments:information",
-            f"{_HERE}.lab.figures:bridge",
+            f"{_HERE}.experiments:information",
+            f"{_HERE}.figures:bridge",
             tiny=_TINY | {"data": "@paired_table"},
             lane="long",
-            artifact=f"{_HERE}.lab.estimator:MinPV.load",
+            artifact="cutaway.engine.methods.minpv:MinPV.load",
             rows="ratios",
         ),
         Experiment(
             "minpv.compare",
             "Train along the learned path and each fixed one, and set their errors against their variances.",
             CompareSettings,
-            f"{_HERE}.lab.comparison:compare",
-            f"{_HERE}.lab.figures:error_by_variance",
+            f"{_HERE}.experiments:compare",
+            f"{_HERE}.figures:error_by_variance",
             tiny=_TINY,
             lane="long",
         ),
