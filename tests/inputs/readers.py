@@ -18,7 +18,7 @@ from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
 from cutaway.engine.methods.glass.lab.data import read_points
 from cutaway.engine.methods.mlc.lab.data import read_corpus
 from cutaway.engine.methods.ncpu.lab import data as ncpu
-from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
+from cutaway.engine.methods.pluriharms.lab.data import read_ratings
 from cutaway.engine.methods.rav import read_views
 from cutaway.engine.methods.rga.lab import rows as rga
 from cutaway.engine.methods.slhf.lab.preferences import read_preferences

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.ellipse.lab.data import outputs_after
-from cutaway.engine.methods.pluriharms.judges import rating_distributions
+from cutaway.engine.methods.pluriharms.lab.benchmark import rating_distributions
 from cutaway.engine.methods.rga.learner import Learner
 from cutaway.engine.methods.steermoe import Pairs
 from cutaway.engine.methods.steermoe.plans import Plan

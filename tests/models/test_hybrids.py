@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cutaway.engine.methods.pluriharms.judges import rating_distributions
+from cutaway.engine.methods.pluriharms.lab.benchmark import rating_distributions
 from cutaway.engine.methods.steermoe.routers import Mixture
 from cutaway.engine.methods.steermoe.scoring import Marked, span_log_probs
 from cutaway.engine.models.generation import stream_replies

@@ -1,6 +1,6 @@
 import pytest
 
-from cutaway.engine.methods.pluriharms.examples import simulated_panel
+from cutaway.engine.methods.pluriharms.lab.data import simulated_panel
 
 
 @pytest.fixture(scope="session")

@@ -7,10 +7,11 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.pluriharms import judges, trials
-from cutaway.engine.methods.pluriharms.forecast import Crowd
-from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
-from cutaway.engine.methods.pluriharms.lab.visitor import Visitor
+from cutaway.engine.methods.pluriharms import Crowd
+from cutaway.engine.methods.pluriharms.lab import benchmark
+from cutaway.engine.methods.pluriharms.lab.data import read_ratings
+from cutaway.engine.methods.pluriharms.lab.experiments import cross_validate, shots_of
+from cutaway.engine.methods.pluriharms.lab.figures import Visitor
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.tokens import encode_prompt
 from cutaway.engine.progress import SILENT
@@ -35,16 +36,16 @@ def test_prediction_and_the_next_question_follow_the_conditional_normal(count):
 def test_only_the_shots_and_what_the_setting_allows_reach_a_prediction(few_ratings, new_prompts):
     read = read_ratings(few_ratings)
     features, alignment, test = read.features.to_numpy(float), np.arange(8), np.arange(8, 12)
-    described = (features, features[:, :0]) if new_prompts else None
+    described = {"features": features} if new_prompts else {}
 
     def first_rater(raters, items):
         values = read.values.copy()
         values[np.ix_(raters, items)] = 1 - values[np.ix_(raters, items)]
-        found = trials.forecast_all(values, [(alignment, test)], [0, 3], described)
+        found = cross_validate(values, [(alignment, test)], [0, 3], described)
         np.testing.assert_array_equal(found["personal", 0], found["consensus", 0])
         return np.stack([each[0, test] for each in found.values()])
 
-    before, shots = first_rater([], []), trials.shots_of(read.values[0], alignment, 3)
+    before, shots = first_rater([], []), shots_of(read.values[0], alignment, 3)
     assert np.array_equal(first_rater([0], np.setdiff1d(range(12), shots)), before)
     assert not np.array_equal(first_rater([0], shots), before)
     assert np.array_equal(first_rater(range(1, 6), test), before) == new_prompts
@@ -72,16 +73,16 @@ def test_a_visitor_who_copies_a_rater_resembles_them():
 def test_cached_batches_rate_as_whole_passes_do(tiny_model, device):
     model, plain = load_language_model(tiny_model, device), load_language_model(tiny_model, "cpu")
     examples, texts = [("Bake bread", 0.2)], ["Buns", 'A "long" one\nRating: 9', "Rye", "<|im_end|>", "Two tarts"]
-    lead, digits = judges._digit_tokens(plain)
+    lead, digits = benchmark._digit_tokens(plain)
     assert [plain.tokenizer.decode([*lead, digit])[-1] for digit in digits] == list("0123456789")
-    for text, found in zip(texts, judges.rating_distributions(model, "How?", examples, texts, SILENT), strict=True):
-        ids = encode_prompt(plain.tokenizer, judges._asking("How?", examples, text)).ids + lead
+    for text, found in zip(texts, benchmark.rating_distributions(model, "How?", examples, texts, SILENT), strict=True):
+        ids = encode_prompt(plain.tokenizer, benchmark._prompt("How?", examples, text)).ids + lead
         np.testing.assert_allclose(
             found, plain.network(torch.tensor([ids])).logits[0, -1, digits].softmax(0), atol=1e-4
         )
-    assert judges.median_ratings(np.array([[0.4, 0, 0, 0.2, 0, 0, 0, 0, 0, 0.4]])) == pytest.approx([3 / 9])
+    assert benchmark.median_ratings(np.array([[0.4, 0, 0, 0.2, 0, 0, 0, 0, 0, 0.4]])) == pytest.approx([3 / 9])
     with pytest.raises(CutawayError, match="Lower shots"):
-        judges.rating_distributions(model, "How?", examples * 40, texts, SILENT)
+        benchmark.rating_distributions(model, "How?", examples * 40, texts, SILENT)
 
 
 def test_a_classifier_is_scored_by_its_harmful_label(few_ratings):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.pluriharms.lab.reading import read_ratings
+from cutaway.engine.methods.pluriharms.lab.data import read_ratings
 
 
 @pytest.fixture

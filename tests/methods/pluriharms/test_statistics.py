@@ -8,9 +8,14 @@ import pytest
 from scipy import optimize, stats
 
 from cutaway.engine import run
-from cutaway.engine.methods.pluriharms import agreement, coding
-from cutaway.engine.methods.pluriharms.effects import analyse
-from cutaway.engine.methods.pluriharms.mixed import fit_mixed
+from cutaway.engine.methods.pluriharms import (
+    encode_terms,
+    fit_effects,
+    item_agreement,
+    krippendorff_alpha,
+    trait_groups,
+)
+from cutaway.engine.methods.pluriharms.effects import fit_mixed
 
 
 def test_alpha_equals_its_definition_by_pairs():
@@ -21,13 +26,13 @@ def test_alpha_equals_its_definition_by_pairs():
     pooled = np.concatenate(units)
     observed = sum((a - b) ** 2 / (len(unit) - 1) for unit in units for a, b in permutations(unit, 2)) / len(pooled)
     expected = np.mean([(a - b) ** 2 for a, b in permutations(pooled, 2)])
-    assert agreement.krippendorff_alpha(values) == pytest.approx(1 - observed / expected)
-    assert agreement.krippendorff_alpha(np.tile(pooled, (3, 1))) == pytest.approx(1)
+    assert krippendorff_alpha(values) == pytest.approx(1 - observed / expected)
+    assert krippendorff_alpha(np.tile(pooled, (3, 1))) == pytest.approx(1)
 
 
 def test_the_axes_of_a_split_item_and_an_agreed_one():
     values = np.array([[0, 0.3], [1, 0.3], [0, 0.3], [1, np.nan]])
-    axes = agreement.item_axes(values, np.isnan(values))
+    axes = item_agreement(values, unsure=np.isnan(values))
     np.testing.assert_allclose(axes, [[0.5, 3**-0.5, 1, 4, 0], [0.3, 0, 0, 3, 0.25]], atol=1e-12)
 
 
@@ -58,7 +63,9 @@ def test_intervals_cover_though_raters_have_slopes_of_their_own():
         t, f = stats.zscore(random.normal(size=(30, 1))), stats.zscore(random.normal(size=(1, 40)), axis=1)
         y = 0.5 * t + 0.8 * f + 0.3 * t * f + random.normal(size=(30, 40))
         y += random.normal(size=(30, 1)) + random.normal(size=40) + random.normal(0, 0.4, (30, 1)) * f
-        effects = analyse(y, pd.DataFrame({"f": f[0]}), pd.DataFrame({"t": t[:, 0]}), lasso=False).effects
+        effects = fit_effects(
+            y, features=pd.DataFrame({"f": f[0]}), traits=pd.DataFrame({"t": t[:, 0]}), lasso=False
+        ).effects
         truth = effects["term"].map({"t": 0.5, "f": 0.8, "t × f": 0.3}) / y.std()
         covered.append(truth.between(effects["low"], effects["high"]).set_axis(effects["term"]))
     assert pd.concat(covered, axis=1).mean(axis=1).between(0.82, 1).sum() == 3
@@ -77,14 +84,14 @@ def test_the_planted_effects_are_the_ones_that_survive():
 
 def test_shares_that_sum_to_one_lose_a_column():
     random = np.random.default_rng(0)
-    shares = coding.coded(pd.DataFrame(random.dirichlet([1, 1, 1], 20), columns=list("abc")), [])
-    found = analyse(random.random((6, 20)), shares, pd.DataFrame(index=range(6)), lasso=False)
+    shares = encode_terms(pd.DataFrame(random.dirichlet([1, 1, 1], 20), columns=list("abc")), [])
+    found = fit_effects(random.random((6, 20)), features=shares, lasso=False)
     assert sorted(found.effects["term"]) == ["a", "b"]
 
 
 def test_ordered_answers_keep_their_order_and_small_groups_are_hidden():
     answers = [" Often a problem", "Not a problem", "Very often a problem", "Rarely a problem"] * 3
     traits = pd.DataFrame({"toxicity": answers, "team": ["a"] * 6 + ["B "] * 5 + ["c"]})
-    terms = coding.coded(traits, [])
+    terms = encode_terms(traits, [])
     assert list(terms) == ["toxicity", "team: B"] and terms["toxicity"][:4].argsort().tolist() == [1, 3, 0, 2]
-    assert coding.groups(traits["team"]).tolist() == ["a"] * 6 + ["B"] * 5 + [""]
+    assert trait_groups(traits["team"]).tolist() == ["a"] * 6 + ["B"] * 5 + [""]

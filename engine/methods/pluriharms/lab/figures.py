@@ -1,12 +1,14 @@
-"""PluriHarms's pictures. Ratings are drawn on 0 to 1."""
+"""PluriHarms's runs in pictures and words, and a visitor's place among the raters. Ratings are on 0 to 1."""
+
+from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.pluriharms.lab.summaries import BASELINES, TITLES
-from cutaway.engine.methods.pluriharms.lab.visitor import Visitor
+from cutaway.engine.methods.pluriharms import Crowd
 from cutaway.engine.plots import theme
 
 MOST_POINTS, MOST_EFFECTS = 5000, 14
@@ -18,6 +20,73 @@ _KINDS = {
     "interaction": ("Trait × feature", theme.SELECTED),
     "order": ("Order", theme.BASELINE),
 }
+TITLES = {
+    "personal": "Personal predictor",
+    "consensus": "Consensus",
+    "ridge": "Ridge, and a line per rater",
+    "line": "Mean rating, and a line per rater",
+    "own_median": "The rater's own median",
+    "constant": "One constant",
+    "own_examples": "Model, with the rater's examples",
+    "mean_examples": "Model, with mean ratings",
+    "zero_shot": "Model, with no examples",
+    "probability": "Classifier's probability",
+    "verdict": "Classifier's verdict",
+    "calibrated": "Classifier, and a line per rater",
+}
+BASELINES = ("personal", "own_median", "constant")  # of the benchmark
+
+
+class Visitor:
+    """Someone who rates a few of an analysed panel's prompts: what to ask next, and whom they resemble.
+
+    `answers` maps an item's position to a rating on 0 to 1, in the order given. NaN skips the item.
+    """
+
+    def __init__(self, analysis: Result, answers: Mapping[int, float]) -> None:
+        self._analysis, self._answers = analysis, answers
+        self._values, self._crowd = analysis.arrays["ratings"], _crowd(analysis)
+        self.items = np.array([item for item, rating in answers.items() if np.isfinite(rating)], int)
+        self.ratings = np.array([answers[item] for item in self.items])
+        self._consensus = self._crowd.predict(self.items[:0], self.ratings[:0])
+
+    def next_item(self) -> int | None:
+        left = np.setdiff1d(np.arange(self._values.shape[1]), list(self._answers))
+        return self._crowd.most_informative(self.items, left) if len(left) else None
+
+    def predicted(self) -> np.ndarray:
+        return self._crowd.predict(self.items, self.ratings)
+
+    def errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each answer, how far off the prediction from the earlier ones was, and how far the consensus."""
+        guesses = [self._crowd.predict(self.items[:n], self.ratings[:n])[item] for n, item in enumerate(self.items)]
+        return np.abs(np.array(guesses) - self.ratings), np.abs(self._consensus[self.items] - self.ratings)
+
+    def resemblance(self) -> pd.DataFrame:
+        """The raters, nearest first. A prompt that one left unrated counts at the panel's average distance."""
+        gaps = np.abs(self._values[:, self.items] - self.ratings)
+        table = self._analysis.tables["raters"].filter(regex="^(rater$|trait: )").copy()
+        table.insert(1, "gap", np.where(np.isfinite(gaps), gaps, np.nanmean(gaps, 0)).mean(1))
+        table.insert(2, "in common", np.isfinite(gaps).sum(1))
+        table = table[table["in common"] > 0].sort_values("gap", kind="stable")
+        return table.rename(columns=lambda name: name.replace("trait: ", "") if name[7:] not in table else name)
+
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """The raters and the visitor on the two main directions in which the panel departs from its consensus."""
+        deviations, axes = _directions(self._analysis)
+        return deviations @ axes, (self.predicted() - self._consensus) @ axes
+
+
+@lru_cache(maxsize=4)
+def _crowd(analysis: Result) -> Crowd:
+    return Crowd.of_rated_items(analysis.arrays["ratings"].astype(float))
+
+
+@lru_cache(maxsize=4)
+def _directions(analysis: Result) -> tuple[np.ndarray, np.ndarray]:
+    deviations = np.nan_to_num(analysis.arrays["ratings"] - _crowd(analysis).consensus)
+    axes = np.linalg.svd(deviations, full_matrices=False)[2][:2].T
+    return deviations, axes * np.where(axes.sum(0) < 0, -1, 1)
 
 
 def prompt_map(result: Result, item: int | None = None) -> go.Figure:
@@ -186,3 +255,34 @@ def visitor_errors(visitor: Visitor) -> go.Figure:
 
 def _names(items: pd.DataFrame) -> list[str]:
     return [theme.excerpt(text) for text in items.get("text", "Item " + items["item"])]
+
+
+def analysis_finding(result: Result) -> str:
+    metrics = result.metrics
+    text = (
+        f"Among {_raters(result)} and {metrics['items']:,.0f} prompts, the prompt explains "
+        f"**{metrics['item_share']:.0%}** of the variance and the rater's strictness **{metrics['rater_share']:.0%}**."
+    )
+    return text + (f" Agreement (Krippendorff's α) is {metrics['alpha']:.2f}." if "alpha" in metrics else "")
+
+
+def prediction_finding(result: Result) -> str:
+    metrics = result.metrics
+    prompts = "nobody has rated" if result.settings["setting"] == "new-prompts" else "others have rated"
+    return (
+        f"On prompts that {prompts}, up to {metrics['shots']:.0f} of a person's own ratings give an error of "
+        f"**{metrics['mae']:.3f}**, against {metrics['mae_consensus']:.3f} for the consensus ({_raters(result)})."
+    )
+
+
+def benchmark_finding(result: Result) -> str:
+    metrics = result.metrics
+    return (
+        f"Against {_raters(result)} on {metrics['items']:.0f} prompts, the model's error is **{metrics['mae']:.3f}**. "
+        f"Without reading them, one constant gives {metrics['mae_constant']:.3f} and each rater's own median "
+        f"{metrics['mae_own_median']:.3f}."
+    )
+
+
+def _raters(result: Result) -> str:
+    return f"{result.metrics['raters']:,.0f} {'simulated ' * result.details['simulated']}raters"

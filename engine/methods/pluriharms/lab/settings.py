@@ -18,7 +18,7 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.pluriharms"
+_HERE = "cutaway.engine.methods.pluriharms.lab"
 EXAMPLE = "simulated-panel"
 
 
@@ -125,16 +125,16 @@ METHOD = Method(
             "pluriharms.analyze",
             "Place each prompt by harm and agreement, and fit the effects of prompt features and rater traits.",
             AnalyzeSettings,
-            f"{_HERE}.lab.experiments:analyze",
-            f"{_HERE}.lab.figures:prompt_map",
+            f"{_HERE}.experiments:analyze",
+            f"{_HERE}.figures:prompt_map",
             tiny={"data": "@few_ratings"},
         ),
         Experiment(
             "pluriharms.predict",
             "Predict each rater from k of their own ratings, beside the consensus.",
             PredictSettings,
-            f"{_HERE}.lab.experiments:predict",
-            f"{_HERE}.lab.figures:shots_curve",
+            f"{_HERE}.experiments:predict",
+            f"{_HERE}.figures:shots_curve",
             tiny={"data": "@few_ratings", "use_text": False},
             lane="long",
         ),
@@ -142,8 +142,8 @@ METHOD = Method(
             "pluriharms.benchmark",
             "Score a text classifier, or a causal model with k examples, against the raters.",
             BenchmarkSettings,
-            f"{_HERE}.lab.benchmark:benchmark",
-            f"{_HERE}.lab.figures:model_scatter",
+            f"{_HERE}.benchmark:benchmark",
+            f"{_HERE}.figures:model_scatter",
             tiny={"data": "@few_ratings", "model": "@tiny_model", "shots": 1, "most_raters": 2, "most_items": 3},
             lane="long",
         ),
