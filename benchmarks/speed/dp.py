@@ -5,11 +5,9 @@ import time
 import numpy as np
 
 from benchmarks.harness import Row
-from cutaway.engine.methods.dp.examples import synthetic
-from cutaway.engine.methods.dp.lab.exploration import timings
-from cutaway.engine.methods.dp.lab.guarantees import Guarantee
-from cutaway.engine.methods.dp.lab.mechanism import Mechanism
-from cutaway.engine.methods.dp.spaces import SPACES
+from cutaway.engine.methods.dp import SPACES, Guarantee, Mechanism
+from cutaway.engine.methods.dp.lab.data import synthetic
+from cutaway.engine.methods.dp.lab.experiments import timings
 from cutaway.engine.progress import SILENT
 
 ROWS, REPEATS = 100, 20

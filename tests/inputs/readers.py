@@ -12,7 +12,7 @@ from cutaway.engine.inputs.schemas.prompts import read_prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.inputs.schemas.spool import spool_prompts
 from cutaway.engine.methods.circuits.lab.experiments import read_questions
-from cutaway.engine.methods.dp.lab.reading import read_data
+from cutaway.engine.methods.dp.lab.data import read_data
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
 from cutaway.engine.methods.glass.lab.data import read_points

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.dp.lab.ledger import Ledger
+    from cutaway.engine.methods.dp.accounting import Guarantee, Ledger
+    from cutaway.engine.methods.dp.mechanism import Mechanism, Release, private_mean
+    from cutaway.engine.methods.dp.spaces import SPACES, Chart, Space
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["Ledger"]
+__all__ = ["SPACES", "Chart", "Guarantee", "Ledger", "Mechanism", "Release", "Space", "private_mean"]

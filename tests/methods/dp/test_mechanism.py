@@ -5,10 +5,8 @@ import pytest
 from scipy import integrate, stats
 
 from cutaway.engine import run
-from cutaway.engine.methods.dp import riemannian
-from cutaway.engine.methods.dp.lab.guarantees import Guarantee
-from cutaway.engine.methods.dp.lab.mechanism import Mechanism
-from cutaway.engine.methods.dp.spaces import SPACES, norm
+from cutaway.engine.methods.dp import SPACES, Guarantee, Mechanism
+from cutaway.engine.methods.dp.lab.experiments import expected_error, metropolis
 
 GUARANTEES = [{"epsilon": 1.0}, {"epsilon": 1.0, "delta": 1e-5}, {"mu": 1.0}, {"epsilon": 1.0, "order": 4.0}]
 
@@ -33,7 +31,7 @@ def test_the_renyi_calibration_has_the_stated_divergence():
 def test_the_noise_has_its_law(guarantee, length):
     mechanism = Mechanism(SPACES["log-euclidean"](3), guarantee, 1.0, 10, np.zeros(6))
     noise = mechanism.noise(np.random.default_rng(0).bytes, 20_000) / 0.1
-    assert stats.kstest(norm(noise), length.cdf).pvalue > 0.01
+    assert stats.kstest(mechanism.space.norm(noise), length.cdf).pvalue > 0.01
     np.testing.assert_allclose(np.cov(noise.T) / length.moment(2) * 6, np.eye(6), atol=0.05)
     assert mechanism.noise_length == pytest.approx(0.1 * length.mean())
 
@@ -41,15 +39,15 @@ def test_the_noise_has_its_law(guarantee, length):
 @pytest.mark.parametrize(("metric", "sigma"), [("hyperbolic", 0.25), ("affine-invariant", 0.3), ("log-cholesky", 0.2)])
 def test_the_chain_reaches_the_baselines_exact_law(metric, sigma):
     space = SPACES[metric](3)
-    ends = riemannian.metropolis(space, space.origin, sigma, 400, np.random.default_rng(0), chains=200)
+    ends = metropolis(space, space.origin, sigma, 400, np.random.default_rng(0), chains=200)
     errors = space.distance(space.origin, ends)
-    assert errors.mean() == pytest.approx(riemannian.expected_error(space, sigma), abs=3 * stats.sem(errors))
+    assert errors.mean() == pytest.approx(expected_error(space, sigma), abs=3 * stats.sem(errors))
 
 
 def test_the_baselines_law_in_hyperbolic_space():
     # ∫ρ e^(−aρ) sinh²ρ / ∫e^(−aρ) sinh²ρ = 1/a + 2a/(a² − 4)
-    assert riemannian.expected_error(SPACES["hyperbolic"](3), 1 / 3) == pytest.approx(1 / 3 + 6 / 5, rel=1e-3)
-    assert np.isnan(riemannian.expected_error(SPACES["hyperbolic"](15), 0.093))
+    assert expected_error(SPACES["hyperbolic"](3), 1 / 3) == pytest.approx(1 / 3 + 6 / 5, rel=1e-3)
+    assert np.isnan(expected_error(SPACES["hyperbolic"](15), 0.093))
 
 
 @pytest.mark.parametrize(("metric", "guarantee"), list(zip(SPACES, GUARANTEES, strict=True)))

@@ -16,9 +16,7 @@ from cutaway.engine.context import acting_for
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.core.runner import find_stored
 from cutaway.engine.lab.export.code import as_command, as_python
-from cutaway.engine.methods.dp import Ledger
-from cutaway.engine.methods.dp.lab.guarantees import Guarantee
-from cutaway.engine.methods.dp.spaces import SPACES
+from cutaway.engine.methods.dp import SPACES, Guarantee, Ledger
 
 pytestmark = pytest.mark.usefixtures("empty_home")
 
@@ -203,7 +201,8 @@ def test_processes_that_spend_at_once_never_pass_the_budget():
     Ledger().set_budget(100)
     code = """
 from contextlib import suppress
-from cutaway.engine.methods.dp.ledger import CutawayError, Guarantee, Ledger
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.methods.dp import Guarantee, Ledger
 print(flush=True); input()
 for _ in range(60):
     with suppress(CutawayError):

@@ -1,16 +1,19 @@
 """The settings, experiments, claim and recorded runs of privacy on manifolds."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Experiment, Method, Recording, Reference, Seed, Settings
 
-_HERE = "cutaway.engine.methods.dp"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.dp import Guarantee
+
+_HERE = "cutaway.engine.methods.dp.lab"
 _SUFFIXES = ("npy", "npz", "safetensors", "mat", *TABLE_SUFFIXES)
 EXAMPLES = ("synthetic", "digits")
 GUARANTEE_SETTINGS = ("epsilon", "delta", "mu", "order")
-MOST_CURVED_RADIUS = 10.0  # past it, float64 cannot place a mean finely enough to bound its sensitivity
+CONFIDENCE = 0.999  # of the audit: a tight guarantee would fail up to one in twenty at the usual 95%
 
 _Data = Annotated[
     Any,
@@ -76,21 +79,17 @@ class MechanismSettings(Settings):
         return values if values.get("mu") is None else {"epsilon": None} | values
 
     @model_validator(mode="after")
-    def _one_guarantee(self) -> Self:
-        given = [name for name in GUARANTEE_SETTINGS if getattr(self, name) is not None]
-        if given not in (["epsilon"], ["epsilon", "delta"], ["epsilon", "order"], ["mu"]):
-            raise ValueError(
-                f"The guarantee has {' and '.join(given) or 'no parameter'}. "
-                "Give epsilon alone, epsilon with delta, epsilon with order, or mu alone"
-            )
-        if min(self.epsilon or 1, self.mu or 1) < 1e-6:
-            raise ValueError(f"{given[0]} is below 0.000001, where a release is pure noise. Give a larger one")
-        if self.radius > MOST_CURVED_RADIUS and self.metric in ("affine-invariant", "hyperbolic"):
-            raise ValueError(
-                f"The {self.metric} metric takes a radius of at most {MOST_CURVED_RADIUS:g}. "
-                "Give a public centre nearer to the data, or use a flat metric"
-            )
+    def _can_be_released(self) -> Self:
+        from cutaway.engine.methods.dp import SPACES
+
+        self.guarantee()
+        SPACES[self.metric].require_radius(self.radius)
         return self
+
+    def guarantee(self) -> "Guarantee":
+        from cutaway.engine.methods.dp import Guarantee  # here, so that listing the experiments loads no SciPy
+
+        return Guarantee(self.epsilon, self.delta, self.mu, self.order)
 
 
 class MeanSettings(MechanismSettings):
@@ -172,8 +171,8 @@ METHOD = Method(
             "dp.mean",
             "Release one differentially private Fréchet mean, and enter it in the ledger.",
             MeanSettings,
-            f"{_HERE}.lab.release:mean",
-            f"{_HERE}.lab.figures:private_value",
+            f"{_HERE}.experiments:mean",
+            f"{_HERE}.figures:private_value",
             tiny={},
             private=True,
             exempt=_UNSEEDED,
@@ -182,8 +181,8 @@ METHOD = Method(
             "dp.ledger",
             "Show the privacy budget spent, or set its limit.",
             LedgerSettings,
-            f"{_HERE}.lab.release:account",
-            f"{_HERE}.lab.figures:spending",
+            f"{_HERE}.experiments:account",
+            f"{_HERE}.figures:spending",
             tiny={},
             temporary=True,
             private=True,
@@ -193,16 +192,16 @@ METHOD = Method(
             "dp.explore",
             "Draw many seeded releases beside the true mean, and their error by budget. Not private.",
             ExploreSettings,
-            f"{_HERE}.lab.exploration:explore",
-            f"{_HERE}.lab.figures:scene",
+            f"{_HERE}.experiments:explore",
+            f"{_HERE}.figures:scene",
             tiny={"releases": 20, "chain_steps": 10, "rows": 10},
         ),
         Experiment(
             "dp.audit",
             "Tell two neighbouring data sets apart by their releases, to bound the privacy loss from below.",
             AuditSettings,
-            f"{_HERE}.lab.audit:audit",
-            f"{_HERE}.lab.figures:audit_curve",
+            f"{_HERE}.experiments:audit",
+            f"{_HERE}.figures:audit_curve",
             tiny={"releases": 400},
         ),
     ),

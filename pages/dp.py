@@ -1,0 +1,206 @@
+"""Private means: three scenes to explore, an audit, and the one real release."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cutaway.app.state.opening import run_to_open
+from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.text import plain
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.lab import Result
+from cutaway.engine.methods.dp import Ledger
+from cutaway.engine.methods.dp.lab import figures
+from cutaway.engine.methods.dp.lab.settings import CONFIDENCE, GUARANTEE_SETTINGS, METHOD
+
+_SCENES = {"Ellipses": "ellipses", "Poincaré disk": "disk", "Images": "digits"}
+_GUARANTEES: dict[str, dict[str, float]] = {
+    "ε-DP (Laplace noise)": {"epsilon": 1.0},
+    "(ε, δ)-DP": {"epsilon": 1.0, "delta": 1e-5},
+    "Gaussian DP": {"mu": 1.0},
+    "Rényi DP": {"epsilon": 1.0, "order": 2.0},
+}
+
+
+def render() -> None:
+    heading("dp")
+    opening = run_to_open()
+    opened = {_scene_of(opening): "dp.explore"} if opening else {}
+    scenes = {name: _scene_panel(name) for name in _SCENES}
+    audit, mean = Panel("audit", "dp.audit", "dp-audit"), Panel("release", "dp.mean")
+    section = sections(dict.fromkeys(scenes) | opened | {"Audit": "dp.audit", "Release": "dp.mean"})
+    if section == "Audit":
+        _audit_section(audit)
+    elif section == "Release":
+        _release_section(mean, Panel("ledger", "dp.ledger"))
+    else:
+        _explore_section(scenes[section])
+
+
+def _scene_panel(name: str) -> Panel:
+    return Panel(_SCENES[name], "dp.explore", f"dp-{_SCENES[name]}", suits=lambda result: _scene_of(result) == name)
+
+
+def _scene_of(result: Result) -> str:
+    if result.settings.get("metric") == "hyperbolic":
+        return "Poincaré disk"
+    return "Images" if result.settings.get("data") == "digits" else "Ellipses"
+
+
+def _explore_section(panel: Panel) -> None:
+    result, metrics = panel.result, panel.result.metrics
+
+    def move_footpoint(picked: list[Any]) -> None:
+        if picked:
+            panel.start(**result.settings | {"shift": picked[0]})
+
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        st.markdown(
+            f":orange-badge[Not private] Under {result.details['guarantee']}, a release of {metrics['rows']:,} rows "
+            f"lands **{metrics['error']:.3g}** from their true mean, on average. Publishing the footpoint alone, which "
+            f"costs no privacy, would miss by {metrics['error_footpoint']:.3g}."
+        )
+        chart(figures.scene(result), "scene", move_footpoint)
+        described = "Each row is the 5×5 covariance of an image of a digit, over its intensity and derivatives. "
+        st.caption(
+            described
+            * (result.settings["data"] == "digits")
+            + "Noise is drawn in the flat space that touches the footpoint, and wrapped back. Click on the right "
+            "to move the footpoint: a curved metric makes you pay for its distance, and a flat one does not."
+        )
+        _curves(result)
+    with side:
+        _controls(panel, ["data", "metric"], ["rows", "radius"], "Explore")
+        origin(result)
+    if result.settings["mu"] and METHOD.claim.difference in metrics:
+        claim_line([result])
+    else:
+        st.button(
+            "Test the paper's claim on this data",
+            help="The wrapped Gaussian against Riemannian Laplace, both at μ = 1.",
+            on_click=panel.start,
+            kwargs=result.settings | {"mu": 1.0, "epsilon": None, "delta": None, "order": None, "keep": True},
+            disabled=bool(panel.job) or bool(result.settings["mu"]),
+        )
+    footer(result)
+
+
+def _curves(result: Result) -> None:
+    budget, footpoint = st.columns([1.5, 1], gap="medium")
+    with budget:
+        st.markdown("##### Error by budget")
+        chart(figures.error_by_budget(result), "error-by-budget")
+    with footpoint:
+        st.markdown("##### The cost of curvature")
+        chart(figures.error_by_footpoint(result), "error-by-footpoint")
+    note = "Riemannian Laplace is shown at its exact law, and only where that exists."
+    if "seconds_chain" in result.metrics:
+        release, chain = result.metrics["seconds_release"], result.metrics["seconds_chain"]
+        note += (
+            f" Once the mean is known, a release takes {release * 1e6:,.0f} µs, and that baseline's Markov chain of "
+            f"{result.settings['chain_steps']:,} steps takes {chain:.2g} s: {chain / release:,.0f} times as long."
+        )
+    st.caption(note)
+
+
+def _audit_section(panel: Panel) -> None:
+    result, metrics = panel.result, panel.result.metrics
+    side, main = st.columns([1, 2.8], gap="medium")
+    with main:
+        symbol = result.details["symbol"]
+        verdict = ":orange-badge[Guarantee broken]" if metrics["violated"] else ":blue-badge[No violation found]"
+        st.markdown(
+            f"{verdict} The mechanism states {result.details['guarantee']}. From {result.settings['releases']:,} "
+            f"releases a side, the auditor proves **{symbol} ≥ {metrics['lower_bound']:.3g}**, "
+            f"with {CONFIDENCE:.1%} confidence."
+        )
+        chart(figures.audit_curve(result), "audit-curve")
+        st.caption(
+            "Two data sets differ in one row, and an auditor guesses which one each release came from. No test of a "
+            "correct mechanism rises past the dashed limit, but for sampling noise. Plant a fault to see one that "
+            "does. An audit can refute a guarantee, and never prove it."
+        )
+    with side:
+        _controls(panel, ["fault", "metric"], [], "Audit")
+        origin(result)
+    footer(result)
+
+
+def _release_section(panel: Panel, ledger: Panel) -> None:
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        _controls(panel, ["data", "metric"], ["radius", "budget"], "Release once")
+    with main:
+        if panel.has_result:
+            result = panel.result
+            st.markdown(
+                f":blue-badge[Private] One mean of {result.metrics['rows']:,} rows, under "
+                f"{result.details['guarantee']}. The noise's expected length is {result.metrics['noise_length']:.3g}."
+            )
+            chart(figures.private_value(result), "private-mean")
+            origin(result)
+        else:
+            st.info(
+                "A release draws once from the system's randomness, and keeps only the private value and the public "
+                "settings. Each one spends budget. Choose the centre and the radius without looking at the data."
+            )
+        _ledger(panel, ledger)
+        if str(panel.values["data"]).startswith("input:"):
+            st.caption("Your upload stays in the lab's folder of inputs. It is no part of the release or its export.")
+    if panel.has_result:
+        footer(panel.result)
+
+
+def _ledger(release: Panel, ledger: Panel) -> None:
+    name = release.values["ledger"]
+
+    def lift() -> None:
+        release.fill(budget=None)
+        ledger.start(ledger=name, lift_budget=True)
+
+    st.markdown(f"##### The ledger “{plain(name)}”")
+    try:
+        account = Ledger(name).read()
+    except CutawayError as error:
+        st.warning(plain(str(error)))
+        return
+    spent = f"ε = {account.epsilon:.3g}" + f" at δ = {account.delta:g}" * bool(account.delta)
+    spent = f"{counted(len(account.releases), 'release')} so far, which spent {spent}"
+    if account.budget is None:
+        st.markdown(f"{spent}. No budget is set, so none is refused.")
+    else:
+        st.progress(min(account.epsilon / account.budget, 1.0), f"{spent}, of a budget of {account.budget:g}.")
+        st.button("Lift the budget", on_click=lift, disabled=bool(ledger.job))
+    ledger.status()
+    if account.releases:
+        st.dataframe(pd.DataFrame(account.releases[::-1])[["time", "guarantee"]], hide_index=True)
+
+
+def _controls(panel: Panel, before: Sequence[str], after: Sequence[str], label: str) -> None:
+    """The guarantee's parameters stand between the settings `before` and `after`."""
+    key, given = f"guarantee.{panel.key}", {name for name in GUARANTEE_SETTINGS if panel.values[name] is not None}
+    matching = [name for name, parameters in _GUARANTEES.items() if set(parameters) == given]
+    if matching:  # none matches while a number is being retyped
+        st.session_state[key] = matching[0]
+
+    def switch() -> None:
+        wanted = _GUARANTEES[st.session_state[key]]
+        panel.fill(**dict.fromkeys(GUARANTEE_SETTINGS) | {name: panel.values[name] or wanted[name] for name in wanted})
+
+    own = list(_GUARANTEES[st.selectbox("Guarantee", _GUARANTEES, key=key, on_change=switch)])
+    unused = dict.fromkeys(name for name in GUARANTEE_SETTINGS if name not in own)
+    panel.controls([*before, *own, *after], label, fixed=unused, preview=_explain_format)
+
+
+def _explain_format(values: dict[str, Any]) -> None:
+    if values.get("data") == NOT_CHOSEN:
+        st.caption(
+            "An n×d×d array of covariance matrices, or a table with a flattened matrix to a row, such as "
+            "`2, 0.5, 0.5, 1`. For the hyperbolic metric, a row of coordinates inside the unit ball."
+        )
