@@ -88,7 +88,7 @@ def _task(result: Result, name: str) -> None:
                 f"**{figures.ROLES[role][0]}**: {(kinds != 'invalid').sum()} of {len(kinds)} valid, "
                 f"{(kinds == 'new').sum()} distinct"
             )
-            chart(kept(figures.wall, result, role, task), f"wall-{role}")
+            chart(kept(figures.sample_grid, result, role, task), f"wall-{role}")
     st.caption(
         f"Samples at temperature 1, given the description. The task has {tasks['valid_outputs'][task]} valid outputs. "
         "Point at a square to read it."

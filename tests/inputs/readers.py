@@ -22,7 +22,7 @@ from cutaway.engine.methods.pluriharms.lab.data import read_ratings
 from cutaway.engine.methods.rav import read_views
 from cutaway.engine.methods.rga.lab import rows as rga
 from cutaway.engine.methods.slhf.lab.preferences import read_preferences
-from cutaway.engine.methods.spectrum.reading import read_tasks
+from cutaway.engine.methods.spectrum.lab.data import read_tasks
 from cutaway.engine.methods.steermoe.pairs import Pairs
 from cutaway.engine.methods.transfer.lab import calculator
 

@@ -10,10 +10,10 @@ import pytest
 import torch
 from scipy.spatial.distance import jensenshannon
 
-from cutaway.engine.methods.spectrum import expected_yield, js_divergence, suite, urns
-from cutaway.engine.methods.spectrum.episodes import Format, output_loss, training_episode
-from cutaway.engine.methods.spectrum.scoring import option_log_probs, output_scores, sample_outputs
-from cutaway.engine.methods.spectrum.tasks import Item
+from cutaway.engine.methods.spectrum import Item, SpectrumLoss, expected_yield, js_divergence
+from cutaway.engine.methods.spectrum.lab import data
+from cutaway.engine.methods.spectrum.measures import option_log_probs, output_scores, sample_outputs
+from cutaway.engine.methods.spectrum.tuning import Format
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill
 from cutaway.engine.progress import SILENT
@@ -46,10 +46,10 @@ def test_expected_yield_is_the_mean_over_every_sequence():
     assert expected_yield(chances[:2], 4) == pytest.approx(mean)
 
 
-@pytest.mark.parametrize("family", suite.FAMILIES)
+@pytest.mark.parametrize("family", data.FAMILIES)
 def test_a_family_gives_distributions_and_draws_from_them(family):
     for seed in range(30):
-        task = suite.make_task(family, Random(seed))
+        task = data.make_task(family, Random(seed))
         for item in task.items:
             assert len(set(item.options)) == len(item.shares) > 0 and min(item.shares) > 0
             assert sum(item.shares) == pytest.approx(1)
@@ -58,7 +58,7 @@ def test_a_family_gives_distributions_and_draws_from_them(family):
 
 
 def test_tuning_never_draws_a_held_out_family():
-    source, random = suite.suite(27, 0), Random(0)
+    source, random = data.suite(27, 0), Random(0)
     drawn, held_out = {source.draw(random).family for _ in range(500)}, {task.family for task in source.held_out}
     assert (len(drawn), len(held_out), drawn & held_out) == (18, 9, set())
 
@@ -66,10 +66,10 @@ def test_tuning_never_draws_a_held_out_family():
 def test_the_bayesian_prediction_is_what_urns_do():
     random, following = Random(0), Counter()
     for _ in range(15_000):
-        (_, first), (_, second) = urns.make_urn(random).draw(random, 2)
+        (_, first), (_, second) = data.make_urn(random).draw(random, 2)
         following[first == second] += 1
     exact = 1 / 8 + 7 / 8 * 1.5 / 4  # the same ball again, or another ball of the Pólya urn
-    assert urns.bayes(["red"])[0] == pytest.approx(exact)
+    assert data.bayes(["red"])[0] == pytest.approx(exact)
     assert following[True] / following.total() == pytest.approx(exact, abs=0.015)
 
 
@@ -83,7 +83,7 @@ def test_the_loss_is_on_outputs_and_end_markers_alone(form, description):
     losses = [
         -slowly(form, form.context(description, PAIRS[:n], PAIRS[n][0]), form.output(PAIRS[n][1])) for n in counted
     ]
-    assert output_loss(form.model, [episode]).item() == pytest.approx(sum(losses) / len(scored), rel=1e-4)
+    assert SpectrumLoss(form.model).on_episodes([episode]).item() == pytest.approx(sum(losses) / len(scored), rel=1e-4)
     beside_a_short_one = output_scores(form.model, [form.episode("A", PAIRS[:1]), episode]).query("episode == 1")
     assert beside_a_short_one["loss"].tolist() == pytest.approx(losses, rel=1e-4)
     assert beside_a_short_one["earlier"].tolist() == list(counted)
@@ -99,9 +99,10 @@ def test_a_chat_episode_is_the_models_own_template():
 
 
 def test_an_episode_holds_what_fits_and_always_takes_some_loss(form):
-    task = suite.make_task("coin", Random(0))
-    assert 180 < len(training_episode(form, task, Random(0), 240, 0).ids) <= 240
-    assert all(any(training_episode(form, task, Random(0), 8, drop).owners) for drop in (0, 1))
+    task = data.make_task("coin", Random(0))
+    assert 180 < len(SpectrumLoss(form.model, max_tokens=240, drop_description=0).episodes([task])[0].ids) <= 240
+    for drop in (0, 1):
+        assert any(SpectrumLoss(form.model, max_tokens=8, drop_description=drop).episodes([task])[0].owners)
 
 
 def test_options_are_scored_whole_at_any_temperature(form):

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
+from cutaway.engine.methods.spectrum.lab.data import read_tasks, split
 from cutaway.engine.methods.spectrum.lab.settings import SIBLINGS
-from cutaway.engine.methods.spectrum.reading import read_tasks, split
 
 FEW = {"tasks": 3, "shown": 1, "samples": 4}
 OBSERVED = pd.DataFrame(

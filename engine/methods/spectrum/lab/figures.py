@@ -17,7 +17,7 @@ ROLES = {
     "ideal": ("Bayesian ideal", theme.GOOD),
 }
 KINDS = {"new": theme.GOOD, "repeated": "#B4B9C2", "invalid": "#D1495B"}
-_WALL_COLUMNS = 10
+_GRID_COLUMNS = 10
 
 
 def histogram(result: Result, task: int = 0, examples: int = 0, described: bool = True) -> Figure:
@@ -49,10 +49,10 @@ def histogram(result: Result, task: int = 0, examples: int = 0, described: bool 
     )
 
 
-def wall(result: Result, role: str, task: int = 0) -> Figure:
+def sample_grid(result: Result, role: str, task: int = 0) -> Figure:
     """A square for each sample, in the order drawn."""
     samples = result.tables["samples"].query("model == @role and task == @task").reset_index()
-    columns = max(_WALL_COLUMNS, math.ceil(math.sqrt(len(samples))))
+    columns = max(_GRID_COLUMNS, math.ceil(math.sqrt(len(samples))))
     traces = [
         {
             "type": "scatter",
@@ -95,7 +95,7 @@ def sweep(result: Result) -> Figure:
     for role, part in result.tables["temperatures"].groupby("model"):
         hover = "temperature %{customdata}: %{y:.0%} valid, %{x:.1f} distinct"
         trace = _line(role, part, "expected_yield", "valid_mass", "temperature", hover)
-        traces.append(trace | {"marker": {"size": [14 if heat == 1 else 6 for heat in part["temperature"]]}})
+        traces.append(trace | {"marker": {"size": [14 if each == 1 else 6 for each in part["temperature"]]}})
     return theme.unchecked(
         traces,
         320,

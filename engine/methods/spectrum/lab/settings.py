@@ -1,6 +1,6 @@
 """Spectrum Tuning's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LongText,
     LoraRank,
     Method,
@@ -20,7 +21,11 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.spectrum"
+if TYPE_CHECKING:
+    from cutaway.engine.models.language_model import LanguageModel
+
+
+_HERE = "cutaway.engine.methods.spectrum.lab"
 SUITE, URNS = "task-suite", "urns"
 BASE, INSTRUCT = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIBLINGS = {"model": BASE, "instruct": INSTRUCT}
@@ -72,7 +77,7 @@ class EvaluateSettings(Settings):
     dtype: Dtype = "auto"
 
 
-class TuneSettings(Settings):
+class TuneSettings(Settings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
@@ -130,8 +135,8 @@ METHOD = Method(
             "spectrum.evaluate",
             "Measure a model's steerability, coverage of valid outputs and distributional alignment.",
             EvaluateSettings,
-            f"{_HERE}.lab.experiments:evaluate",
-            f"{_HERE}.lab.figures:histogram",
+            f"{_HERE}.experiments:evaluate",
+            f"{_HERE}.figures:histogram",
             tiny={"model": "@tiny_model", **_FEW},
             lane="long",
         ),
@@ -139,8 +144,8 @@ METHOD = Method(
             "spectrum.tune",
             "Tune a model on draws from many distributions, and measure it on tasks that it never saw.",
             TuneSettings,
-            f"{_HERE}.lab.experiments:tune",
-            f"{_HERE}.lab.figures:histogram",
+            f"{_HERE}.experiments:tune",
+            f"{_HERE}.figures:histogram",
             tiny={"steps": 2, "batch": 2, **_FEW},
             lane="long",
             artifact=LANGUAGE_MODEL,
