@@ -24,7 +24,7 @@ from cutaway.engine.methods.rga.lab import rows as rga
 from cutaway.engine.methods.slhf.lab.preferences import read_preferences
 from cutaway.engine.methods.spectrum.lab.data import read_tasks
 from cutaway.engine.methods.steermoe.pairs import Pairs
-from cutaway.engine.methods.transfer.lab import calculator
+from cutaway.engine.methods.transfer.lab import experiments as calculator
 
 TEXTS = ["NA", "Is the crème brûlée fresh?", 'Say "rye", then; stop', "Two lines,\nin one prompt", "null", "Any buns?"]
 OTHERS = ["Yes, it is.", "No, it is stale.", "Rye it is.", "Just one, please.", "Nothing at all.", "Six are left."]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from cutaway.engine.errors import InputError, listing
 from cutaway.engine.stats import Interval
 
 
@@ -13,7 +14,12 @@ def gap_recovered(weak: ArrayLike, tuned: ArrayLike, strong: ArrayLike, *, paire
     None if the strong model is not better beyond noise: the interval would then have no bounds. Paired scores are on
     the same items, in the same order. Single scores give no interval (NaN).
     """
-    sets = [np.atleast_1d(np.asarray(scores, float)) for scores in (weak, tuned, strong)]
+    sets = [_scores(weak, "weak"), _scores(tuned, "tuned"), _scores(strong, "strong")]
+    if paired and min(counts := [len(scores) for scores in sets]) > 1 and len(set(counts)) > 1:
+        raise InputError(
+            f"Paired scores are on the same items, but there are {listing(counts)} of them. "
+            "Give each model a score for every item, or set paired=False."
+        )
     contrasts = np.array([[-1, 1, 0], [-1, 0, 1]])
     gain, gap = contrasts @ [scores.mean() for scores in sets]
     if gap <= 1e-12 * max(np.abs(scores).max() for scores in sets):
@@ -28,3 +34,15 @@ def gap_recovered(weak: ArrayLike, tuned: ArrayLike, strong: ArrayLike, *, paire
         return None
     half = np.sqrt(max(b**2 - a * c, 0))
     return Interval(float(gain / gap), float((b - half) / a), float((b + half) / a))
+
+
+def _scores(values: ArrayLike, name: str) -> np.ndarray:
+    try:
+        scores = np.atleast_1d(np.asarray(values, float))
+    except (TypeError, ValueError):
+        scores = np.zeros(0)
+    if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
+        raise InputError(
+            f"{name} is not a list of finite numbers. Give a score for each item or seed, with none missing."
+        )
+    return scores

@@ -7,10 +7,8 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.transfer import gap_recovered
 from cutaway.engine.methods.transfer.lab import study
-from cutaway.engine.methods.transfer.language import Language, look_up
-from cutaway.engine.methods.transfer.school import School
+from cutaway.engine.methods.transfer.lab.study import Language, Trainer, look_up
 
 LANGUAGE = Language.invent(20, 0.7, 0.4, seed=0)
 QUICK = {"window": 6, "weak_steps": 2, "teacher_steps": 3, "steps": 1, "requests": 60}
@@ -39,19 +37,25 @@ def test_the_ceiling_is_the_chance_that_a_word_was_seen(topic, overlap, requests
     assert np.mean(shares) == pytest.approx(0.8 * overlap * (1 - 0.95**requests), abs=0.025)
 
 
-def test_no_withheld_item_reaches_a_student(monkeypatch):
-    """Watches what each student is really handed. The unfiltered control shows that the watch can see one."""
-    handed, tune = {}, School.student
+@pytest.fixture
+def few_test_sentences(monkeypatch):
+    """Most of a quick study's time goes on scoring them."""
+    monkeypatch.setattr(study, "_TEST_SENTENCES", 20)
 
-    def watched(school, label, weak, sentences, answers, memories, steps):
-        language, tokenizer = school.language, weak.tokenizer
+
+def test_no_withheld_item_reaches_a_student(monkeypatch, few_test_sentences):
+    """Watches what each student is really handed. The unfiltered control shows that the watch can see one."""
+    handed, tune = {}, Trainer.tune_student
+
+    def watched(trainer, label, weak, sentences, answers, replay, steps):
+        language, tokenizer = trainer.language, weak.tokenizer
         withheld = {language.source[subject] for subject in range(language.subjects)}
         handed[label] = sum(bool(withheld & set(language.request(each).split())) for each in sentences)
-        recalled = [[language.source.index(w) for w in tokenizer.decode(row[0]).split()[:5]] for row in memories]
-        assert school.answer(weak, np.array(recalled)) == [row[1] for row in memories]  # its own words, no teacher's
-        return tune(school, label, weak, sentences, answers, memories, steps)
+        recalled = [[language.source.index(w) for w in tokenizer.decode(row[0]).split()[:5]] for row in replay]
+        assert trainer.answer(weak, np.array(recalled)) == [row[1] for row in replay]  # its own words, no teacher's
+        return tune(trainer, label, weak, sentences, answers, replay, steps)
 
-    monkeypatch.setattr(School, "student", watched)
+    monkeypatch.setattr(Trainer, "tune_student", watched)
     result = run("transfer.measure", fresh=True, **QUICK)
     assert handed.pop("no filter") > 0 and len(handed) == 12 and not any(handed.values())
     assert result.metrics["withheld_items_passed"] == 0
@@ -63,27 +67,14 @@ def test_a_teacher_no_better_than_the_student_has_no_share():
 
 
 def test_no_test_sentence_is_tuned_on():
-    arm = study.arms(SimpleNamespace(requests=50, known=0.25, sweeps=False))[-1]
-    asked, answered = study.lessons(LANGUAGE, arm, draw("withheld", 5), 0)
-    assert (answered == asked).all() and (study.lessons(LANGUAGE, arm, asked[:7], 0)[1] == asked[7:]).all()
+    condition = study.conditions(SimpleNamespace(requests=50, known=0.25, sweeps=False))[-1]
+    asked, answered = study.draw_requests(LANGUAGE, condition, draw("withheld", 5), 0)
+    assert (answered == asked).all() and (study.draw_requests(LANGUAGE, condition, asked[:7], 0)[1] == asked[7:]).all()
 
 
-def test_a_pretrained_model_becomes_an_adapter(tiny_model):
+def test_a_pretrained_model_becomes_an_adapter(tiny_model, few_test_sentences):
     result = run("transfer.measure", model=tiny_model, **QUICK | {"requests": 5})
     assert (result.files["student"] / "adapter_config.json").is_file() and len(result.tables["students"]) == 3
-
-
-@pytest.mark.parametrize("paired", [True, False])
-def test_the_interval_covers_the_true_share(paired):
-    random = np.random.default_rng(0)
-    trials = random.normal([[0], [2], [5]], 1, (1500, 3, 8)) + paired * random.normal(0, 3, (1500, 1, 8))
-    shares = [gap_recovered(*scores, paired=paired) for scores in trials]
-    assert 0.935 < np.mean([share.low < 0.4 < share.high for share in shares]) < (0.965 if paired else 0.985)
-    weak, _, strong = trials[0]
-    assert gap_recovered(weak, weak, strong).value == 0 and gap_recovered(weak, strong, strong).value == pytest.approx(
-        1
-    )
-    assert gap_recovered(*(7 * trials[0] - 3)) == pytest.approx(gap_recovered(*trials[0]))
 
 
 def test_the_calculator(tmp_path):

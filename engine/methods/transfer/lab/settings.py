@@ -1,6 +1,6 @@
 """Capability transfer's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LoraRank,
     Method,
     Recording,
@@ -18,12 +19,16 @@ from cutaway.engine.lab import (
     Settings,
 )
 
-_HERE = "cutaway.engine.methods.transfer"
+if TYPE_CHECKING:
+    from cutaway.engine.models.language_model import LanguageModel
+
+
+_HERE = "cutaway.engine.methods.transfer.lab"
 _SUITS = "Empty for a value that suits the model."
 Scores = Annotated[tuple[float, ...], Field(min_length=1, max_length=100_000, description="One per item, or per seed.")]
 
 
-class MeasureSettings(Settings):
+class MeasureSettings(Settings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
@@ -97,8 +102,8 @@ METHOD = Method(
             "transfer.measure",
             "Tune a student on a filtered teacher's answers, and measure what it recovers of a withheld topic.",
             MeasureSettings,
-            f"{_HERE}.lab.study:measure",
-            f"{_HERE}.lab.figures:overview",
+            f"{_HERE}.study:measure",
+            f"{_HERE}.figures:overview",
             tiny={"window": 6, "weak_steps": 2, "teacher_steps": 2, "steps": 2, "requests": 20, "sweeps": False},
             lane="long",
             artifact=LANGUAGE_MODEL,
@@ -107,8 +112,8 @@ METHOD = Method(
             "transfer.gap",
             "Work out the share of the gap recovered, with its interval, from three sets of scores.",
             GapSettings,
-            f"{_HERE}.lab.calculator:calculate",
-            f"{_HERE}.lab.figures:by_task",
+            f"{_HERE}.experiments:calculate",
+            f"{_HERE}.figures:by_task",
             tiny={},
         ),
     ),

@@ -8,7 +8,7 @@ from cutaway.engine.inputs.formats.grids import one_spelling
 from cutaway.engine.inputs.formats.tables import read_table
 from cutaway.engine.inputs.schemas.numbers import to_numbers
 from cutaway.engine.lab import Output
-from cutaway.engine.methods.transfer.gap import gap_recovered
+from cutaway.engine.methods.transfer import gap_recovered
 from cutaway.engine.methods.transfer.lab.settings import GapSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import Interval, mean_interval
