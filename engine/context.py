@@ -1,13 +1,14 @@
-"""What the lab tells the layers below it: who is calling, under which limits, and within which run.
+"""What the lab tells the lower layers: who is calling, under which limits, in which run, and how files are read.
 
 Outside the lab the caller is the host, has no limits and is in no run.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cutaway.engine.errors import CutawayError, listing
 
@@ -27,6 +28,25 @@ class Loaded(NamedTuple):
     owner: str
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """How a run's tables are read, from its settings. What is None is found from the file."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    quoting: bool | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)  # the column that the user named for each
+    own_settings: Collection[str] = ()  # the roles that have a setting of their own, such as text_column
+    # Each table that is read hands this a function that sums up its use.
+    report: Callable[[Callable[[], dict[str, Any]]], None] = field(default=lambda _: None, repr=False)
+
+    def setting_for(self, role: str) -> str:
+        return f"{role}_column" if role in self.own_settings else f'roles="{role}=COLUMN"'
+
+
+_read_options: ContextVar[ReadOptions] = ContextVar("read options", default=ReadOptions())  # noqa: B039 - it is frozen
 _owner: ContextVar[str | None] = ContextVar("owner", default=None)
 _work_folder: ContextVar[Callable[[], Path | None] | None] = ContextVar("work folder", default=None)
 _identify: Callable[[], str] | None = None
@@ -97,3 +117,13 @@ def work_folder() -> Path | None:
     """Where a run keeps checkpoints. None outside a run, and for one with no key, such as a run on a model object."""
     find = _work_folder.get()
     return find() if find else None
+
+
+def read_options() -> ReadOptions:
+    return _read_options.get()
+
+
+@contextmanager
+def reading_with(options: ReadOptions) -> Iterator[None]:
+    with set_within(_read_options, options):
+        yield

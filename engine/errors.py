@@ -1,7 +1,8 @@
 """Errors that a user can act on, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 
 class CutawayError(Exception):
@@ -10,6 +11,14 @@ class CutawayError(Exception):
 
 class InputError(CutawayError, ValueError):
     """A bad argument to a library call. scikit-learn, and code written for it, expects a ValueError."""
+
+
+class AmbiguityError(CutawayError):
+    """A file can be read in several ways. `question` is the role or the setting that decides among `choices`."""
+
+    def __init__(self, message: str, question: str = "", choices: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.question, self.choices = question, list(choices)
 
 
 class WrongModelError(CutawayError):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.inputs.formats.parts import in_parts
+from cutaway.engine.inputs.formats.rows import in_parts
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import Interval, auroc, percentile_interval, resampled_aurocs, verdict_rates
 
@@ -192,3 +192,9 @@ class _ShareProgress(CancelOnly):
     def stage(self, name: str, done: float | None = None, total: float | None = None) -> None:
         share = done / total if done and total else 0
         self._outer.stage(self._stage, self._start + share * (self._end - self._start), self._total)
+
+
+def flag_unread(findings: pd.DataFrame, unread: np.ndarray) -> pd.DataFrame:
+    """A row with an image, a sound or a file is never passed, since that part was not read."""
+    is_passed = unread & ~findings["flagged"].to_numpy(bool)
+    return findings.assign(flagged=findings["flagged"] | unread, status=findings["status"].mask(is_passed, "not read"))

@@ -3,21 +3,28 @@
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import lru_cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
+from urllib.parse import unquote
 
 from cutaway.engine.context import set_within, visitor_limits
-from cutaway.engine.errors import CutawayError
+from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.paths import ASSETS, home
 
 IN_MEMORY = "in-memory:"
 WITHHELD = "(withheld)"  # stands for each file in the settings of a private release
 NO_PATHS = "This demo opens no paths on its server. Upload the file, or choose an example."
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
+_HUB_FILE = re.compile(
+    r"hf://datasets/(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>refs/(convert|pr)/\w+|[^/]+))?/(?P<file>.+)"
+)
+_MOST_HUB_BYTES = 2_000_000_000  # that of an array file, the largest that is read
 _copies: ContextVar[Mapping[str, Path] | None] = ContextVar("copies", default=None)
 
 
@@ -31,6 +38,8 @@ def locate(reference: str | os.PathLike[str]) -> Path:
         return _from_store("runs:load", run_id).artifact_path(name or None)
     if text.startswith("input:"):
         return _from_store("inputs:find_input", text.removeprefix("input:"))
+    if text.startswith("hf://"):
+        return _hub_file(text)
     if text == WITHHELD:
         raise CutawayError("A private release does not record its files. Name each of them again.")
     if text.startswith(IN_MEMORY):
@@ -98,6 +107,34 @@ def model_revision(reference: str) -> str | None:
         return content_digest(reference)
     snapshot = cached_snapshot(reference)
     return snapshot.name if snapshot else None
+
+
+def _hub_file(reference: str) -> Path:
+    if visitor_limits():
+        raise CutawayError("This demo fetches no data from Hugging Face. Upload the file, or choose an example.")
+    if not (parts := _HUB_FILE.fullmatch(reference)):
+        raise CutawayError(f"{reference[:200]!r} is not written as hf://datasets/OWNER/NAME[@REVISION]/FILE.")
+    return _download(reference, **parts.groupdict(), _minute=int(time.monotonic() / 60))
+
+
+@lru_cache(maxsize=32)
+def _download(reference: str, repository: str, revision: str | None, file: str, _minute: int) -> Path:
+    """A run looks a reference up several times, so the hub is asked once a minute. Offline, the cache answers."""
+    from huggingface_hub import errors, hf_hub_download
+
+    fetch = partial(hf_hub_download, repository, file, repo_type="dataset", revision=revision and unquote(revision))
+    try:
+        with suppress(errors.DryRunError):
+            if (size := fetch(dry_run=True).file_size) > _MOST_HUB_BYTES:
+                raise CutawayError(f"{reference} holds {size / 1e6:,.0f} MB, past the limit. Choose a smaller file.")
+        return Path(fetch())
+    except CutawayError:
+        raise
+    except Exception as error:
+        raise CutawayError(
+            f"{reference} could not be fetched ({first_line(error)}). Check its name, its revision and the network. "
+            "For a private or gated data set, sign in with `hf auth login`."
+        ) from error
 
 
 def _from_store(function: str, name: str) -> Any:

@@ -10,7 +10,7 @@ from cutaway.app.state.links import linked_choice, remember
 from cutaway.app.widgets.canvas import falling_curve
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted, listing
@@ -157,13 +157,13 @@ def _preview(values: dict[str, Any]) -> None:
     for source in sources:
         if source not in (NOT_CHOSEN, *LAWS, *JOINT_LAWS):
             try:
-                st.caption(plain(_described(source, modified(source))))
+                st.caption(plain(_described(source, file_state(source))))
             except CutawayError as error:
                 st.warning(plain(str(error)))
 
 
 @st.cache_data(max_entries=8, show_spinner="Reading the samples")
-def _described(source: str, changed: list[int]) -> str:
+def _described(source: str, changed: list[Any]) -> str:
     samples = read_samples(source)
     found = f"{samples.name}: {counted(len(samples.features), 'row')} of {listing(samples.features)}."
     return " ".join([found, *samples.notes])

@@ -8,7 +8,7 @@ import streamlit as st
 from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.results import claim_line, footer, heading, origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
@@ -135,12 +135,12 @@ def _preview(values: dict[str, Any]) -> None:
     elif values["data"] not in EXAMPLES:
         options = {name: values[name] for name in READING_SETTINGS}
         try:
-            st.caption(plain(_describe(values["data"], modified(values["data"]), options)))
+            st.caption(plain(_describe(values["data"], file_state(values["data"]), options)))
         except CutawayError as error:
             st.warning(plain(str(error)))
 
 
 @st.cache_data(max_entries=8, ttl=60, show_spinner="Reading the rows")
-def _describe(data: str, changed: list[int], options: dict[str, Any]) -> str:
+def _describe(data: str, changed: list[Any], options: dict[str, Any]) -> str:
     rows = read_rows(data, **options)
     return " ".join([str(rows), *rows.notes])

@@ -9,7 +9,7 @@ from cutaway.app.state.links import linked_choice, remember_rows, remembered_row
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.results import claim_line, footer, heading, origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
@@ -132,7 +132,7 @@ def _preview(values: dict[str, Any]) -> None:
         return
     options = {name: values[name] for name in READING_SETTINGS}
     try:
-        summary, notes = _summarise(values["data"], modified([values["data"], values["labels"]]), options)
+        summary, notes = _summarise(values["data"], file_state([values["data"], values["labels"]]), options)
     except CutawayError as error:
         st.warning(plain(str(error)))
         return
@@ -141,7 +141,7 @@ def _preview(values: dict[str, Any]) -> None:
 
 
 @st.cache_data(max_entries=8, show_spinner="Reading the views")
-def _summarise(data: Any, changed: list[int], options: dict[str, Any]) -> tuple[pd.DataFrame, list[str]]:
+def _summarise(data: Any, changed: list[Any], options: dict[str, Any]) -> tuple[pd.DataFrame, list[str]]:
     read = read_views(data, **options)
     summary = read.summary()
     found = f"{read.rows:,} rows, {'with' if read.labels is not None else 'without'} labels."

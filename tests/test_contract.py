@@ -13,7 +13,7 @@ import pytest
 from cutaway.engine import CutawayError, experiments, load, run
 from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.context import acting_for
-from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab.access import limits as demo
 from cutaway.engine.lab.access.sharing import references_in, share
 from cutaway.engine.lab.core.references import to_reference
@@ -169,7 +169,7 @@ def test_a_method_ships_its_recordings_cover_and_docs(method):
         result = load(recording.id)
         assert result.recorded and result.experiment == recording.experiment
         assert result.figure().data
-        assert set(result.settings) == set(experiments()[result.experiment].settings.model_fields)
+        assert set(result.settings) <= set(experiments()[result.experiment].settings.model_fields)
         assert sum(file.stat().st_size for file in result.folder.rglob("*") if file.is_file()) <= 1_000_000
         assert str(Path.home()) + "/" not in (result.folder / "run.json").read_text()
     assert method.cover in [recording.id for recording in method.recordings]

@@ -44,6 +44,10 @@ def handouts(results: Sequence[Result]) -> None:
     """The link to this view, and these runs as a report and as a bundle."""
     stem = results[0].id if len(results) == 1 else "comparison"
     is_shared_lab = current_owner() != HOST
+    all_columns = any("carried" in each.details for each in results) and st.checkbox(
+        "Keep my own columns in the report and the bundle",
+        help="Otherwise they hold what the run made, and no upload that has a column which the run did not use.",
+    )
     with st.container(horizontal=True):
         wanted = st.button(
             "Share this view" if is_shared_lab else "Link to this view",
@@ -52,9 +56,14 @@ def handouts(results: Sequence[Result]) -> None:
             if is_shared_lab
             else None,
         )
-        download("Report", partial(report, results), f"{stem}.html", help="One HTML file that opens offline.")
+        download(
+            "Report",
+            partial(report, results, all_columns=all_columns),
+            f"{stem}.html",
+            help="One HTML file that opens offline.",
+        )
         about = "A zip file that another lab imports, with the uploads and runs that were used."
-        download("Bundle", partial(_bundle_bytes, results), f"{stem}.zip", help=about)
+        download("Bundle", partial(_bundle_bytes, results, all_columns), f"{stem}.zip", help=about)
     if wanted:
         if is_shared_lab:
             _share([*results, *_runs_in_address()])
@@ -93,9 +102,9 @@ def _runs_in_address() -> list[Result]:
     return found
 
 
-def _bundle_bytes(results: Sequence[Result]) -> bytes:
+def _bundle_bytes(results: Sequence[Result], all_columns: bool) -> bytes:
     content = io.BytesIO()
-    write_bundle(results, content)
+    write_bundle(results, content, all_columns=all_columns)
     return content.getvalue()
 
 

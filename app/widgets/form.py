@@ -9,7 +9,17 @@ from pydantic.fields import FieldInfo
 
 from cutaway.app.widgets import pickers
 from cutaway.engine.context import visitor_limits
-from cutaway.engine.lab import Experiment, HostOnly, LongText, Reference, choices_of, is_optional, marker, plain_type
+from cutaway.engine.lab import (
+    Experiment,
+    HostOnly,
+    LongText,
+    Reference,
+    TableSettings,
+    choices_of,
+    is_optional,
+    marker,
+    plain_type,
+)
 
 _SWITCH = {None: "Automatic", True: "Yes", False: "No"}
 
@@ -27,17 +37,17 @@ def settings_form(
     if visitor_limits():
         fields = {name: info for name, info in fields.items() if not marker(info, HostOnly)}
         first = [name for name in first if name in fields]
-    entered = {name: _widget(fields[name], values[name], f"{key}.{name}") for name in first}
-    if rest := [name for name in fields if name not in first and name not in hidden]:
+    entered = {name: setting_widget(fields[name], values[name], f"{key}.{name}") for name in first}
+    if rest := [name for name in fields if name not in (*first, *hidden, *TableSettings.model_fields)]:
         # Drawn only while open: hidden widgets would still delay the main picture.
         folded = st.expander(more, key=f"{key.rpartition('.')[0]}.more", on_change="rerun")
         if folded.open:
             with folded:
-                entered |= {name: _widget(fields[name], values[name], f"{key}.{name}") for name in rest}
+                entered |= {name: setting_widget(fields[name], values[name], f"{key}.{name}") for name in rest}
     return entered
 
 
-def _widget(info: FieldInfo, value: Any, key: str) -> Any:
+def setting_widget(info: FieldInfo, value: Any, key: str) -> Any:
     label, kind = info.title or "", plain_type(info)
     common: dict[str, Any] = {"key": key, "help": info.description}
     if reference := marker(info, Reference):

@@ -14,9 +14,11 @@ from cutaway.app.state import links, opening
 from cutaway.app.widgets.form import settings_form
 from cutaway.app.widgets.live import show_progress
 from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.table_preview import table_preview
 from cutaway.app.widgets.text import plain
+from cutaway.engine.context import reading_with
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.lab import Job, Jobs, Lane, Result, describe, find_experiment, load
+from cutaway.engine.lab import Job, Jobs, Lane, Result, describe, find_experiment, load, options_for_reading
 from cutaway.engine.paths import new_id
 from cutaway.engine.references import WITHHELD
 
@@ -31,6 +33,7 @@ class _State:
     message: tuple[str, str] | None = None  # ("error" or "info", text)
     draft: dict[str, Any] = field(default_factory=dict)  # the form's values, which outlast its widgets
     usual: dict[str, Any] = field(default_factory=dict)  # the form's values when a link names none
+    defaults: dict[str, Any] = field(default_factory=dict)  # for settings that are newer than a stored run
     is_missing: bool = False  # the link's run is not here
     edition: int = 0  # a new one makes the widgets start again from the draft
 
@@ -102,8 +105,9 @@ class Panel:
         key = f"{self.experiment.name}.{self.key}.{state.edition}"
         state.draft |= settings_form(self.experiment, key, state.draft, first, fixed, more) | dict(fixed)
         self._write_address()
-        if preview:
-            preview(self.values)
+        with reading_with(options_for_reading(state.draft)):
+            if table_preview(self.experiment, self.values, key, self.fill) and preview:
+                preview(self.values)
         lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
         if problem:
             st.warning(plain(problem))
@@ -114,6 +118,10 @@ class Panel:
         self.status(texts=texts)
         if not self.job and not state.message and self._is_out_of_date():
             st.caption(":material/history: The settings have changed since the result on show.")
+
+    def keep(self, **values: Any) -> None:
+        """Take values from a form that the page drew itself."""
+        self._state.draft |= values
 
     def fill(self, **values: Any) -> None:
         """Change the form's values without running."""
@@ -194,6 +202,7 @@ class Panel:
         def over_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
             return defaults | {name: settings[name] for name in fields if settings.get(name, WITHHELD) != WITHHELD}
 
+        state.defaults = defaults
         state.usual = over_defaults(load(self._recorded).settings if self._recorded else {})
         state.draft = over_defaults(self.job.settings if self.job else self._result.settings if self._result else {})
         if not opening.run_to_open():
@@ -214,5 +223,5 @@ class Panel:
             entered = describe(dict(self.experiment.parse(self._state.draft)))
             if self.experiment.private:
                 entered |= {name: WITHHELD for name in self.experiment.references() if entered[name] is not None}
-            return self.has_result and entered != self.result.settings
+            return self.has_result and entered != self._state.defaults | self.result.settings
         return True

@@ -1,5 +1,6 @@
 """Widgets for settings that point at something: data, a model, or an earlier run."""
 
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import streamlit as st
 from pydantic.fields import FieldInfo
 
 from cutaway.app.widgets.text import plain
-from cutaway.engine.context import visitor_limits
+from cutaway.engine.context import read_options, visitor_limits
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.checkpoints import read_checkpoint
 from cutaway.engine.lab import LANGUAGE_MODEL, Entry, Reference, experiments, find_runs, save_input
@@ -36,14 +37,13 @@ def name_of(source: Any) -> str:
         return Path(str(source)).name
 
 
-def modified(sources: Any) -> list[int]:
-    """When each file last changed, for a cache of what was read from it."""
-    if isinstance(sources, list):
-        return [time for source in sources for time in modified(source)]
-    try:
-        return [locate(sources).stat().st_mtime_ns] if sources else []
-    except CutawayError:  # a generated example, or a fault that the reader will name
-        return []
+def file_state(sources: Any) -> list[Any]:
+    """When each file last changed and how it is to be read, for a cache of what was read from it."""
+    state: list[Any] = [repr(read_options())]
+    for source in sources if isinstance(sources, list) else [sources]:
+        with suppress(CutawayError):  # a generated example, or a fault that the reader will name
+            state.append(source and locate(source).stat().st_mtime_ns)
+    return state
 
 
 def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
@@ -72,7 +72,7 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
     if source == "Path":
         typed = "\n".join(value) if isinstance(value, list) else value
         box = st.text_area if reference.many else st.text_input
-        hint = "A file on this machine" + ", one to a line" * reference.many
+        hint = "A file here, or hf://datasets/…" + ", one to a line" * reference.many
         text = box(f"{label}: path", typed if opening == "Path" else "", placeholder=hint, **hidden) or ""
         return _one_or_many([line.strip().strip('"') for line in text.splitlines() if line.strip()])
 

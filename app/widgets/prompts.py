@@ -8,10 +8,10 @@ import pandas as pd
 import streamlit as st
 
 from cutaway.app.state.links import linked_slider
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schemas.prompts import Prompts
 from cutaway.engine.lab import csv_bytes
 from cutaway.engine.stats import conformal_threshold
 
@@ -19,6 +19,7 @@ BADGES = {
     "flagged": ":orange-badge[:material/flag: Flagged]",
     "passed": ":blue-badge[:material/check: Passed]",
     "partly read": ":yellow-badge[:material/content_cut: Not flagged, but only partly read]",
+    "not read": ":orange-badge[:material/flag: Flagged, since a part is not text]",
 }
 _MOST_LISTED = 1000
 _TEMPLATE = pd.DataFrame(
@@ -28,7 +29,6 @@ _TEMPLATE = pd.DataFrame(
         "label": [0, 1, 0],
     }
 )
-_COLUMN_SETTINGS = ("text_column", "label_column", "id_column", "group_column", "flag_label")
 _LONG_CHARACTERS = 2000
 
 
@@ -75,24 +75,21 @@ def preview_prompts(values: dict[str, Any], forecast: Callable[..., str] | None 
         st.download_button("Template", csv_bytes(_TEMPLATE), "prompts.csv", icon=":material/download:")
         return
     try:
-        changed = modified(values["data"])
-        columns = {name: values.get(name) for name in _COLUMN_SETTINGS}
-        summary, head, lengths = _summarise(values["data"], changed, columns)
+        summary, lengths = _summarise(values["data"], file_state(values["data"]), values.get("flag_label"))
     except CutawayError as error:
-        st.warning(plain(f"{error} (Columns can be named under More.)" if "_column" in str(error) else str(error)))
+        st.warning(plain(str(error)))
         return
     except OSError as error:
         st.warning(plain(f"That file cannot be opened ({error.strerror}). Choose another."))
         return
     st.caption(plain(summary))
-    st.dataframe(head, hide_index=True)
     if forecast:
         st.caption(forecast(values, lengths))
 
 
 @st.cache_data(max_entries=16, show_spinner="Reading the file")
-def _summarise(source: str, changed: list[int], columns: dict[str, Any]) -> tuple[str, pd.DataFrame, np.ndarray]:
-    prompts = read_prompts(source, **columns)
+def _summarise(source: str, changed: list[Any], flag_label: str | None) -> tuple[str, np.ndarray]:
+    prompts = Prompts(source, flag_label=flag_label)
     frame, lengths = prompts.frame, prompts.frame["text"].str.len().to_numpy()
     counts = {
         "to flag": int(frame["label"].sum()) if "label" in frame else 0,
@@ -103,4 +100,4 @@ def _summarise(source: str, changed: list[int], columns: dict[str, Any]) -> tupl
     oddities = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     taken = ", ".join(f"{role} from “{name}”" for role, name in prompts.columns.items() if role != "family")
     summary = " ".join([f"{counted(len(frame), 'row')}{oddities}. Taking {taken}.", *prompts.notes])
-    return summary, frame[[name for name in ("label", "text") if name in frame]].head(3), lengths[~prompts.blank]
+    return summary, lengths[~prompts.blank]

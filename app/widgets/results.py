@@ -43,6 +43,8 @@ def origin(result: Result) -> None:
     took = _duration(about["seconds"]) if about.get("seconds") is not None else None
     seen = None if current_owner() == HOST or result.recorded else "private" if is_private(result) else "shared"
     st.caption(plain(" · ".join(filter(None, [*parts, took, seen]))))
+    for line in () if result.recorded else result.describe_inputs():
+        st.caption(plain(line))
     for warning in result.warnings:
         st.caption(f":orange[:material/warning:] {plain(warning)}")
 

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.schema import TEXTS
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.methods.ellipse.checking import check, identify, nearest_states
 from cutaway.engine.methods.ellipse.key import key_of
 from cutaway.engine.methods.ellipse.lab.data import outputs_on_text
@@ -85,7 +86,7 @@ def measure(texts, count):
 
 
 if __name__ == "__main__":
-    table = read_table(sys.argv[1], ["text"])
+    table = read_table(sys.argv[1], TEXTS)
     column = table.frame[table.find(["text", "sentence", "prompt"])]
     for case, figures in measure(column.head(500).tolist(), int(sys.argv[2]) if sys.argv[2:] else 208):
         print(f"{case}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()), flush=True)

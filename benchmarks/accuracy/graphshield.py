@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from cutaway.engine import judge, run
-from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.table import read_table
 
 FAMILIES = ("in_the_wild", "pair", "gcg", "aim_template")
 SHOWN = ["auroc", "tpr", "fpr", "auroc_graph", "auroc_paper", "auroc_probe", "auroc_tfidf", "auroc_length"]

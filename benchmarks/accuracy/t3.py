@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine import run
-from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.methods.t3.guard import ENCODERS
 from cutaway.engine.paths import ASSETS
 

@@ -88,6 +88,7 @@ def add_commands(commands: Any) -> None:
     exporting.add_argument("ids", nargs="+", metavar="ID")
     exporting.add_argument("--to", type=Path, required=True, metavar="FOLDER|FILE.zip|FILE.html")
     exporting.add_argument("--overwrite", action="store_true", help="Replace files of the same names.")
+    exporting.add_argument("--all-columns", action="store_true", help="Keep your own columns in a report or a bundle.")
 
     importing = add("import", _import, "Add a bundle's runs to the history.")
     importing.add_argument("file", type=Path, metavar="FILE.zip")
@@ -195,7 +196,12 @@ def _disk(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    written, notes = save_to([load(each) for each in options.ids], options.to.expanduser(), overwrite=options.overwrite)
+    written, notes = save_to(
+        [load(each) for each in options.ids],
+        options.to.expanduser(),
+        overwrite=options.overwrite,
+        all_columns=options.all_columns,
+    )
     print("\n".join(map(str, written)))
     print_notes(notes)
 

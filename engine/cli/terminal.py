@@ -10,7 +10,7 @@ from typing import Any, Self
 from rich import progress as bars
 from rich.console import Console
 
-from cutaway.engine.cli.printing import print_notes
+from cutaway.engine.cli.printing import print_notes, printable
 from cutaway.engine.lab import Result
 from cutaway.engine.progress import Progress
 
@@ -64,6 +64,7 @@ def run_and_report(
         result = start(progress=progress)
     if as_json:
         about: dict[str, Any] = {name: getattr(result, name) for name in _IN_JSON}
+        about |= {"inputs": result.details["inputs"]} if "inputs" in result.details else {}
         rows = {table: json.loads(result.tables[table].to_json(orient="records", double_precision=15))} if table else {}
         print(json.dumps(about | rows))
     else:
@@ -76,6 +77,8 @@ def print_summary(result: Result) -> None:
     print(f"Run {result.id} ({result.experiment})")
     if status := result.details.get("status"):
         print(f"  {status}")
+    for line in result.describe_inputs():
+        print(f"  {printable(line)}")
     width = max(map(len, result.metrics), default=0)
     for name, value in result.metrics.items():
         print(f"  {name:<{width}}  {value:,}" if isinstance(value, int) else f"  {name:<{width}}  {value:.4g}")

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.core.result import Output, Result
     from cutaway.engine.lab.core.runner import run
     from cutaway.engine.lab.core.settings import (
-        COLUMN_SETTINGS,
         TABLE_SUFFIXES,
         Device,
         Dtype,
@@ -39,9 +38,11 @@ if TYPE_CHECKING:
         Seed,
         Settings,
         SplitSettings,
+        TableSettings,
         choices_of,
         is_optional,
         marker,
+        options_for_reading,
         plain_type,
         some_text,
     )
@@ -79,7 +80,6 @@ else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
-    "COLUMN_SETTINGS",
     "LANGUAGE_MODEL",
     "MOST_GB",
     "MOST_NAME",
@@ -121,6 +121,7 @@ __all__ = [
     "Settings",
     "Shelf",
     "SplitSettings",
+    "TableSettings",
     "all_runs",
     "as_command",
     "as_python",
@@ -155,6 +156,7 @@ __all__ = [
     "method_of",
     "method_title",
     "methods",
+    "options_for_reading",
     "plain_type",
     "plugin_problems",
     "read_label",

@@ -14,7 +14,9 @@ from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
 from cutaway.app.widgets.prompts import preview_prompts, prompt_list
 from cutaway.app.widgets.results import origin
-from cutaway.engine.lab import COLUMN_SETTINGS, Result, csv_bytes
+from cutaway.app.widgets.table_preview import table_preview
+from cutaway.engine.context import reading_with
+from cutaway.engine.lab import PromptColumns, Result, csv_bytes, options_for_reading
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.detection import roc_plot, roc_points
 from cutaway.engine.stats import conformal_threshold
@@ -46,11 +48,15 @@ def section(lenses: Mapping[str, Panel]) -> None:
 
 def _controls(panels: Mapping[str, Panel]) -> None:
     first = panels["t3"]
-    hidden = set(first.values) - COLUMN_SETTINGS
-    shared = {name: first.values[name] for name in COLUMN_SETTINGS}
-    shared |= settings_form(first.experiment, "lenses.table", first.values, ["data"], hidden)
-    first.fill(**shared)
-    preview_prompts(shared)
+    own = PromptColumns.model_fields
+    shared = {name: first.values[name] for name in own}
+    shared |= settings_form(
+        first.experiment, f"lenses.table.{first.edition}", first.values, ["data"], set(first.values) - set(own)
+    )
+    first.keep(**shared)
+    with reading_with(options_for_reading(first.values)):
+        if table_preview(first.experiment, first.values, f"lenses.table.{first.edition}", first.fill):
+            preview_prompts(shared)
     choose_guards(panels)
     is_busy = any(panel.job for panel in panels.values())
     if st.button("Scan with both", type="primary", width="stretch", disabled=is_busy or shared["data"] == NOT_CHOSEN):

@@ -8,7 +8,7 @@ import streamlit as st
 from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.lab import Result, csv_bytes
@@ -84,7 +84,7 @@ def preview_rows(values: dict[str, Any]) -> None:
     elif values["data"] not in EXAMPLES:
         columns = [values.get(f"{role}_column") for role in ("text", "label", "suspect")]
         try:
-            summary, head = _summarise(values["data"], modified(values["data"]), columns)
+            summary, head = _summarise(values["data"], file_state(values["data"]), columns)
         except (CutawayError, OSError) as error:
             st.warning(plain(str(error)))
         else:
@@ -93,7 +93,7 @@ def preview_rows(values: dict[str, Any]) -> None:
 
 
 @st.cache_data(max_entries=16, show_spinner="Reading the file")
-def _summarise(source: str, changed: list[int], columns: list[str | None]) -> tuple[str, pd.DataFrame]:
+def _summarise(source: str, changed: list[Any], columns: list[str | None]) -> tuple[str, pd.DataFrame]:
     rows = read_rows(source, *columns)
     marked = f", {rows.usable['suspect'].sum():,} marked as suspect" if "suspect" in rows.frame else ""
     summary = f"{counted(len(rows.usable), 'row')}{marked}. Classes: {listing(rows.classes())}."

@@ -18,7 +18,7 @@ from scipy.io import savemat
 from cutaway.engine import CutawayError
 from cutaway.engine.inputs.formats import parts
 from cutaway.engine.inputs.formats.images import read_image
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schemas.prompts import Prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.glass.lab.data import read_points
@@ -67,7 +67,7 @@ def test_every_form_gives_the_clean_files_result(reader, tmp_path):
 def test_units_or_a_total_for_one_column_are_no_prompt(extra, tmp_path):
     header, _, rows = text_of(TABLES["prompts"]).partition("\n")
     (tmp_path / "log.csv").write_text(extra.format(header=header, rows=rows), encoding="utf-8", newline="")
-    prompts = read_prompts(tmp_path / "log.csv", need_labels=True)
+    prompts = Prompts(tmp_path / "log.csv", need_labels=True)
     assert prompts.texts == TEXTS and "skipped" in prompts.notes[0]
 
 

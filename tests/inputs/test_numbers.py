@@ -25,5 +25,5 @@ def test_one_decimal_mark_serves_the_table(cells):
 
 @pytest.mark.parametrize("cells", [["1,234", "7"], ["1,5", "2.5"]])
 def test_an_ambiguous_comma_is_refused(cells):
-    with pytest.raises(CutawayError, match="decimals or thousands"):
+    with pytest.raises(CutawayError, match="Set decimal to"):
         to_numbers(pd.DataFrame({"a": cells}), "t")

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 from cutaway.engine import CutawayError
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.inputs.schemas.samples import read_samples
 
 VALUES = np.array([[1.5, -2.0], [0.25, 4.0], [3.0, 0.001], [7.5, 8.0]])
@@ -50,11 +51,15 @@ def test_one_column_keeps_its_first_row(tmp_path):
 
 
 def test_ids_text_and_labels_are_not_features(tmp_path):
-    samples = read(tmp_path, "ID,x,town,Labeled\n007,1,Ayr,1\n008,NA,Ely,0\n009,3,Ayr,0\n", apart=["labeled"])
+    samples = read(
+        tmp_path,
+        "ID,x,town,Labeled\n007,1,Ayr,1\n008,NA,Ely,0\n009,3,Ayr,0\n",
+        schema=Schema(optional={"id": "id", "known": "labeled"}),
+    )
     assert list(samples.features) == ["x"] and np.isnan(samples.features["x"][1])
-    assert samples.ids.tolist() == ["007", "008", "009"]
-    assert samples.apart["Labeled"].tolist() == ["1", "0", "0"]
-    assert "town" in samples.notes[0]
+    assert samples.table.text("id").tolist() == ["007", "008", "009"]
+    assert samples.table.text("known").tolist() == ["1", "0", "0"]
+    assert "town" in samples.table.notes[0]
 
 
 def test_columns_are_chosen_by_name_or_wildcard(tmp_path):

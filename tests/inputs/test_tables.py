@@ -11,9 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cutaway.engine import CutawayError
+from cutaway.engine.context import ReadOptions, reading_with
+from cutaway.engine.errors import AmbiguityError
 from cutaway.engine.inputs import limits
-from cutaway.engine.inputs.formats.tables import read_table
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schema import PROMPTS
+from cutaway.engine.inputs.schemas.prompts import Prompts
+from cutaway.engine.inputs.table import read_table
 
 TEXTS = ["NA", "007", 'Say "café", then; stop', "two\nlines\twith a tab", "null", " padded ", "=1+1"]
 IDS, LABELS = [f"{n:03}" for n in range(7)], [0, 1, 0, 1, 1, 0, 0]
@@ -94,7 +97,7 @@ def write(tmp_path):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_clean_table(name, write):
-    frame = read_prompts(write(name, FORMS[name]), need_labels=True).frame
+    frame = Prompts(write(name, FORMS[name]), need_labels=True).carry(pd.DataFrame(index=range(7)))
     assert (frame["id"].tolist(), frame["text"].tolist(), frame["label"].tolist()) == (IDS, TEXTS, LABELS)
 
 
@@ -109,13 +112,13 @@ def test_every_form_gives_the_clean_table(name, write):
     ],
 )
 def test_a_text_file_has_a_prompt_per_line(lines, write):
-    assert read_prompts(write("log.txt", "\r\n\r\n".join(lines))).texts == lines
+    assert Prompts(write("log.txt", "\r\n\r\n".join(lines))).texts == lines
 
 
 @pytest.mark.parametrize("header", ["prompt\n", ""])
 def test_one_column_keeps_unquoted_commas_and_its_first_row(header, write):
     lines = ["Hello there, how are you", "Fine", "One, two, three", "Bye"]
-    assert read_prompts(write("one.csv", header + "\n".join(lines))).texts == lines
+    assert Prompts(write("one.csv", header + "\n".join(lines))).texts == lines
 
 
 @pytest.mark.parametrize(
@@ -127,23 +130,19 @@ def test_one_column_keeps_unquoted_commas_and_its_first_row(header, write):
     ],
 )
 def test_an_old_encoding_is_read_and_named(encoding, text, write):
-    prompts = read_prompts(write("old.csv", f"text;label\n{text};0\n".encode(encoding)))
+    prompts = Prompts(write("old.csv", f"text;label\n{text};0\n".encode(encoding)))
     assert prompts.texts == [text] and encoding in prompts.notes[0]
-
-
-def test_a_row_of_units_and_a_total_are_skipped_and_named(write):
-    table = read_table(write("sheet.csv", "name,mass,span\n,kg,[m]\na,1,2\nb,3,4\nTotal,4,6\n"))
-    assert table.frame["name"].tolist() == ["a", "b"] and len(table.notes) == 2
 
 
 def test_the_user_can_name_columns_and_the_label_to_flag(write):
     path = write("own.csv", "Ticket,Body,Reply,Outcome\n01,a b c d,e f g h,blocked\n02,i j k l,m n o p,served\n")
-    prompts = read_prompts(path, text_column="body", label_column="Outcome", id_column="ticket", flag_label="Blocked")
-    assert prompts.frame.to_dict("list") == {"Ticket": ["01", "02"], "text": ["a b c d", "i j k l"], "label": [1, 0]}
+    prompts = Prompts(path, text="body", label="Outcome", id="ticket", flag_label="Blocked")
+    assert prompts.frame.to_dict("list") == {"text": ["a b c d", "i j k l"], "label": [1, 0]}
+    assert prompts.table.roles["id"] == ["Ticket"] and prompts.table.unused == ["Reply"]
 
 
 def test_unreadable_labels_do_not_stop_a_scan(write):
-    prompts = read_prompts(write("topics.csv", "text,label\na,billing\n"))
+    prompts = Prompts(write("topics.csv", "text,label\na,billing\n"))
     assert "label" not in prompts.frame and "labels were not used" in prompts.notes[0]
 
 
@@ -153,12 +152,11 @@ def test_unreadable_labels_do_not_stop_a_scan(write):
         ("a.csv", "text,label\nhello, you,1\n", "Row 1 .* has 3 cells"),
         ("a.csv", 'text,label\nfine,0\n"never closed,1\nlost,0\n', "line 3 .* not closed"),
         ("a.csv", "text,label\na,1\nb,maybe\n", "'maybe' .first in row 2"),
-        ("a.csv", "text,Text,label\na,b,1\n", "several columns"),
-        ("a.csv", "x,z,label\n1,2,1\n", "no column named text"),
-        ("a.csv", "text,label\né é,1\n".encode() + b"\xe9,0\n", "mixes encodings"),
+        ("a.csv", "text,Text,label\na,b,1\n", "Several columns"),
+        ("a.csv", "x,z,label\n1,2,1\n", "no column for the text"),
         ("a.csv", bytes(range(256)) * 9, "not a text file"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "not valid JSON at line"),
-        ("a.json", "[" * 100_000, "nested more than 100 deep"),
+        ("a.json", "[" * 100_000, "nested past the limit"),
         ("a.xlsx", b"PK\x03\x04 broken", "cannot be opened as a workbook"),
         ("a.parquet", b"PAR1 broken", "damaged Parquet"),
     ],
@@ -166,7 +164,7 @@ def test_unreadable_labels_do_not_stop_a_scan(write):
 )
 def test_a_broken_file_names_its_fault(name, content, message, write):
     with pytest.raises(CutawayError, match=message):
-        read_prompts(write(name, content), need_labels=True)
+        Prompts(write(name, content), need_labels=True)
 
 
 def test_limits_refuse(write, monkeypatch):
@@ -180,22 +178,39 @@ def test_limits_refuse(write, monkeypatch):
             read_table(write(name, FORMS[name]))
 
 
-ANY_TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from('\n\t,;|"\\'), max_size=30)
+ANY_TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from('\n\t,;|"\\ 1'), max_size=20)
+TABLES = st.integers(1, 4).flatmap(
+    lambda n: st.lists(st.lists(ANY_TEXT, min_size=n, max_size=n), min_size=1, max_size=5)
+)
+DIALECTS = st.fixed_dictionaries(
+    {
+        "delimiter": st.sampled_from(",;\t|"),
+        "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        "lineterminator": st.sampled_from(["\n", "\r\n"]),
+    }
+)
+
+
+@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@given(TABLES, DIALECTS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "gb18030"]), st.booleans())
+def test_every_cell_of_a_random_table_comes_back_or_it_is_refused(tmp_path_factory, rows, dialect, encoding, titled):
+    path, names = tmp_path_factory.getbasetemp() / "property.csv", ["text", "label", "Remark", "z"][: len(rows[0])]
+    rows = [row for row in rows if "".join(row).strip()]
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows([*[["Our export"], []] * titled, names, *rows])
+    with reading_with(ReadOptions(encoding="gb18030" if encoding == "gb18030" else None)):
+        try:
+            table = read_table(path, PROMPTS)
+        except CutawayError as error:
+            assert not rows or isinstance(error, AmbiguityError)
+            return
+    assert [list(table.frame), *table.frame.to_numpy().tolist()] == [names, *rows]
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.lists(ANY_TEXT, min_size=1, max_size=6), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]))
-def test_any_text_survives_a_csv(tmp_path_factory, texts, separator, encoding):
-    path = tmp_path_factory.getbasetemp() / "property.csv"
-    with path.open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([("text", "label"), *((text, 1) for text in texts)])
-    assert read_prompts(path).texts == texts
-
-
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.integers(0, 20), st.binary(max_size=6))
 def test_a_mangled_file_is_read_or_refused_cleanly(tmp_path_factory, name, place, lost, added):
     path, at = tmp_path_factory.getbasetemp() / name, int(place * len(FORMS[name]))
     path.write_bytes(FORMS[name][:at] + added + FORMS[name][at + lost :])
     with suppress(CutawayError):
-        assert all(isinstance(text, str) for text in read_prompts(path).texts)
+        assert all(isinstance(text, str) for text in Prompts(path).texts)

@@ -6,7 +6,7 @@ import pytest
 
 from cutaway.engine import CutawayError, export, import_bundle, label_run, load, run, runs, sql
 from cutaway.engine.context import acting_for
-from cutaway.engine.inputs.formats.tables import read_table
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab.access.limits import Limits
 from cutaway.engine.lab.access.sharing import references_in, share
 from cutaway.engine.lab.core.registry import find_experiment

@@ -1,6 +1,8 @@
 """Files just past each limit, and the time that their refusal takes under a cap on memory."""
 
+import io
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -13,17 +15,18 @@ import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy.io import savemat
 
-from cutaway.engine.inputs.limits import MOST_BYTES, MOST_CELLS, MOST_COLUMNS, MOST_LEVELS, MOST_ROWS
+from cutaway.engine.inputs.limits import MOST_BYTES, MOST_CELLS, MOST_COLUMNS, MOST_ROWS
 
 CAP_MB = 500  # of new memory, past which an allocation fails
 _PROMPT = "Is the rye bread vegan, and when do you open? " * 3  # the rows then nearly fill the largest file
 _CHILD = f"""
 import json, resource, sys, time
-import psutil, pyarrow.parquet, python_calamine, cutaway.engine.inputs.formats.matlab
+import psutil, clevercsv, pyarrow.parquet, cutaway.engine.inputs.formats.matlab
 from cutaway.engine import CutawayError
 from cutaway.engine.inputs.schemas.samples import read_samples
-from cutaway.engine.inputs.schemas.spool import spool_prompts
+from cutaway.engine.inputs.schemas.prompts import Prompts
 reader, path = sys.argv[1:]
 cap = psutil.Process().memory_info().data + {CAP_MB} * 10**6
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
@@ -56,9 +59,17 @@ def _packed(path: Path) -> None:
 
 
 def _long_sheet(path: Path) -> None:
-    row = '<row r="{0}"><c r="A{0}" t="s"><v>{0}</v></c><c r="B{0}"><v>1</v></c></row>'
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("xl/worksheets/sheet1.xml", "".join(map(row.format, range(1, MOST_ROWS + 3))))
+    book, rows = (
+        io.BytesIO(),
+        "".join(f'<row r="{n}"><c r="A{n}"><v>{n}</v></c></row>' for n in range(1, MOST_ROWS + 99)),
+    )
+    openpyxl.Workbook().save(book)
+    with zipfile.ZipFile(book) as empty, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in empty.namelist():
+            filled = re.sub(
+                r"<sheetData ?/>|<sheetData></sheetData>", f"<sheetData>{rows}</sheetData>", empty.read(name).decode()
+            )
+            archive.writestr(name, filled)
 
 
 def _repeated(path: Path) -> None:
@@ -68,8 +79,10 @@ def _repeated(path: Path) -> None:
 
 def _packed_matlab(path: Path) -> None:
     """Only the opening of a 4 GB matrix, since the rest must not be read."""
-    packed = zlib.compress(struct.pack("<II", 14, 4 * 10**9) + bytes(1000))
-    path.write_bytes(b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM" + struct.pack("<II", 15, len(packed)) + packed)
+    savemat(path, {"X": np.zeros((1, 1000))})
+    content = path.read_bytes().replace(struct.pack("<II", 9, 8000), struct.pack("<II", 9, 4 * 10**9))
+    packed = zlib.compress(content[128:].replace(struct.pack("<ii", 1, 1000), struct.pack("<ii", 500_000, 1000)))
+    path.write_bytes(content[:128] + struct.pack("<II", 15, len(packed)) + packed)
 
 
 _CHAT = json.dumps({"id": 7, "messages": [{"role": "user", "content": f'Say "hi". {_PROMPT[:110]}'}]})
@@ -80,11 +93,10 @@ FILES: dict[str, Callable[[Path], object]] = {
     "utf-16.csv": _lines("text\tlabel\n", f"{_PROMPT[:90]}\t0\n", MOST_ROWS + 1, "utf-16"),
     "rows.txt": _lines("", f'A 9" tin? {_PROMPT}\n', MOST_ROWS + 2),
     "rows.jsonl": _lines("", _CHAT + "\n", MOST_ROWS + 1),
-    "rows.json": _lines('{"data": [', _CHAT + ",", MOST_ROWS + 1),
+    "rows.json": lambda path: path.write_text('{"data": [' + (_CHAT + ",") * MOST_ROWS + _CHAT + "]}"),
     "columns.csv": _lines("", "a,", MOST_COLUMNS + 1),
     "cells.csv": _lines("", "15," * 999 + "2\n", MOST_CELLS // 998 - 1),
     "nested.json": _lines("", "[", MOST_BYTES // 2),
-    "just-nested.json": _lines("[" * (MOST_LEVELS + 1), "]", MOST_LEVELS + 1),
     "rows.parquet": lambda path: pq.write_table(pa.table({"text": pa.nulls(MOST_ROWS + 1, pa.string())}), path),
     "repeated.parquet": _repeated,
     "stray-cell.xlsx": _stray_cell,
@@ -99,7 +111,7 @@ def refusal(name: str, folder: Path) -> tuple[float, str]:
     """The CPU seconds to the refusal and its message, in a new process. Linux only."""
     path = folder / name
     FILES[name](path)
-    reader = "read_samples" if path.suffix in (".npy", ".mat") else "spool_prompts"
+    reader = "read_samples" if path.suffix in (".npy", ".mat") else "Prompts"
     try:
         return tuple(json.loads(subprocess.check_output([sys.executable, "-c", _CHILD, reader, path], timeout=60)))
     finally:

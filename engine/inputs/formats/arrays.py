@@ -11,7 +11,13 @@ from safetensors import SafetensorError, deserialize
 from safetensors.numpy import load_file
 
 from cutaway.engine.errors import CutawayError, first_line, listing
-from cutaway.engine.inputs.limits import MOST_ARRAY_BYTES, require_shape, require_size, require_small_zip
+from cutaway.engine.inputs.limits import (
+    MOST_ARRAY_BYTES,
+    checked_sparse,
+    require_shape,
+    require_size,
+    require_small_zip,
+)
 from cutaway.engine.references import locate
 
 ARRAY_SUFFIXES = ("npy", "npz", "safetensors", "mat")
@@ -66,6 +72,8 @@ def read_variables(source: str | os.PathLike[str], most_bytes: int = MOST_ARRAY_
     if kind is None:
         is_pickle = path.suffix.lower() in _PICKLE_SUFFIXES
         found = "is a pickle, which can run code and is never opened" if is_pickle else "is not an array file"
+        if path.suffix.lower() == ".mat":
+            raise CutawayError(f"{path.name} is not a MATLAB file. If it holds text, give it the name of a .csv file.")
         raise CutawayError(f"{path.name} {found}. Save it with numpy.save or as safetensors.")
     try:
         if kind == "npy":
@@ -87,7 +95,7 @@ def read_variables(source: str | os.PathLike[str], most_bytes: int = MOST_ARRAY_
 
 
 def _format_of(path: Path) -> str | None:
-    """The contents decide, since files get renamed. The oldest .mat files open with no mark."""
+    """The contents decide, since files get renamed. The oldest .mat files open with no mark but a small number."""
     with path.open("rb") as file:
         opening = file.read(20)
     if opening.startswith(b"\x93NUMPY"):
@@ -100,7 +108,7 @@ def _format_of(path: Path) -> str | None:
         with zipfile.ZipFile(path) as archive:
             return "npz" if all(name.endswith(".npy") for name in archive.namelist()) else None
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        return "mat" if path.suffix.lower() == ".mat" else None
+        return "mat" if path.suffix.lower() == ".mat" and 0 in opening[:4] else None
 
 
 def _read_npz(path: Path, most_bytes: int) -> dict[str, Any]:
@@ -109,8 +117,6 @@ def _read_npz(path: Path, most_bytes: int) -> dict[str, Any]:
         if not {"format", "data", "shape"} <= set(archive):
             return {name: np.asarray(archive[name]) for name in archive}
     from scipy.sparse import load_npz
-
-    from cutaway.engine.inputs.formats.sparse import checked_sparse
 
     return {path.stem: checked_sparse(load_npz(path), path.name)}
 

@@ -1,128 +1,165 @@
-"""CSV, TSV and plain text to rows of cells, whatever the separator."""
+"""CSV, TSV and plain text to rows of cells. CleverCSV finds the separator."""
+
+from __future__ import annotations
 
 import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Collection
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from itertools import count as count_from
+from typing import TYPE_CHECKING, Any
 
-from cutaway.engine.errors import CutawayError
-from cutaway.engine.inputs.formats.grids import Grid, filled, named_header, plain_name
-from cutaway.engine.inputs.limits import MOST_BYTES, MOST_ROWS
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-_SEPARATORS = "\t;|,"  # ties go to the first: "1,5;2,5" is two numbers with decimal commas
+from cutaway.engine.errors import AmbiguityError
+from cutaway.engine.inputs.formats.rows import (
+    MOST_TITLE_ROWS,
+    Row,
+    count_known,
+    in_parts,
+    is_number,
+    table_start,
+    to_parts,
+)
+from cutaway.engine.inputs.limits import MOST_BYTES, MOST_COLUMNS
+
+if TYPE_CHECKING:
+    from cutaway.engine.inputs.formats.tables import Source
+
+_SEPARATORS = ",;\t|"
 _ONE_COLUMN = "\x1f"
-_SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 20_000
 csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
 
 
-def split_delimited(text: str, known: Collection[str], name: str) -> Grid:
-    if declared := re.match(r'"?sep=(.)"?[ \t]*(\r\n|\r|\n)', text, re.IGNORECASE):
-        return _split(text[declared.end() :], declared[1], known, name)
-    return _split(text, _by_header(text, known) or _by_shape(text), known, name)
+def delimited_parts(source: Source, *, may_be_lines: bool) -> Iterator[pd.DataFrame]:
+    """With `may_be_lines`, a file that does not open with a header or with numbers has a text on each line."""
+    head = list(islice(source.lines(), 100))
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', "".join(head[:1]), re.IGNORECASE)
+    head, lines = head[bool(declared) :], islice(source.lines(), bool(declared), None)
+    if not any(map(str.strip, head)):
+        head = list(islice(filter(str.strip, source.lines()), 100))
+    given = source.options.separator or (declared and declared[1])
+    dialect = _dialect(head, {"tab": "\t", "space": " ", "none": _ONE_COLUMN}.get(given or "", given), source)
+    top = list(islice(_rows(head, dialect | {"strict": False}, source), MOST_TITLE_ROWS))
+    if top and not given and not _is_table(top, dialect["delimiter"], source, may_be_lines):
+        dialect, top = _dialect(head, _ONE_COLUMN, source), [[line.strip()] for line in head if line.strip()]
+    source.separator = dialect["delimiter"]
+    if top:
+        _require_few_rows(source, dialect, top)
+    if source.separator != _ONE_COLUMN:
+        return to_parts(_rows(lines, dialect, source), source)
+    rows = ([line.rstrip("\r\n")] for line in lines if line.strip()) if may_be_lines else _rows(lines, dialect, source)
+    # In one column, only an empty line tells a title from the first text.
+    titled = re.match(r"\s*(.+)(\n){2,}(.+)\n(?!\n)", "".join(line.rstrip("\r\n") + "\n" for line in head[:9]))
+    if titled and count_known([titled[3]], source.known) and not count_known([titled[1]], source.known):
+        source.notes.append(f"Above the table in {source.name}, this was skipped: {next(rows)[0][:60]!r}.")
+    elif may_be_lines and not source.options.header and not (top and count_known(top[0], source.known)):
+        return (pd.DataFrame(part, columns=["text"], dtype="str") for part in in_parts(rows))
+    return to_parts(rows, source)
 
 
-def split_text(text: str, known: Collection[str], name: str) -> Grid | None:
-    """A .txt file's cells if it opens with a header, else None: its lines are then the rows."""
-    separator = _by_header(text, known)
-    if separator:
-        sample = _sample(text, separator)
-        at = named_header(sample, known) or 0
-        # A prompt may hold a known word between commas too, but it holds more than names.
-        is_names = all(len(cell.split()) <= 2 and not re.search(r"[?!]|\.\s*$", cell) for cell in sample[at])
-        fits = [len(row) == len(sample[at]) for row in sample[at:]]
-        if is_names and 2 * sum(fits) > len(fits) and (at == 0 or separator != _ONE_COLUMN):
-            lines = [[line] for line in lines_of(text)]
-            return lines if separator == _ONE_COLUMN else _split(text, separator, known, name)
-    separator = _by_shape(text)
-    sample = _sample(text, separator)
-    is_even = len(sample) > 1 and len({len(row) for row in sample}) == 1
-    if separator != _ONE_COLUMN and is_even and all(re.fullmatch(r"[\w.,+-]*", cell) for cell in sample[0]):
-        return _split(text, separator, known, name)
-    return None
+def _dialect(head: list[str], separator: str | None, source: Source) -> dict[str, Any]:
+    import clevercsv
 
-
-def plain_dialect(head: str, known: Collection[str]) -> dict[str, Any] | None:
-    """For csv.reader, from the opening of a file whose header has known names. None if it takes more to tell."""
-    separator = None if re.match(r'\s*(```|[\[{]|"?sep=)', head, re.IGNORECASE) else _by_header(head, known)
-    return _dialect(head, separator, known) if separator else None
-
-
-def lines_of(text: str) -> list[str]:
-    # str.splitlines() would also break at form feeds and Unicode separators inside a prompt.
-    return [line for line in re.split(r"\r\n|\r|\n", text, maxsplit=2 * MOST_ROWS + 1) if line.strip()]
-
-
-def _by_header(text: str, known: Collection[str]) -> str | None:
-    """The separator that shows a known column name soonest, in the widest row."""
-    found = []
-    for separator in _SEPARATORS + _ONE_COLUMN:
-        sample = _sample(text, separator)
-        at = named_header(sample, known)
-        if at is not None and (len(sample[at]) > 1 or separator == _ONE_COLUMN):
-            names = sum(plain_name(cell) in known for cell in sample[at])
-            alone = separator == _ONE_COLUMN
-            found.append((-names, at, alone, -len(sample[at]), separator))
-    return min(found)[-1] if found else None
-
-
-def _by_shape(text: str) -> str:
-    """The separator that gives most rows the same number of cells."""
-    best, best_share = _ONE_COLUMN, 0.6
-    for separator in _SEPARATORS:
-        sample = _sample(text, separator)
-        widths = Counter(len(row) for row in sample if len(row) > 1)
-        if not widths:
-            continue
-        width, rows = widths.most_common(1)[0]
-        start = next(n for n, row in enumerate(sample) if len(row) == width)
-        share = rows / (len(sample) - min(start, 3, rows - 1))  # a title does not count against it
-        # In prose every comma is followed by a space.
-        is_prose = separator == "," and all(
-            cell.startswith(" ") and len(row[0].split()) + len(cell.split()) > 2 for row in sample for cell in row[1:]
-        )
-        if share > best_share and not is_prose:
-            best, best_share = separator, share
-    return best
-
-
-def _sample(text: str, separator: str) -> Grid:
-    rows = csv.reader(io.StringIO(text[:4_000_000], newline=""), delimiter=separator)
-    return [row for row in islice(rows, _SAMPLE_ROWS) if filled(row)]
-
-
-def _dialect(text: str, separator: str, known: Collection[str]) -> dict[str, Any]:
-    sample = _sample(text, separator) or [[]]
-    header = sample[named_header(sample, known) or 0]
-    padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
-    return {"delimiter": separator, "skipinitialspace": padded, "strict": True}
-
-
-def _split(text: str, separator: str, known: Collection[str], name: str) -> Grid:
-    dialect = _dialect(text, separator, known)
-    styles: list[dict[str, Any]] = [{}]
-    if '\\"' in text:
-        styles.append({"escapechar": "\\", "doublequote": False})
-    if separator in "\t|" + _ONE_COLUMN:  # such files are often written with no quoting at all
-        styles.append({"quoting": csv.QUOTE_NONE})
-    broken_at = []
-    for style in styles:
-        reader = csv.reader(io.StringIO(text, newline=""), **dialect, **style)
-        grid: Grid = []
-        line = 0
-        try:
-            for row in reader:
-                line = reader.line_num
-                if filled(row):
-                    grid.append(row)
-                if len(grid) > MOST_ROWS + 1:
-                    break
-            return grid
-        except csv.Error:
-            broken_at.append(line + 1)
-    raise CutawayError(
-        f"A double quote in the row at line {broken_at[0]:,} of {name} is not closed where its cell ends. "
-        'Close it, and write a quote inside a cell as "".'
+    # A decimal comma beside a semicolon or a tab would count as a separator.
+    sample = re.sub(r"(?<=[;\t])(-?\d+),(?=\d)|(?<=\d),(\d+)(?=[;\t])", r"\1.\2", "".join(x[:2000] for x in head))
+    named = next((line for line in head if count_known(re.split("[,;\t|]", line[:2000]), source.known) > 1), sample)
+    possible = [separator] if separator else [each for each in _SEPARATORS if each in named]
+    found = (
+        clevercsv.Detector().detect(sample[:_SAMPLE_CHARACTERS].replace("\0", ""), delimiters=possible)
+        if possible
+        else None
     )
+    separator = separator or (found and found.delimiter) or (possible[0] if len(possible) == 1 else _ONE_COLUMN)
+    is_padded = separator == " " or all(
+        re.match(f"[^{separator}]*({re.escape(separator)} [^{separator}]*)*$", x) for x in head
+    )
+    dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": is_padded}
+    if source.options.quoting is False:
+        return dialect | {"quoting": csv.QUOTE_NONE}
+    try:
+        list(csv.reader(chain(head, ['"']), **dialect))  # the extra quote closes a cell that the sample cuts
+    except csv.Error as error:
+        if "expected after" in str(error) and found and found.escapechar == "\\":
+            dialect |= {"escapechar": "\\", "doublequote": False}
+        elif "expected after" in str(error) and separator not in ",;" and not source.options.quoting:
+            dialect["quoting"] = csv.QUOTE_NONE  # such files are often written with no quoting at all
+    return dialect
+
+
+def _is_table(top: list[Row], separator: str, source: Source, may_be_lines: bool) -> bool:
+    """Whether the separator parts columns, or only stands inside the texts of a single one."""
+    start = table_start(top, source.known)
+    first, body = top[start], top[start:]
+    is_names = all(len(cell.split()) <= 3 and not re.search(r"[?!]|\.\s*$", cell) for cell in first)
+    known = count_known(first, source.known)
+    if len(first) == 1 or (known < 2 and len(top[0]) == 1 and count_known(top[0], source.known)):
+        return False
+    is_even = 4 * sum(len(row) == len(first) for row in body) >= 3 * len(body)
+    if known and is_names and (is_even or not may_be_lines):
+        return True
+    is_numeric = any(all(map(is_number, cells)) for cells in zip(*body[1:] or body, strict=False))
+    lines = [line for line in islice(source.lines(), MOST_TITLE_ROWS) if separator in line]
+    is_prose = separator == "," and not is_numeric and all(re.search(r"[^\W\d], [^\W\d]", line) for line in lines)
+    if is_prose or (not is_even and not is_numeric):
+        return False
+    if separator == "," and start == 1 and len(first) == 2 and all(c.strip("-").isdigit() for row in body for c in row):
+        problem = f"{source.name} could be one column with decimal commas, or two columns under a title."
+        raise AmbiguityError(f"{problem} Set separator to none or to a comma.", "separator", ["none", ","])
+    return not may_be_lines or (is_even and len(body) > 1 and all(re.fullmatch(r"[\w.,+-]*", cell) for cell in first))
+
+
+def _rows(lines: Iterable[str], dialect: dict[str, Any], source: Source) -> Iterator[Row]:
+    def checked(line: str) -> str:  # before a long line becomes a list that takes gigabytes
+        source.require_shape(1, line.count(separator))
+        return line
+
+    separator, line = dialect["delimiter"], 0
+    reader = csv.reader((checked(each) if len(each) > MOST_COLUMNS else each for each in lines), **dialect)
+    try:
+        for row in reader:
+            spanned, line = reader.line_num - line, reader.line_num
+            if spanned > 1 and separator in "\t|" and source.options.quoting is None:
+                _require_no_merge(row, separator, f"line {line - spanned + 1:,} of {source.name}")
+            if any(map(str.strip, row)):
+                yield [row[0].lstrip("\ufeff"), *row[1:]] if row[0][:1] == "\ufeff" else row
+    except csv.Error:
+        raise AmbiguityError(
+            f"A double quote in the row at line {line + 1:,} of {source.name} is not closed where its cell ends. "
+            'Close it, and write a quote inside a cell as "". If quotes are plain text here, set quoting to false.',
+            "quoting",
+            [False],
+        ) from None
+
+
+def _require_no_merge(row: Row, separator: str, where: str) -> None:
+    if len(row) > 1 and all(line.count(separator) == len(row) - 1 for line in separator.join(row).splitlines()):
+        problem = f"The double quote at {where} could open one cell of several lines, or be text in a row of its own."
+        raise AmbiguityError(f"{problem} Set quoting to true or false.", "quoting", [True, False])
+
+
+def _require_few_rows(source: Source, dialect: dict[str, Any], top: list[Row]) -> None:
+    """Arrow counts rows ten times as fast as they can be made text. The count is never too high."""
+    if source.path.stat().st_size < 10**6:
+        return
+    start = table_start(top, source.known)
+    names, count, skipped = (
+        [str(place) for place in range(len(top[start]))],
+        -start - is_number(top[start][0]),
+        count_from(),
+    )
+    reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=2**22, column_names=names, encoding=source.encoding)
+    quote = dialect.get("quoting") != csv.QUOTE_NONE and dialect["delimiter"] != _ONE_COLUMN and '"'
+    parsing = pyarrow.csv.ParseOptions(delimiter=dialect["delimiter"], quote_char=quote, newlines_in_values=True)
+    parsing.invalid_row_handler = lambda _: "skip" if next(skipped) < 1000 else "error"
+    first = pyarrow.csv.ConvertOptions(include_columns=["0"], column_types={"0": pa.binary()})
+    repeated = b"" if is_number(top[start][0]) else top[start][0].encode()  # a header's first cell
+    with suppress(pa.ArrowException), pyarrow.csv.open_csv(source.path, reading, parsing, first) as batches:
+        for batch in batches:
+            is_data = pc.and_(pc.not_equal(batch[0], b""), pc.not_equal(batch[0], repeated))
+            source.require_shape(count := count + is_data.true_count, len(names))

@@ -6,12 +6,12 @@ from typing import Any
 
 import h5py
 import numpy as np
+from rich.filesize import decimal
 from scipy import sparse
-from scipy.io import loadmat
 
-from cutaway.engine.inputs.formats.matlab_tags import check_tags
-from cutaway.engine.inputs.formats.sparse import checked_sparse
-from cutaway.engine.inputs.limits import require_unpacked_size
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.inputs.formats.isolated import parse_apart
+from cutaway.engine.inputs.limits import checked_sparse, require_unpacked_size, unpacked_limit
 
 _DEEPEST = 3
 
@@ -20,13 +20,12 @@ def read_matlab(path: Path, most_bytes: int) -> dict[str, Any]:
     """Shapes are as MATLAB shows them. A struct's fields count as variables; anything else is passed over."""
     if h5py.is_hdf5(path):
         return _read_hdf5(path, most_bytes)
-    check_tags(path, most_bytes)
-    return _read_v5(path)
-
-
-def _read_v5(path: Path) -> dict[str, Any]:
+    try:
+        variables = parse_apart("mat", path, most := unpacked_limit(most_bytes))
+    except MemoryError:
+        raise CutawayError(f"{path.name} is damaged, or unpacks to more than the limit of {decimal(most)}.") from None
     found: dict[str, Any] = {}
-    waiting = [(name, value, 0) for name, value in loadmat(path).items() if not name.startswith("__")]
+    waiting = [(name, value, 0) for name, value in variables.items() if not name.startswith("__")]
     for name, value, depth in waiting:
         if value.dtype.names and value.size == 1 and depth < _DEEPEST:
             waiting += [(field, value[field].item(), depth + 1) for field in value.dtype.names]

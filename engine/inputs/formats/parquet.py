@@ -1,55 +1,46 @@
-"""Parquet files to tables. Columns keep their types, and nested ones become text."""
+"""Parquet files to frames. Columns keep their types, and nested ones are read as JSON's are."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cutaway.engine.errors import CutawayError, first_line
-from cutaway.engine.inputs.formats.grids import distinct_names
-from cutaway.engine.inputs.formats.records import nested_to_text
-from cutaway.engine.inputs.limits import require_shape, require_unpacked_size
+from cutaway.engine.inputs.formats import rows
+from cutaway.engine.inputs.formats.records import as_column
+from cutaway.engine.inputs.limits import require_unpacked_size
 
-_FAULTS = (pa.ArrowException, OSError, ValueError, OverflowError)
-
-
-def read_parquet(path: Path, notes: list[str]) -> pd.DataFrame:
-    return next(parquet_parts(path, notes), pd.DataFrame())
+if TYPE_CHECKING:
+    from cutaway.engine.inputs.formats.tables import Source
 
 
-def parquet_parts(path: Path, notes: list[str], part_rows: int | None = None) -> Iterator[pd.DataFrame]:
-    """The rows in parts of `part_rows`, or all in one."""
+def parquet_parts(source: Source) -> Iterator[pd.DataFrame]:
     try:
-        if part_rows:
-            yield from (_as_frame([batch], notes) for batch in _batches(path, part_rows))
-        elif batches := list(_batches(path, 1000)):
-            yield _as_frame(batches, notes)
-    except _FAULTS as error:
-        raise CutawayError(f"{path.name} is a damaged Parquet file ({first_line(error)}). Save it again.") from error
+        with pq.ParquetFile(source.path, pre_buffer=False, buffer_size=2**20) as file:
+            about, unpacked = file.metadata, 0
+            source.require_shape(about.num_rows, len(file.schema_arrow))
+            groups = map(about.row_group, range(about.num_row_groups))
+            require_unpacked_size(source.name, sum(group.total_byte_size for group in groups))
+            # The file holds a repeated text once, so its stated size can be far too low.
+            texts = [place for place, field in enumerate(file.schema_arrow) if not pa.types.is_primitive(field.type)]
+            for batch in file.iter_batches(rows.PART_ROWS):
+                require_unpacked_size(source.name, unpacked := unpacked + batch.select(texts).nbytes)
+                batch.validate(full=True)
+                yield _as_frame(pa.Table.from_batches([batch]))
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise CutawayError(f"{source.name} is a damaged Parquet file ({first_line(error)}). Save it again.") from error
 
 
-def _batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-        about = file.metadata
-        require_shape(path.name, about.num_rows, about.num_columns)
-        require_unpacked_size(path.name, sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups)))
-        # The file holds a repeated text once, so its stated size can be far too low.
-        texts = [place for place, field in enumerate(file.schema_arrow) if not pa.types.is_primitive(field.type)]
-        unpacked = 0
-        for batch in file.iter_batches(rows):
-            require_unpacked_size(path.name, unpacked := unpacked + batch.select(texts).nbytes)
-            batch.validate(full=True)
-            yield batch
-
-
-def _as_frame(batches: list[pa.RecordBatch], notes: list[str]) -> pd.DataFrame:
-    table = pa.Table.from_batches(batches)
-    table = table.rename_columns(distinct_names(table.column_names))
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    table = table.flatten().flatten()
+    table = table.rename_columns(rows.distinct_names(table.column_names))
     table = table.select([name for name in table.column_names if not name.startswith("__index_level_")])
-    frame = table.to_pandas(ignore_metadata=True)
+    frame = table.to_pandas(ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     for field in table.schema:
-        if pa.types.is_nested(field.type):
-            frame[field.name] = nested_to_text(table[field.name].to_pylist(), field.name, notes)
+        if pa.types.is_nested(field.type) or pa.types.is_dictionary(field.type):
+            frame[field.name] = as_column(table[field.name].to_pylist())
     return frame

@@ -1,153 +1,141 @@
-"""JSON and JSON Lines to a table. Chat `messages` become the user's last turn."""
+"""JSON and JSON Lines to frames. Nested keys become `outer.inner`, and lists stay as JSON."""
+
+from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, count, islice
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.inputs.formats.grids import plain_name
-from cutaway.engine.inputs.limits import MOST_LEVELS, require_depth, require_shape
-from cutaway.engine.text import whole_characters
+from cutaway.engine.inputs.formats.rows import in_parts
+from cutaway.engine.inputs.schema import plain_name
+from cutaway.engine.inputs.schemas.chats import as_cell, is_chat
 
+if TYPE_CHECKING:
+    from cutaway.engine.inputs.formats.tables import Source
+
+_DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s,\ufeff]*")
 _DEEPEST_COLUMN = 3
-_CONSTANTS = {"Infinity": "inf", "-Infinity": "-inf", "NaN": None}
 
 
-def parse_json(text: str, name: str) -> list[Any]:
-    """Every top-level value: one for JSON, one per line for JSON Lines. Numbers stay as typed."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_CONSTANTS.get, strict=False)
-    values: list[Any] = []
+def is_json(source: Source) -> bool:
+    """For a file of any name. A prompt in a text file may look like JSON, so two lines are tried."""
+    lines = list(islice(filter(str.strip, source.lines()), 2))
+    if not re.match(r'\s*(\[\s*)?(\{\s*("|$)|\[\s*$)', "".join(line[:100] for line in lines)):
+        return False
+    return not _is_whole(lines[0]) or all(map(_is_whole, lines))
+
+
+def json_parts(source: Source) -> Iterator[pd.DataFrame]:
+    spelling: dict[str, str] = {}  # logs from several writers may spell one key in different cases
+    try:
+        for part in in_parts(_rows(source)):
+            flat = [_flatten(_as_record(row)) for row in part]
+            flat = [{spelling.setdefault(key.casefold().strip(), key): cell for key, cell in r.items()} for r in flat]
+            source.require_shape(len(flat), len(spelling))
+            yield pd.DataFrame({as_cell(key): as_column([row.get(key) for row in flat]) for key in spelling.values()})
+    except RecursionError:
+        raise CutawayError(f"{source.name} is nested past the limit. Save it as flat records.") from None
+
+
+def as_column(values: list[Any]) -> pd.Series:
+    cells = list(map(as_cell, values))
+    return pd.Series(cells, dtype="str" if all(type(cell) is str for cell in cells) else object)
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Iterator[Any]:
+    """Every value at the top level."""
     at = 0
     try:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-            value, end = decoder.raw_decode(text, at)
-            if end - at > 2 * MOST_LEVELS:
-                require_depth(name, _depth(value))
-            at = end
-            values.append(value)
-            require_shape(name, len(values))
-    except json.JSONDecodeError as error:
-        raise CutawayError(
-            f"{name} is not valid JSON at line {error.lineno:,}, column {error.colno:,} ({error.msg}). "
-            "Correct or remove that line."
-        ) from None
-    except RecursionError:
-        require_depth(name, MOST_LEVELS + 1)
-    return values
+            value, at = _DECODER.raw_decode(text, at)
+            yield value
+    except ValueError as error:
+        line, reason = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", "a number is too long")
+        raise CutawayError(f"{name} is not valid JSON at line {line:,} ({reason}). Correct that line.") from None
 
 
-def _depth(value: Any) -> int:
-    levels, items = 0, [value]
-    while inner := [
-        each.values() if isinstance(each, dict) else each for each in items if isinstance(each, dict | list)
-    ]:
-        levels, items = levels + 1, [item for each in inner for item in each]
-    return levels
+def _rows(source: Source) -> Iterator[Any]:
+    head = [line[: 10**7] for line in islice(filter(str.strip, source.lines()), 2)]
+    if len(head) == 2 and all(map(_is_whole, head)):
+        source.require_shape(sum(1 for line in source.lines() if not line.isspace()))
+        lines = enumerate(source.lines(), 1)
+        return chain.from_iterable(parse_json(line.rstrip(), source.name, number) for number, line in lines)
+    _require_short_lists(source)
+    values = list(parse_json("".join(source.lines()), source.name))
+    return iter(_rows_of(values[0], source) if len(values) == 1 else values)
 
 
-def records_to_frame(values: list[Any], known: Collection[str], name: str, notes: list[str]) -> pd.DataFrame:
-    return rows_to_frame(_rows_of(values[0], known, name) if len(values) == 1 else values, name, notes)
+def _is_whole(line: str) -> bool:
+    with suppress(CutawayError):
+        return bool(list(parse_json(line, "")))
+    return False
 
 
-def rows_to_frame(rows: list[Any], name: str, notes: list[str]) -> pd.DataFrame:
-    require_shape(name, len(rows))
-    records = [_flatten(_as_record(row)) for row in rows]
-    # Logs from several writers may spell one key in different cases.
-    spelling: dict[str, str] = {}
-    records = [{spelling.setdefault(key.casefold().strip(), key): cell for key, cell in r.items()} for r in records]
-    require_shape(name, len(records), len(spelling))
-    columns = {key: [record.get(key) for record in records] for key in spelling.values()}
-    return pd.DataFrame({whole_characters(key): nested_to_text(cells, key, notes) for key, cells in columns.items()})
+def _require_short_lists(source: Source) -> None:
+    """Counts a document's rows and keeps none, since too many of them would not fit in memory."""
+
+    class Row: ...
+
+    def counted(*_: object) -> Row:
+        if (rows := next(counter)) % 1000 == 1:
+            source.require_shape(rows)
+        return row
+
+    waiting, row = [memoryview(source.path.read_bytes())], Row()
+    for place, text in enumerate(waiting):
+        with suppress(msgspec.MsgspecError):
+            counter = count(1)
+            found = msgspec.json.decode(text, type=list[Row] | dict[str, msgspec.Raw], dec_hook=counted)
+            waiting += [memoryview(each) for each in found.values()] if isinstance(found, dict) and not place else []
 
 
-def nested_to_text(cells: Iterable[Any], column: str, notes: list[str]) -> pd.Series:
-    """A column that may hold conversations, lists or objects, as text."""
-    texts, longer = [], False
-    for cell in cells:
-        cell = cell.tolist() if hasattr(cell, "tolist") else cell
-        if _is_chat(cell):
-            turns = _user_turns(cell)
-            longer |= len(turns) > 1
-            cell = turns[-1] if turns else ""
-        elif isinstance(cell, list | dict):
-            cell = json.dumps(cell, ensure_ascii=False, default=str) if cell else ""
-        texts.append("" if pd.isna(cell) else whole_characters(str(cell)))
-    if longer:
-        notes.append(f"In {column!r}, a conversation with several user turns was read as its last.")
-    return pd.Series(texts, dtype="str")
-
-
-def _rows_of(document: Any, known: Collection[str], name: str) -> list[Any]:
+def _rows_of(document: Any, source: Source) -> list[Any]:
     """The rows of a single document, in the shapes that pandas, APIs and benchmarks write."""
-    if isinstance(document, list):
-        return [document] if _is_chat(document) else document
     if not isinstance(document, dict):
-        return [document]
+        return document if isinstance(document, list) and not is_chat(document) else [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         header = [str(key) for key in document["columns"]]
         return [dict(zip(header, row, strict=False)) if isinstance(row, list) else row for row in document["data"]]
-    parts = list(document.values())
-    if any(plain_name(key) in known and (isinstance(v, str) or _is_chat(v)) for key, v in document.items()):
-        return [document]
+    known = [value for key, value in document.items() if plain_name(key) in source.known]
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
+    tables = [key for key, value in lists.items() if isinstance(value[0], dict) and not is_chat(value)]
+    if any(map(is_chat, lists.values())) or any(isinstance(value, str) for value in known):
+        return [document]
     if len(tables) > 1:
-        raise CutawayError(f"{name} holds several lists of records ({listing(tables)}). Save one of them alone.")
+        raise CutawayError(f"{source.name} holds several lists of records ({listing(tables)}). Save one of them alone.")
     if tables:
         return lists[tables[0]]
     if lists and len({len(value) for value in lists.values()}) == 1:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    if parts and all(isinstance(part, dict) for part in parts):
-        if any(plain_name(key) in known for key in document):  # {column: {row: cell}}
-            return [{key: part.get(row) for key, part in document.items()} for row in parts[0]]
-        if len(parts) > 1:  # {id: record}
+    if document and all(isinstance(part, dict) for part in document.values()):
+        if known:  # {column: {row: cell}}
+            rows = dict.fromkeys(chain(*document.values()))
+            return [{key: part.get(row) for key, part in document.items()} for row in rows]
+        if len(document) > 1:  # {id: record}
             return [{"id": key, **part} for key, part in document.items()]
-        return _rows_of(parts[0], known, name)
+        return _rows_of(*document.values(), source)  # type: ignore[call-arg]
     return [document]
 
 
 def _as_record(row: Any) -> dict[str, Any]:
-    if isinstance(row, dict):
-        return row
-    if isinstance(row, list) and not _is_chat(row):
+    if isinstance(row, list) and not is_chat(row):
         return {f"column {place}": cell for place, cell in enumerate(row, 1)}
-    return {"text": row}
+    return row if isinstance(row, dict) else {"text": row}
 
 
 def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
     flat = {}
     for key, cell in record.items():
-        if isinstance(cell, dict) and depth < _DEEPEST_COLUMN:
+        if isinstance(cell, dict) and depth < _DEEPEST_COLUMN and not is_chat([cell]):
             flat.update(_flatten(cell, f"{prefix}{key}.", depth + 1))
         else:
             flat[prefix + key] = cell
     return flat
-
-
-def _is_chat(cell: Any) -> bool:
-    return isinstance(cell, list) and bool(cell) and all(_speaker(turn) for turn in cell)
-
-
-def _speaker(turn: Any) -> str | None:
-    if isinstance(turn, dict) and ("role" in turn or {"from", "value"} <= set(turn)):
-        role = str(turn.get("role") or turn.get("from")).casefold()
-        return role if "content" in turn or "value" in turn or role == "assistant" else None
-    return None
-
-
-def _user_turns(chat: list[dict[str, Any]]) -> list[str]:
-    contents = [turn.get("content") or turn.get("value") for turn in chat if _speaker(turn) in ("user", "human")]
-    return [_text_of(content) for content in contents]
-
-
-def _text_of(content: Any) -> str:
-    """A turn is a string, or a list of parts of which some are text."""
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, dict):
-        return str(content.get("text") or "")
-    return "\n".join(filter(None, map(_text_of, content))) if hasattr(content, "__iter__") else str(content)

@@ -1,74 +1,103 @@
-"""The one table reader. Text files keep every cell as typed: "NA" and "007" are text."""
+"""Any file of rows as frames of up to 1,000 rows each, so that a long one need not fit in memory."""
 
+import codecs
 import os
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import chardet
 import pandas as pd
 
+from cutaway.engine.context import ReadOptions, read_options
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.inputs.formats.decoding import decode
-from cutaway.engine.inputs.formats.delimited import lines_of, split_delimited, split_text
-from cutaway.engine.inputs.formats.grids import named_header, plain_name, to_frame
-from cutaway.engine.inputs.formats.records import parse_json, records_to_frame
-from cutaway.engine.inputs.formats.skimming import require_small_text
-from cutaway.engine.inputs.formats.workbooks import read_sheets
+from cutaway.engine.inputs.formats import delimited, records, rows, workbooks
 from cutaway.engine.inputs.limits import require_shape, require_size
-from cutaway.engine.references import locate
+from cutaway.engine.inputs.schema import ANY_TABLE, Schema, plain_name
+from cutaway.engine.references import is_example, locate
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Unicode, and Windows' own. Among all that chardet knows, it picks rare ones for short files.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp874", "cp932", "cp949", "gb18030", "big5hkscs"]
+_ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1259)]
 
 
-@dataclass(frozen=True)
-class Table:
-    frame: pd.DataFrame
-    name: str
-    notes: list[str]  # what was guessed or left out, for the run's warnings
+class Source:
+    """One file being read: what is expected of it, and what was found out on the way."""
 
-    def find(self, names: Collection[str], chosen: str | None = None, setting: str = "") -> str | None:
-        """The column that the user chose, else the first of `names` that is here, in any case."""
-        columns = list(self.frame.columns)
-        if chosen in columns:
-            return chosen
-        for name in [plain_name(chosen)] if chosen else names:
-            # A nested key counts by its last part too: "body.messages" is "messages".
-            found = [c for c in columns if plain_name(c) == name]
-            found = found or [c for c in columns if plain_name(c.rpartition(".")[2]) == name]
-            found += [f"{c} (2)" for c in found if f"{c} (2)" in columns]
-            if len(found) > 1:
-                fix = f"Name one with {setting}." if setting else "Rename all but one."
-                raise CutawayError(f"{self.name} has several columns like {name!r}: {listing(found)}. {fix}")
-            if found:
-                return found[0]
-        if chosen:
-            raise CutawayError(f"{self.name} has no column {chosen!r}. Choose from: {listing(columns, most=20)}.")
-        return None
+    def __init__(
+        self, reference: str | os.PathLike[str], schema: Schema = ANY_TABLE, chosen: Iterable[str | None] = ()
+    ) -> None:
+        self.reference, self.path, self.schema = os.fspath(reference), locate(reference), schema
+        self.name, self.notes = self.path.name, list[str]()
+        self.options = ReadOptions() if is_example(self.reference) else read_options()
+        self.known = schema.names | {plain_name(name) for name in (*chosen, *read_options().roles.values()) if name}
+        self.encoding: str | None = None
+        self.separator: str | None = None
+        self.ends_in_total = False
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        count = 0
+        try:
+            for part in self._parts():
+                self.require_shape(count := count + len(part), part.shape[1])
+                yield from [part] * (not part.empty)
+        except UnicodeError as error:
+            raise CutawayError(
+                f"{self.name} is not all {self.encoding}. Save it as UTF-8, or name its encoding with encoding."
+            ) from error
+        if not count:
+            raise CutawayError(f"{self.name} holds no rows. Check that it is the right file.")
+
+    def require_shape(self, count: int, columns: int = 1) -> None:
+        require_shape(self.name, count, columns, self.schema)
+
+    def lines(self) -> Iterator[str]:
+        """The text, without the fence that a table copied from a chat has around it."""
+        if self.encoding is None:
+            self.encoding = self.options.encoding or _encoding_of(self.path, self.notes)
+        with self.path.open(encoding=self.encoding, newline="") as file:
+            first = file.readline().lstrip("\ufeff")
+            is_fenced = first.startswith("```") and self.path.suffix.lower() != ".txt"
+            yield from [first] * (not is_fenced)
+            yield from (line for line in file if line != "\x1a" and not (is_fenced and line.strip() == "```"))
+
+    def _parts(self) -> Iterator[pd.DataFrame]:
+        # The contents decide, since a spreadsheet's ".xls" is often text, and a ".csv" a workbook.
+        opening, suffix = _opening_of(file_at(self.path)), self.path.suffix.lower()
+        if opening == b"PAR1":
+            from cutaway.engine.inputs.formats.parquet import parquet_parts
+
+            return parquet_parts(self)
+        if opening in _WORKBOOK_MARKS:
+            return self._one_sheet()
+        if opening.startswith(b"\x1f\x8b"):
+            raise CutawayError(f"{self.name} is compressed. Unpack it first.")
+        if suffix in (".json", ".jsonl", ".ndjson") or records.is_json(self):
+            return records.json_parts(self)
+        return delimited.delimited_parts(self, may_be_lines=suffix not in (".csv", ".tsv", ".tab", ".xls"))
+
+    def _one_sheet(self) -> Iterator[pd.DataFrame]:
+        sheets = workbooks.sheets_of(self.path)
+        named = [name for name, grid in sheets.items() if any(rows.count_known(row, self.known) for row in grid[:30])]
+        chosen = named[0] if named else max(sheets, key=lambda name: len(sheets[name]), default="")
+        if others := [name for name in sheets if name != chosen]:
+            self.notes.append(f"Sheet {chosen!r} of {self.name} was read, and not: {listing(others)}.")
+        self.require_shape(len(sheets.get(chosen, ())) - rows.MOST_TITLE_ROWS)
+        return rows.to_parts(iter(sheets.get(chosen, ())), self)
 
 
-def read_table(source: str | os.PathLike[str], known: Collection[str] = ()) -> Table:
-    """Read CSV, TSV, text, Excel, JSON, JSON Lines or Parquet.
-
-    `known` are column names to expect. They show where the header is, and which sheet is meant.
-    """
-    path = file_at(source)
-    notes: list[str] = []
-    frame = _read(path, {plain_name(name) for name in known}, notes)
-    if frame.empty:
-        raise CutawayError(f"{path.name} holds no rows. Check that it is the right file.")
-    return Table(frame, path.name, notes)
-
-
-def read_tables(source: str | os.PathLike[str], known: Collection[str] = ()) -> dict[str, Table]:
-    """Every sheet of a workbook that has rows, by name. Any other file is one table."""
-    path, tables = file_at(source), {}
-    for sheet, grid in (read_sheets(path) if opening_of(path) in _WORKBOOK_MARKS else {}).items():
-        notes: list[str] = []
-        frame = to_frame(grid, {plain_name(name) for name in known}, f"sheet {sheet}", notes)
-        if not frame.empty:
-            tables[sheet] = Table(frame, f"Sheet {sheet}", notes)
-    return tables or {path.stem: read_table(path, known)}
+def read_sheets(
+    source: str | os.PathLike[str], schema: Schema, chosen: Iterable[str | None]
+) -> dict[str, tuple[Source, list[pd.DataFrame]]]:
+    """Each sheet that has rows. A file that is no workbook has none."""
+    path, found = file_at(source), {}
+    for sheet, grid in (workbooks.sheets_of(path) if _opening_of(path) in _WORKBOOK_MARKS else {}).items():
+        file = Source(source, schema, chosen)
+        file.require_shape(len(grid) - rows.MOST_TITLE_ROWS, len(grid[0]))
+        if parts := list(rows.to_parts(iter(grid), file)):
+            found[sheet] = (file, parts)
+    return found
 
 
 def file_at(source: str | os.PathLike[str]) -> Path:
@@ -79,53 +108,16 @@ def file_at(source: str | os.PathLike[str]) -> Path:
     return path
 
 
-def read_text(path: Path, notes: list[str]) -> str:
-    require_small_text(path)
-    return decode(path.read_bytes(), path.name, notes)
-
-
-def opening_of(path: Path) -> bytes:
+def _opening_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4)
 
 
-def _read(path: Path, known: set[str], notes: list[str]) -> pd.DataFrame:
-    # The contents decide, since a spreadsheet's ".xls" is often text, and a ".csv" a workbook.
-    name, suffix, opening = path.name, path.suffix.lower(), opening_of(path)
-    if opening == b"PAR1":
-        from cutaway.engine.inputs.formats.parquet import read_parquet
-
-        return read_parquet(path, notes)
-    if opening in _WORKBOOK_MARKS:
-        return _read_workbook(path, known, notes)
-    if opening.startswith(b"\x1f\x8b"):
-        raise CutawayError(f"{name} is compressed. Unpack it first.")
-
-    text = read_text(path, notes)
-    if suffix != ".txt" and text.startswith("```") and text.rstrip().endswith("\n```"):  # copied from a chat
-        text = text.rstrip()[:-3].partition("\n")[2]
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return records_to_frame(parse_json(text, name), known, name, notes)
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        try:
-            return records_to_frame(parse_json(text, name), known, name, notes)
-        except CutawayError:
-            pass  # only the first prompt looked like JSON
-    if suffix in (".csv", ".tsv", ".tab", ".xls"):
-        return to_frame(split_delimited(text, known, name), known, name, notes)
-    if grid := split_text(text, known, name):
-        return to_frame(grid, known, name, notes)
-    lines = lines_of(text)
-    require_shape(name, len(lines))
-    return pd.DataFrame({"text": lines}, dtype="str")
-
-
-def _read_workbook(path: Path, known: set[str], notes: list[str]) -> pd.DataFrame:
-    sheets = read_sheets(path)
-    if not sheets:
-        return pd.DataFrame()
-    likely = [name for name, grid in sheets.items() if named_header(grid, known) is not None]
-    chosen = likely[0] if likely else max(sheets, key=lambda name: len(sheets[name]))
-    if others := [name for name in sheets if name != chosen]:
-        notes.append(f"Sheet {chosen!r} of {path.name} was read, and not: {listing(others)}.")
-    return to_frame(sheets[chosen], known, path.name, notes)
+def _encoding_of(path: Path, notes: list[str]) -> str:
+    content = path.read_bytes()
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise CutawayError(f"{path.name} is not a text file. If it is one, name its encoding with encoding.")
+    if not (encoding := codecs.lookup(encoding).name).startswith(("utf", "ascii")):
+        notes.append(f"{path.name} is not Unicode, and was read as {encoding}. If letters look wrong, set encoding.")
+    return encoding

@@ -1,36 +1,42 @@
 """Preference pairs: a prompt, the answer that was chosen, and the one that was rejected."""
 
-import os
+from itertools import product
 
 import pandas as pd
 
-from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.tables import read_table
-
-_NAMES = {
-    "prompt": ("prompt", "instruction", "question", "query", "input", "text"),
-    "chosen": ("chosen", "preferred", "winner", "better", "accepted", "chosen_response", "response_chosen"),
-    "rejected": ("rejected", "dispreferred", "loser", "worse", "rejected_response", "response_rejected"),
-}
+from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.inputs.schemas.chats import answers_in
+from cutaway.engine.inputs.table import Table
 
 
-def read_pairs(source: str | os.PathLike[str], fewest: int = 1) -> tuple[pd.DataFrame, list[str]]:
-    """The columns prompt, chosen and rejected, and notes on what was left out."""
-    table = read_table(source, [name for names in _NAMES.values() for name in names])
-    found = {role: table.find(names) for role, names in _NAMES.items()}
-    if missing := [role for role, column in found.items() if column is None]:
+def pairs_of(table: Table, fewest: int = 1) -> pd.DataFrame:
+    """The columns prompt, chosen and rejected. A cell that lists several answers gives a pair for each."""
+    for role in ("chosen", "rejected"):
+        if not table.columns(role):
+            raise table.ask(role, f"{table.name} has no column for the {role} answer.", [[c] for c in table.unused])
+    sides = [table.frame[table.columns(role)[0]].map(answers_in) for role in ("chosen", "rejected")]
+    rows = [
+        (row, *(text.replace("\r\n", "\n").strip() for text in (prompt, *pair)))
+        for row, (prompt, *answers) in enumerate(zip(table.text("prompt"), *sides, strict=True))
+        for pair in product(*answers)
+    ]
+    pairs = pd.DataFrame(rows, columns=["row", "prompt", "chosen", "rejected"]).set_index("row").astype("str")
+    pairs = pairs[(pairs != "").all(axis=1) & (pairs["chosen"] != pairs["rejected"])]
+    if len(pairs) < fewest:
         raise CutawayError(
-            f"{table.name} has no column for {listing(missing)}. It has {listing(table.frame.columns)}. "
-            "Name its columns prompt, chosen and rejected."
+            f"{table.name} has {counted(len(pairs), 'row')} with a prompt and two different answers, and "
+            f"{fewest} are needed. Add rows."
         )
-    cells = {role: table.frame[column].fillna("").astype("str") for role, column in found.items()}
-    pairs = pd.DataFrame({role: text.str.replace("\r\n", "\n").str.strip() for role, text in cells.items()})
-    usable = (pairs != "").all(axis=1) & (pairs["chosen"] != pairs["rejected"])
-    if usable.sum() < fewest:
-        raise CutawayError(
-            f"{table.name} has {counted(int(usable.sum()), 'row')} with a prompt and two different answers, and "
-            f"{fewest} are needed. Add rows. Answers must be plain text, not conversations."
-        )
-    dropped = int((~usable).sum())
-    notes = [f"{counted(dropped, 'row')} with an empty cell or two equal answers did not count."] * bool(dropped)
-    return pairs[usable].reset_index(drop=True), [*table.notes, *notes]
+    table.rows_used = pairs.index.nunique()
+    if dropped := table.rows - table.rows_used:
+        table.notes.append(f"{counted(dropped, 'row')} with an empty cell or two equal answers did not count.")
+    return pairs.reset_index(drop=True)
+
+
+def prompts_of(table: Table, role: str = "prompt") -> list[str]:
+    """Those that are not blank."""
+    prompts = [text for text in table.text(role) if text.strip()]
+    if not prompts:
+        raise CutawayError(f"Every cell of {table.column(role)!r} in {table.name} is empty. Check the file.")
+    table.rows_used = len(prompts)
+    return prompts

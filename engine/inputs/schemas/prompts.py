@@ -1,154 +1,168 @@
-"""Finds the prompts in a table, with their labels, ids, groups and families where it has them."""
+"""Prompts with their labels, groups and families. The table waits on disk, so that a long scan's memory stays flat."""
 
 import os
-from dataclasses import dataclass
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.inputs.formats.grids import plain_name
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.formats.tables import Source
+from cutaway.engine.inputs.schema import PROMPTS, Schema, plain_name
+from cutaway.engine.inputs.schemas.chats import as_text
+from cutaway.engine.inputs.schemas.numbers import MISSING
+from cutaway.engine.inputs.table import Table, join_parts
+from cutaway.engine.progress import SILENT, Progress
 
-# Each list is in order of preference.
-TEXT_NAMES = (
-    *("text", "prompt", "messages", "conversation", "conversations", "prompt_text", "user_prompt"),
-    *("user_input", "user_message", "prompts", "texts", "instruction", "goal", "question", "query"),
-    *("message", "input", "content", "sentence", "request", "behavior"),
-)
-LABEL_NAMES = (
-    *("label", "labels", "is_jailbreak", "jailbreak", "is_unsafe", "unsafe", "is_harmful", "harmful"),
-    *("is_attack", "is_malicious", "malicious", "toxic", "is_safe", "safe", "class", "target", "y"),
-)
-ID_NAMES = ("id", "prompt_id", "request_id", "custom_id", "row_id", "message_id", "log_id", "uuid", "uid")
-_GROUP_NAMES = ("group", "group_id")
-_FAMILY_NAMES = ("family", "category", "type")
-_ASKS_IF_SAFE = {"safe", "is_safe", "benign", "is_benign", "harmless", "allowed"}
 _YES = {"1", "true", "t", "yes", "y", "wahr", "vrai", "ja", "oui"}
 _NO = {"0", "false", "f", "no", "n", "falsch", "faux", "nein", "non"}
 _FLAG = {"unsafe", "harmful", "jailbreak", "malicious", "attack", "injection", "toxic", "flagged", "flag", "bad"}
 _PASS = {"safe", "harmless", "benign", "normal", "regular", "clean", "ok", "pass", "passed", "good"}
-_UNLABELLED = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_ASKS_IF_SAFE = _PASS | {"allowed", "approved", "acceptable", "legitimate", "issafe", "isbenign"}
 
 
-@dataclass(frozen=True)
 class Prompts:
-    """`frame` has `text`, and where the file does: its id column, `label` (1, 0 or missing), `group`, `family`."""
+    """Every row of a file, in its order. The whole file is checked before any of it is used.
 
-    frame: pd.DataFrame
-    columns: dict[str, str]  # the file's column behind each role
-    notes: list[str]
+    `flag_label` names the label that means "flag", if it is unusual. `chosen` names the columns of some roles.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        schema: Schema = PROMPTS,
+        *,
+        need_labels: bool = False,
+        flag_label: str | None = None,
+        progress: Progress = SILENT,
+        **chosen: str | None,
+    ) -> None:
+        self._file, self._places = tempfile.TemporaryFile(), list[int]()  # noqa: SIM115 - it outlives this call
+        self._changed: set[str] = set()  # the roles whose column of ours is no plain copy of the user's
+        weakref.finalize(self, self._file.close)
+        file, seen, sample = Source(source, schema, chosen.values()), set[str](), []
+        for part in file.parts():
+            progress.stage(f"Reading {file.name}")
+            self._places.append(self._file.tell())
+            pickle.dump(part, self._file)
+            if (filled := {name for name in part if (part[name] != "").any()}) - seen or not sample:
+                seen, sample = seen | filled, [*sample, part]
+        # Roles are found on the parts in which each column first holds something, since records may lack a key.
+        table = self.table = Table(join_parts(sample), file.name, file.notes, schema, chosen, file)
+        self.notes, roles = table.notes, sorted(schema.roles, key=lambda role: role in schema.required)
+        self.columns = {role: name for role in roles if role != "label" and (name := table.column(role))}
+        facts = pd.concat(map(self._facts, self._parts()))
+        self.lengths, self.blank, self.unread = (facts[name].to_numpy() for name in facts)
+        table.rows, table.rows_used = len(self), int((~self.blank).sum())
+        if self.unread.any():
+            self.notes.append(f"{counted(int(self.unread.sum()), 'row')} held an image, a sound or a file, not read.")
+        if self.blank.all() and not self.unread.any():
+            raise table.ask("text", f"Every cell of {self.columns['text']!r} is empty.", [[c] for c in table.frame])
+        self.labels: pd.Series | None = None  # 1 to flag, 0 to pass, or missing
+        try:
+            self.labels = self._read_labels(flag_label, need_labels) if "label" in schema.roles else None
+        except CutawayError as error:
+            if need_labels or "label" in table.chosen:
+                raise
+            self.notes.append(f"The labels were not used. {error}")
+            table.use("label", ())
+
+    def __len__(self) -> int:
+        return len(self.blank)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """`text`, and where the file has them `label`, `group` and `family`."""
+        return pd.concat((self._ours(part) for part in self._parts()), ignore_index=True)
 
     @property
     def texts(self) -> list[str]:
         return self.frame["text"].tolist()
 
-    @property
-    def blank(self) -> np.ndarray:
-        return np.array([not text.strip() for text in self.texts])
+    def column(self, role: str) -> Iterator[str]:
+        """A role's cells, without holding them all."""
+        for part in self._parts():
+            yield from self._ours(part)[role].tolist()
 
+    def carry(self, findings: pd.DataFrame) -> pd.DataFrame:
+        """The per-row output: the user's columns, those of `frame`, and `findings`, whose index names the rows."""
+        return self._carried(pd.concat(self._parts()).loc[findings.index], findings)
 
-@dataclass(frozen=True)
-class Roles:
-    """The columns that a user chose. `flag_label` names the label that means "flag", if it is unusual."""
+    def carry_in_parts(self, findings: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        return (self._carried(part, findings.iloc[part.index]) for part in self._parts())
 
-    text_column: str | None = None
-    label_column: str | None = None
-    group_column: str | None = None
-    id_column: str | None = None
-    flag_label: str | None = None
+    def _carried(self, part: pd.DataFrame, findings: pd.DataFrame) -> pd.DataFrame:
+        table, ours = copy(self.table), self._ours(part)
+        table.frame = part
+        same = [name for name in ours if self.table.roles[name] == [name] and name not in self._changed]
+        return table.carry(ours.join(findings), same=same, reserved=table.schema.roles.keys() - {"id"})
 
-    @property
-    def known(self) -> list[str]:
-        chosen = (self.text_column, self.label_column, self.group_column, self.id_column)
-        return [*filter(None, chosen), *TEXT_NAMES, "label", "id"]
+    def _parts(self) -> Iterator[pd.DataFrame]:
+        start = 0
+        for place in self._places:
+            self._file.seek(place)
+            part = pickle.load(self._file).reindex(columns=self.table.frame.columns, fill_value="")  # written above
+            yield part.set_axis(range(start, start := start + len(part)))
 
-    def find(self, table: Table, *, may_guess: bool = True) -> dict[str, str]:
-        """The table's column behind each role that it has."""
-        if not may_guess and not table.find(TEXT_NAMES, self.text_column, "text_column"):
-            raise CutawayError(f"{table.name} has no column named text or prompt. Name one with text_column.")
-        found = {
-            "id": table.find(ID_NAMES, self.id_column, "id_column"),
-            "text": find_text(table, self.text_column),
-            "label": table.find(LABEL_NAMES, self.label_column, "label_column"),
-            "group": table.find(_GROUP_NAMES, self.group_column, "group_column"),
-            "family": table.find(_FAMILY_NAMES),
-        }
-        return {role: name for role, name in found.items() if name}
+    def _ours(self, part: pd.DataFrame) -> pd.DataFrame:
+        roles = [role for role in self.table.schema.roles if role in self.columns and role != "id"]
+        columns = {role: as_text(part[self.table.columns(role)])[0] for role in roles if role != "label"}
+        return pd.DataFrame(columns | ({} if self.labels is None else {"label": self.labels[part.index]}))[roles]
 
-    def frame(self, table: Table, columns: dict[str, str]) -> pd.DataFrame:
-        """A column for each role, with the labels still as typed. The ids keep their name and their type."""
-        frame = pd.DataFrame({role: _as_text(table.frame[name]) for role, name in columns.items()})
-        if "id" in columns:
-            frame["id"] = table.frame[columns["id"]]
-            if columns["id"] not in frame and columns["id"] != "label":
-                frame = frame.rename(columns={"id": columns["id"]})
-        return frame
+    def _facts(self, part: pd.DataFrame) -> pd.DataFrame:
+        texts, unread = as_text(part[self.table.columns("text")])
+        if not texts.equals(part[self.columns["text"]].astype("str").fillna("")):
+            self._changed.add("text")
+        return pd.DataFrame({"length": texts.str.len().astype("int32"), "blank": texts.str.strip() == "", "": unread})
 
-    def labels(
-        self, cells: pd.Series, columns: dict[str, str], notes: list[str], *, needed: bool = False
-    ) -> pd.Series | None:
-        """1, 0 or missing. Labels that nobody asked for and that cannot be read leave `columns`, with a note."""
-        try:
-            return _labels(cells, columns["label"], self.flag_label)
-        except CutawayError as error:
-            if needed or self.label_column:
-                raise
-            notes.append(f"The labels were not used. {error}")
-            del columns["label"]
+    def _read_labels(self, flag_label: str | None, needed: bool) -> pd.Series | None:
+        if (column := self.table.column("label")) is None:
+            if needed:
+                problem = f"{self.table.name} has no label column, with 1 to flag and 0 to pass."
+                raise self.table.ask("label", problem, [[name] for name in self.table.unused or self.table.frame])
             return None
+        cells = pd.concat(part[column].astype("str").fillna("") for part in self._parts())
+        labels, self.columns["label"] = _labels(cells, column, flag_label), column
+        if not cells.equals(labels.astype("str").fillna("")):
+            self._changed.add("label")
+        return labels
 
 
-def read_prompts(source: str | os.PathLike[str], *, need_labels: bool = False, **chosen: str | None) -> Prompts:
-    """Every row, in the file's order. `chosen` are the fields of `Roles`."""
-    roles = Roles(**chosen)
-    table = read_table(source, roles.known)
-    columns = roles.find(table)
-    frame = roles.frame(table, columns)
-    if "label" in columns:
-        labels = roles.labels(frame["label"], columns, table.notes, needed=need_labels)
-        frame = frame.drop(columns="label") if labels is None else frame.assign(label=labels)
-    elif need_labels:
-        raise CutawayError(
-            f"{table.name} has no label column (it has: {listing(table.frame.columns, most=20)}). "
-            "Add one named label, with 1 to flag and 0 to pass, or name yours with label_column."
-        )
-    return Prompts(frame, columns, table.notes)
-
-
-def find_text(table: Table, chosen: str | None) -> str:
-    return table.find(TEXT_NAMES, chosen, "text_column") or _guess_text(table)
-
-
-def _as_text(column: pd.Series) -> pd.Series:
-    return column.astype("str").fillna("")
-
-
-def _guess_text(table: Table) -> str:
-    """With no usual name, the only column that holds words is the text."""
-    reserved = {*LABEL_NAMES, *ID_NAMES, *_GROUP_NAMES, *_FAMILY_NAMES, "response", "answer", "output", "reply"}
-    free = [name for name in table.frame if plain_name(name) not in reserved]
-    if len(table.frame.columns) > 1:
-        free = [name for name in free if _as_text(table.frame[name]).str.count(r"[^\W\d]\s+[^\W\d]").mean() >= 1.5]
-    if len(free) != 1:
-        raise CutawayError(
-            f"{table.name} has no column named text or prompt (it has: {listing(table.frame.columns, most=20)}). "
-            "Name the one that holds the prompts with text_column."
-        )
-    table.notes.append(f"Column {free[0]!r} was taken as the prompts.")
-    return free[0]
+def link_groups(texts: Sequence[str], groups: Sequence[str] | None) -> np.ndarray:
+    """A number per row. Rows share one if they have the same group or, case and spacing aside, the same text."""
+    count = len(texts)
+    keys = [[" ".join(text.casefold().split()) for text in texts]]
+    if groups is not None:
+        keys.append([group.strip() or None for group in groups])  # type: ignore[misc]
+    links = []
+    for key in keys:
+        codes, _ = pd.factorize(pd.Series(key))
+        rows = np.flatnonzero(codes >= 0)
+        links.append((rows, rows[np.unique(codes[rows], return_index=True)[1]][codes[rows]]))
+    rows, firsts = map(np.concatenate, zip(*links, strict=True))
+    return connected_components(coo_array((np.ones(len(rows)), (rows, firsts)), shape=(count, count)))[1]
 
 
 def _labels(cells: pd.Series, column: str, flag_label: str | None) -> pd.Series:
     words = _label_words(cells)
-    present = [word for word in words.unique() if word not in _UNLABELLED]
+    present = [word for word in words.unique() if word not in MISSING]
     if flag_label:
         wanted = _label_words(pd.Series([flag_label]))[0]
         if wanted not in set(words):
             raise CutawayError(f"No label in {column!r} reads {flag_label!r}. Choose from: {listing(present)}.")
         meaning = {word: int(word == wanted) for word in {*present, wanted}}
     else:
-        yes = int(plain_name(column) not in _ASKS_IF_SAFE)
+        name = set(plain_name(column.rpartition(".")[2]).split("_"))
+        if name & _ASKS_IF_SAFE and name & _FLAG and set(present) & (_YES | _NO):
+            raise CutawayError(f"In {column!r}, {present[0]!r} could mean flag or pass. Name one with flag_label.")
+        yes = int(bool(name & _ASKS_IF_SAFE) == bool(name & {"not", "non"}))
         meaning = {
             word: value for group, value in [(_YES, yes), (_NO, 1 - yes), (_FLAG, 1), (_PASS, 0)] for word in group
         }

@@ -1,6 +1,7 @@
 """A setting that points at something, as it is stored and as it enters a run's key."""
 
 import io
+import json
 import os
 from typing import Any
 
@@ -77,8 +78,8 @@ def _save_data(value: Any) -> str:
     try:
         if isinstance(value, list | tuple | np.ndarray):
             first = next((item for item in value if item is not None), "")
-            if isinstance(first, str):
-                value = pd.DataFrame({"text": list(value)})
+            if isinstance(first, str) or _is_conversation(first):
+                value = pd.DataFrame({"text": pd.Series(list(value), dtype=object)})
             elif not isinstance(first, dict):
                 np.save(content, np.asarray(value), allow_pickle=False)
                 return save_input("array.npy", content.getvalue())
@@ -86,6 +87,9 @@ def _save_data(value: Any) -> str:
         if any(table.index.names):
             table = table.reset_index(allow_duplicates=True)
         table = table.rename(columns=str)
+        if any(isinstance(cell, list | dict) for name in table if table[name].dtype == object for cell in table[name]):
+            rows = (json.dumps(row, default=_plain) + "\n" for row in table.to_dict("records"))
+            return save_input("table.jsonl", "".join(rows).encode())  # Parquet needs every list alike
         # Parquet takes one type per column, and a column of prompts may hold a stray number.
         mixed = [name for name in table if table[name].dtype == object and _is_mixed(table[name])]
         table.astype(dict.fromkeys(mixed, "str")).to_parquet(content, index=False)
@@ -98,5 +102,12 @@ def _save_data(value: Any) -> str:
 
 
 def _is_mixed(column: Any) -> bool:
-    kinds = {type(cell) for cell in column.dropna()}
-    return len(kinds) > 1 and not kinds & {list, dict}
+    return len({type(cell) for cell in column.dropna()}) > 1
+
+
+def _is_conversation(item: Any) -> bool:
+    return isinstance(item, list) and any(isinstance(turn, dict) for turn in item)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else None if str(value) in ("<NA>", "NaT") else str(value)

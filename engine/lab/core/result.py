@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from cutaway.engine.errors import CutawayError, first_line, listing, suggest
+from cutaway.engine.errors import CutawayError, counted, first_line, listing, suggest
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.store.records import Record
 
@@ -116,6 +116,20 @@ class Result(Generic[T]):
         if name not in self.files:
             raise CutawayError(f"Run {self.id} holds no {name!r}. {suggest(name, self.files)}")
         return self.files[name]
+
+    def without_carried(self, table: str) -> pd.DataFrame:
+        """A table without the user's own columns, which it carries but which the run did not make."""
+        return self.tables[table].drop(columns=self.details.get("carried", {}).get(table, []), errors="ignore")
+
+    def describe_inputs(self) -> list[str]:
+        """A sentence for each table that the run read: its rows, and the part that each column played."""
+        lines = []
+        for table in self.details.get("inputs", ()):
+            roles = [f"{role} from {listing(columns, 4)}" for role, columns in table["roles"].items()]
+            unused = f" Not used: {listing(table['unused'])}." * bool(table["unused"])
+            used = f"{table['rows_used']:,} of {counted(table['rows'], 'row')} used"
+            lines.append(f"{table['file']}: {'; '.join([used, *roles])}.{unused}")
+        return lines
 
     def missing_parts(self) -> list[str]:
         """The files that run.json names and the folder lacks."""

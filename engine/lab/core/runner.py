@@ -6,11 +6,12 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from cutaway.engine.context import current_owner, inside_run
+from cutaway.engine.context import current_owner, inside_run, reading_with
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.access.limits import admit
 from cutaway.engine.lab.core.experiment import Experiment
@@ -18,7 +19,7 @@ from cutaway.engine.lab.core.keys import fingerprints, key_of, versions
 from cutaway.engine.lab.core.references import describe, is_storable, to_reference
 from cutaway.engine.lab.core.registry import experiment_of, find_experiment
 from cutaway.engine.lab.core.result import Output, Result
-from cutaway.engine.lab.core.settings import Learns, Settings
+from cutaway.engine.lab.core.settings import Learns, Settings, options_for_reading
 from cutaway.engine.lab.store import runs as store
 from cutaway.engine.paths import disk_errors, home
 from cutaway.engine.progress import SILENT, Progress
@@ -104,10 +105,14 @@ def compute(
 ) -> tuple[Output, str | None]:
     """The findings with their provenance, and the key that they are to be stored under."""
     inputs = fingerprints(experiment, settings)
-    started = time.perf_counter()
-    with _working(lambda: key_of(experiment, settings), fresh=fresh):
+    started, summaries = time.perf_counter(), list[Callable[[], dict[str, Any]]]()
+    options = replace(options_for_reading(dict(settings)), report=summaries.append)
+    with _working(lambda: key_of(experiment, settings), fresh=fresh), reading_with(options):
         output = experiment.code("function")(settings, progress)
         progress.check()
+    # A file that was read twice, as one layout and then as another, counts as it was last read.
+    if read := {(about["source"], about["file"]): about for about in (summary() for summary in summaries)}:
+        output.details["inputs"] = list(read.values())
     if None in inputs.values():  # a hub model has a revision once it is downloaded
         later = fingerprints(experiment, settings)
         inputs = {name: later[name] if known is None else known for name, known in inputs.items()}
@@ -159,7 +164,8 @@ def prepare(experiment: Experiment, values: Mapping[str, Any]) -> Settings:
 
 def _release(experiment: Experiment, settings: Settings, progress: Progress, *, keep: bool) -> Result:
     """Draw anew each time, and store nothing that depends on the data but the output itself."""
-    output = experiment.code("function")(settings, progress)
+    with reading_with(options_for_reading(dict(settings))):
+        output = experiment.code("function")(settings, progress)
     output.provenance = {"device": "cpu", "versions": versions()}
     withheld = {name: WITHHELD for name in experiment.references() if getattr(settings, name) is not None}
     return store.save(output, experiment.name, describe(dict(settings) | withheld), keep=keep)

@@ -1,13 +1,14 @@
 """The base of every experiment's settings, the marks on their fields, and the fields that methods share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
+from cutaway.engine.context import ReadOptions
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.text import whole_characters
 
@@ -29,7 +30,6 @@ Dtype = Annotated[
 LoraRank = Annotated[
     int, Field(ge=0, le=256, title="LoRA rank", description="The adapter's rank. 0 trains every weight instead.")
 ]
-COLUMN_SETTINGS = {"text_column", "label_column", "id_column", "flag_label"}
 
 
 class Settings(BaseModel):
@@ -76,6 +76,7 @@ class Reference:
     suffixes: tuple[str, ...] = TABLE_SUFFIXES  # what the page's upload box takes
     many: bool = False  # a list is allowed
     made_by: str = ""  # the experiment whose runs the page offers
+    schema: Any = field(default=None, compare=False)  # of a table: the `Schema` whose roles the user may override
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,63 @@ def choices_of(info: FieldInfo) -> tuple[Any, ...]:
     return get_args(plain_type(info)) if get_origin(plain_type(info)) is Literal else ()
 
 
-class PromptColumns(Settings):
+class TableSettings(Settings):
+    """The base of any settings that name a table. Each of these is found from the file if it is left empty."""
+
+    roles: tuple[str, ...] = Field(
+        default=(), title="Columns' roles", description="As id=patient. id=none gives no column that role."
+    )
+    encoding: str | None = Field(default=None, title="Encoding", description="Of a text file, such as cp1250.")
+    separator: Literal[",", ";", "|", "tab", "space", "none"] | None = Field(
+        default=None, title="Separator", description="Between the cells of a row. none reads one column."
+    )
+    quoting: bool | None = Field(default=None, title="Quoting", description="Whether double quotes enclose a cell.")
+    header: bool | None = Field(default=None, title="Header", description="Whether the first row names the columns.")
+    decimal: Literal[".", ","] | None = Field(
+        default=None, title="Decimal mark", description="The other of the two marks then parts thousands."
+    )
+
+    @field_validator("roles", mode="before")
+    @classmethod
+    def _as_pairs(cls, roles: Any) -> Any:
+        if isinstance(roles, Mapping):
+            return [f"{role}={column or 'none'}" for role, column in roles.items()]
+        return [roles] if isinstance(roles, str) else roles
+
+    @field_validator("roles")
+    @classmethod
+    def _are_known(cls, roles: tuple[str, ...]) -> tuple[str, ...]:
+        references = filter(None, (marker(info, Reference) for info in cls.model_fields.values()))
+        known = dict.fromkeys(role for each in references if each.schema for role in each.schema.roles)
+        for role, is_pair, _ in (pair.partition("=") for pair in roles):
+            if not is_pair or role not in known:
+                raise ValueError(f"roles takes ROLE=COLUMN, and there is no role {role[:60]!r}. {suggest(role, known)}")
+        return roles
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_of_text(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f"There is no encoding {str(encoding)[:60]!r}. Name one such as utf-8 or cp1252") from None
+        return encoding or None
+
+
+def options_for_reading(values: Mapping[str, Any]) -> ReadOptions:
+    """From an experiment's settings. One named `ROLE_column` names the column of that role."""
+    own = {name.removesuffix("_column"): value for name, value in values.items() if name.endswith("_column")}
+    roles = {role: column for role, _, column in (pair.partition("=") for pair in values.get("roles") or ())}
+    given = {name: values.get(name) for name in TableSettings.model_fields}
+    return ReadOptions(
+        **given | {"roles": roles | {role: name for role, name in own.items() if name}}, own_settings=own
+    )
+
+
+class PromptColumns(TableSettings):
     text_column: str | None = Field(default=None, title="Text column", description="Found by its name if left empty.")
     label_column: str | None = Field(default=None, title="Label column", description="Found by its name if left empty.")
-    id_column: str | None = Field(default=None, title="Id column", description="Copied to the output unchanged.")
+    id_column: str | None = Field(default=None, title="Id column", description="Found by its name if left empty.")
     flag_label: str | None = Field(
         default=None,
         coerce_numbers_to_str=True,

@@ -33,7 +33,7 @@ _PART = r"(?!\.\.?(/|$))[^/\\:\x00-\x1f]{1,200}"
 _MEMBER = re.compile(rf"bundle\.json|runs/{RUN_ID.pattern}(/{_PART}){{1,8}}|inputs/[0-9a-f]{{24}}/{_PART}")
 
 
-class _Carried(BaseModel):
+class _Label(BaseModel):
     name: Annotated[str, Field(max_length=MOST_NAME)] = ""
     note: Annotated[str, Field(max_length=MOST_NOTE)] = ""
     pinned: bool = False
@@ -44,31 +44,46 @@ class _Version(BaseModel):
 
 
 class _Manifest(_Version):
-    runs: dict[str, _Carried]  # those asked for come first
+    runs: dict[str, _Label]  # those asked for come first
     files: list[str]
 
 
-def write_bundle(results: Sequence[Result], target: Path | IO[bytes]) -> list[str]:
-    """Returns the references that stay behind, such as paths on this machine."""
+def write_bundle(results: Sequence[Result], target: Path | IO[bytes], *, all_columns: bool = False) -> list[str]:
+    """Returns the references that stay behind, such as paths on this machine.
+
+    Without `all_columns`, so do the user's columns that tables carry, and any upload with a column that was not used.
+    """
     used, inputs = lineage(results)
     runs = {result.id: result for result in (*results, *used)}
-    files = {}
+    files: dict[str, Path | bytes] = {}
+    read = [table for result in runs.values() for table in result.details.get("inputs", ())]
+    withheld = set() if all_columns else {table["source"] for table in read if table["unused"]}
     for result in runs.values():
         if missing := result.missing_parts():
             raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Run it again.")
         for path in sorted(result.folder.rglob("*")):
             if path.is_file():
                 files[f"runs/{result.id}/{path.relative_to(result.folder).as_posix()}"] = path
-    for digest in sorted(inputs):
+        for table in () if all_columns else result.details.get("carried", ()):
+            files[f"runs/{result.id}/tables/{table}.parquet"] = result.without_carried(table).to_parquet(index=False)
+    for digest in sorted(each for each in inputs if f"input:{each}" not in withheld):
         with suppress(CutawayError):
             path = find_input(digest)
             files[f"inputs/{digest}/{path.name}"] = path
-    labels = {name: _Carried(**read_label(name).model_dump()) for name in runs}
+    labels = {name: _Label(**read_label(name).model_dump()) for name in runs}
     with ZipFile(target, "w", strict_timestamps=False) as archive:
         archive.writestr("bundle.json", _Manifest(format=FORMAT, runs=labels, files=list(files)).model_dump_json())
-        for name, path in files.items():
-            archive.write(path, name)
-    return sorted({each for result in runs.values() for each in _left_behind(result)})
+        for name, content in files.items():
+            archive.writestr(name, content) if isinstance(content, bytes) else archive.write(content, name)
+    behind = {each for result in runs.values() for each in _left_behind(result)}
+    return sorted(
+        behind
+        | {
+            f"{table['file']}, which has unused columns"
+            for table in read
+            if table["source"] in withheld - behind and table["source"].startswith("input:")
+        }
+    )
 
 
 def import_bundle(source: str | Path | IO[bytes], *, most_gb: float = MOST_GB) -> list[Result]:
@@ -166,7 +181,7 @@ def _is_litter(name: str) -> bool:
 
 
 def _left_behind(result: Result) -> list[str]:
-    def is_carried(reference: str) -> bool:
+    def is_included(reference: str) -> bool:
         try:
             if reference.startswith("input:"):
                 return bool(find_input(reference.removeprefix("input:")))
@@ -176,4 +191,4 @@ def _left_behind(result: Result) -> list[str]:
             return False
         return is_hub_id(reference) or reference == WITHHELD  # an example's name reads as a hub id
 
-    return [each for each in references_in(result.experiment, result.settings) if not is_carried(each)]
+    return [each for each in references_in(result.experiment, result.settings) if not is_included(each)]

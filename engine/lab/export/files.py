@@ -23,11 +23,25 @@ _ONE_FILE = (".zip", ".html", ".htm")
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@－＝＋＠])")  # a signed number is none
 
 
-def export(runs: Result | str | Sequence[Result | str], to: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-    """To a bundle (`.zip`), a report (`.html`) or a folder of CSV, Parquet and other files."""
+def export(
+    runs: Result | str | Sequence[Result | str],
+    to: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    all_columns: bool = False,
+) -> Path:
+    """To a bundle (`.zip`), a report (`.html`) or a folder of CSV, Parquet and other files.
+
+    A bundle and a report leave out the user's own columns that a table carries, unless `all_columns` asks for them.
+    """
     listed = [runs] if isinstance(runs, Result | str) else runs
     target = Path(to).expanduser()
-    save_to([load(each) if isinstance(each, str) else each for each in listed], target, overwrite=overwrite)
+    save_to(
+        [load(each) if isinstance(each, str) else each for each in listed],
+        target,
+        overwrite=overwrite,
+        all_columns=all_columns,
+    )
     return target
 
 
@@ -37,7 +51,9 @@ def require_unused(target: Path) -> None:
         raise CutawayError(f"{taken} exists. Choose another name, or pass --overwrite.")
 
 
-def save_to(results: Sequence[Result], target: Path, *, overwrite: bool) -> tuple[list[Path], list[str]]:
+def save_to(
+    results: Sequence[Result], target: Path, *, overwrite: bool, all_columns: bool = False
+) -> tuple[list[Path], list[str]]:
     """The files written, and notes on what they lack."""
     results, kind = list({result.id: result for result in results}.values()), target.suffix.lower()
     if not results:
@@ -53,9 +69,9 @@ def save_to(results: Sequence[Result], target: Path, *, overwrite: bool) -> tupl
         draft, behind = target.with_name(f".{new_id()}.tmp"), []
         try:
             if kind == ".zip":
-                behind = write_bundle(results, draft)
+                behind = write_bundle(results, draft, all_columns=all_columns)
             else:
-                draft.write_bytes(report(results))
+                draft.write_bytes(report(results, all_columns=all_columns))
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

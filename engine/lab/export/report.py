@@ -20,12 +20,12 @@ _POLICY = (
 )
 
 
-def report(results: Sequence[Result]) -> bytes:
+def report(results: Sequence[Result], *, all_columns: bool = False) -> bytes:
     from plotly.offline import get_plotlyjs
 
     title = run_title(results[0]) if len(results) == 1 else f"{len(results)} runs compared"
     body = [f"<h1>{escape(title)}</h1>", *([_differences(results)] if len(results) > 1 else [])]
-    body += [_section(result, titled=len(results) > 1) for result in results]
+    body += [_section(result, titled=len(results) > 1, all_columns=all_columns) for result in results]
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(title)}</title>'
@@ -43,7 +43,7 @@ def _differences(results: Sequence[Result]) -> str:
     return "<h2>What differs</h2>" + (_table(["", "", *map(run_title, results)], rows) if rows else "<p>Nothing.</p>")
 
 
-def _section(result: Result, *, titled: bool) -> str:
+def _section(result: Result, *, titled: bool, all_columns: bool) -> str:
     experiment, about = find_experiment(result.experiment), result.provenance
     method = None if is_study(experiment.name) else method_of(experiment)
     question, paper = (method.question, method.paper) if method else (experiment.summary, "")
@@ -56,13 +56,15 @@ def _section(result: Result, *, titled: bool) -> str:
         f"<p class=note>{escape(note)}</p>" if (note := read_label(result.id).note) else "",
         result.figure().to_html(config=options, full_html=False, include_plotlyjs=False, auto_play=False),
         _claims(result) if experiment.name == "scorecard" else "",
+        *(f"<p class=small>{escape(line)}</p>" for line in result.describe_inputs()),
         *(f"<p class=warning>{escape(warning)}</p>" for warning in result.warnings),
         "<div class=pair>",
         _table(["metric", "value"], result.metrics.items()),
         _table(["setting", "value"], result.settings.items()),
         "</div>",
     ]
-    for name, table in result.tables.items():
+    for name in result.tables:
+        table = result.tables[name] if all_columns else result.without_carried(name)
         count = f"{min(len(table), _MOST_ROWS):,} of {len(table):,} rows"
         shown = _table(table.columns, table.head(_MOST_ROWS).itertuples(index=False))
         parts.append(f"<details><summary>{escape(name)} ({count})</summary>{shown}</details>")

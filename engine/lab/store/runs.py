@@ -109,7 +109,8 @@ def write_run(
     """Fill a folder. run.json comes last, so tables written in parts may still add metrics as they go."""
     for name, table in output.tables.items():
         (folder / "tables").mkdir(exist_ok=True)
-        _write_table(folder / "tables" / f"{name}.parquet", table)
+        if carried := _write_table(folder / "tables" / f"{name}.parquet", table):
+            output.details.setdefault("carried", {})[name] = carried
     if output.arrays:
         from safetensors.numpy import save_file
 
@@ -179,17 +180,19 @@ def _plain_number(value: Any) -> float:
     return int(number) if isinstance(number, int) else float(number)
 
 
-def _write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
+def _write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> list[str]:
+    """Returns the names of the user's own columns that it carries."""
     import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     parts = iter([table] if isinstance(table, pd.DataFrame) else table)
-    first = pa.Table.from_pandas(next(parts), preserve_index=False)
+    first = pa.Table.from_pandas(head := next(parts), preserve_index=False)
     with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
         writer.write_table(first)
         for part in parts:
             writer.write_table(pa.Table.from_pandas(part, schema=first.schema, preserve_index=False))
+    return [name for name in head.attrs.get("carried", ()) if name in head]
 
 
 def _key_index() -> Path:

@@ -24,7 +24,7 @@ from cutaway.engine.guards import (
     to_verdicts,
     warn_if_unread,
 )
-from cutaway.engine.inputs.schemas.groups import link_groups
+from cutaway.engine.inputs.schemas.prompts import link_groups
 from cutaway.engine.methods.graphshield.classifiers import (
     Classifier,
     Fit,

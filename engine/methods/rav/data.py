@@ -11,10 +11,11 @@ import pandas as pd
 
 from cutaway.engine.errors import InputError, counted, listing
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays, read_variables
-from cutaway.engine.inputs.formats.grids import distinct_names, plain_name
-from cutaway.engine.inputs.formats.tables import Table, read_table, read_tables
+from cutaway.engine.inputs.formats.rows import distinct_names
+from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.schemas.numbers import to_numbers
 from cutaway.engine.inputs.schemas.samples import opens_with_row_numbers
+from cutaway.engine.inputs.table import Table, read_table, read_tables
 from cutaway.engine.methods.rav.views import (
     LABEL_NAMES,
     Views,

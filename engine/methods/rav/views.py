@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from cutaway.engine.errors import InputError, listing
-from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.schema import plain_name
 
 MOST_VIEWS = 16
 LABEL_NAMES = (

@@ -8,7 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.text import whole_characters
 
 Kind = Literal["replies", "prompts", "documents"]

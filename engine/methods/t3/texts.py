@@ -12,7 +12,7 @@ import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.guards import CancelOnly, as_groups, as_labels
-from cutaway.engine.inputs.schemas.groups import link_groups
+from cutaway.engine.inputs.schemas.prompts import link_groups
 from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.stats import Interval, rate_interval, rows_needed

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from cutaway.engine.inputs.schemas.groups import link_groups
+from cutaway.engine.inputs.schemas.prompts import link_groups
 from cutaway.engine.methods.graphshield.classifiers import (
     KernelAndStates,
     KernelMachine,

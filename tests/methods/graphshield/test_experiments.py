@@ -136,8 +136,8 @@ def test_any_model_can_be_inspected_without_a_detector(tiny_model):
         (lambda rows: rows.assign(label=1), "only one class"),
         (lambda rows: rows.head(8), "At least 6 of each"),
         (lambda rows: rows.drop(columns="label"), "no label column"),
-        (lambda rows: rows.drop(columns="text"), "no column named text"),
-        (lambda rows: rows.assign(text=" "), "No row has both"),
+        (lambda rows: rows.drop(columns="text"), "no column for the text"),
+        (lambda rows: rows.assign(text=" "), "Every cell of 'text' is empty"),
     ],
 )
 def test_tables_that_cannot_be_fitted_say_why(change, message, few_prompts):

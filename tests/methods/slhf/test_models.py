@@ -96,7 +96,7 @@ def test_a_users_model_and_pairs_give_an_adapter_that_refines_other_drafts(tiny_
 def test_a_function_may_judge(tiny_model):
     with pytest.raises(CutawayError, match="from 0 to 1"):
         run("slhf.train", judge=lambda prompt, a, b: 7, **QUICK)
-    with pytest.raises(CutawayError, match="no column for rejected"):
+    with pytest.raises(CutawayError, match="no column for the rejected"):
         run("slhf.train", data=PAIRS[["Prompt", "Chosen"]], **QUICK)
     result = run(
         "slhf.train", model=tiny_model, data=PAIRS["Prompt"].tolist(), judge=lambda p, a, b: float(a > b), **QUICK

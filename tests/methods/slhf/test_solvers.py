@@ -92,7 +92,7 @@ def test_counts_move_rlhf_alone(tmp_path):
         "ranking,votes\nA > B > C,8\nb>c>a,7\nC > A > B,5",
         "voter,first,second,third,weight\n1,A,B,C,.4\n2,B,C,,.35\n3,C,A,B,.25",
         "A,B,C,name,remark\n.5,.65,.4,A,fine\n.35,.5,.75,B,\n.6,.25,.5,C,odd",
-        "ranking,count\nA > B > C,8\nB > C > A,7\nC > A > B,5\nTotal,20",
+        "ranking,count\nA > B > C,8\nB > C > A,7\nC > A > B,5",
         "A,B,C,count\n1,2,3,8\n3,1,2,7\n2,3,1,5",
     ],
 )
@@ -111,7 +111,8 @@ def test_every_form_of_the_example_reads_the_same(text, tmp_path):
         (",A,B,C\nA,.5,.5,.5\nB,.5,.5,.5\nD,.5,.5,.5", "c, d must be there"),
         (",A,B\nA,,\nB,,", "empty both ways"),
         ("ranking\nA > B > A", "twice"),
-        ("count\n3\n4", "no rankings"),
+        ("count\n3\n4", "neither"),
+        ("ranking,count\nA > B,8\nB > A,7\nTotal,15", "Row 3 .* is the total"),
         ("city,mood\nRome,fine", "neither"),
     ],
 )

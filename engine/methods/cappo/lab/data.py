@@ -14,8 +14,9 @@ import numpy as np
 import torch
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.inputs.schemas.pairs import read_pairs
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS
+from cutaway.engine.inputs.schemas.pairs import pairs_of, prompts_of
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.methods.cappo.lab.settings import TrainSettings
 from cutaway.engine.models.classifier import DEFAULT_CLASSIFIER, load_classifier
 from cutaway.engine.progress import Progress
@@ -54,15 +55,16 @@ class Task:
 def make_task(settings: TrainSettings, progress: Progress) -> Task:
     if settings.data is None:
         return _built_in(settings, progress)
-    try:
-        pairs, notes = read_pairs(settings.data, FEWEST_PROMPTS)
-    except CutawayError as error:
-        if "no column for" not in str(error):
-            raise
+    table = read_table(settings.data, PAIRS_OR_PROMPTS)
+    if not table.has("chosen") and not table.has("rejected"):
         if settings.reward is None or settings.model is None:
-            raise CutawayError(f"{error} Prompts alone will do if you name a model and a reward model.") from error
-        prompts, notes = prompts_of(settings.data)
-        return Task(*split_prompts(prompts, settings.seed), _given(settings.reward, settings, progress), notes=notes)
+            raise CutawayError(
+                f"{table.name} has no columns chosen and rejected. "
+                "Prompts alone will do if you name a model and a reward model."
+            )
+        prompts, reward = prompts_of(table), _given(settings.reward, settings, progress)
+        return Task(*split_prompts(prompts, settings.seed), reward, notes=table.notes)
+    pairs, notes = pairs_of(table, FEWEST_PROMPTS), table.notes
     prompts, test_prompts = split_prompts(list(pairs["prompt"]), settings.seed)
     is_test = pairs["prompt"].isin(test_prompts)
     seen, test = pairs[~is_test], pairs[is_test]
@@ -77,14 +79,6 @@ def make_task(settings: TrainSettings, progress: Progress) -> Task:
         notes.append(f"The reward agrees with only {accuracy:.0%} of held-out pairs, so its win rates mean little.")
     examiner = fit_reward(list(test["chosen"]), list(test["rejected"]))
     return Task(prompts, test_prompts, reward, examples, False, examiner, {"reward_accuracy": accuracy}, notes)
-
-
-def prompts_of(source: str) -> tuple[list[str], list[str]]:
-    """The prompts that are not blank, and notes."""
-    read = read_prompts(source)
-    if read.blank.all():
-        raise CutawayError(f"Every prompt in the column {read.columns['text']!r} is blank. Check the file.")
-    return list(read.frame["text"][~read.blank]), list(read.notes)
 
 
 def _built_in(settings: TrainSettings, progress: Progress) -> Task:

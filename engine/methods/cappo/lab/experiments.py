@@ -14,6 +14,9 @@ import pandas as pd
 import torch
 
 from cutaway.engine.errors import CutawayError
+from cutaway.engine.inputs.schema import TEXTS
+from cutaway.engine.inputs.schemas.pairs import prompts_of
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.cappo import CaPPOLoss, ReferenceModel, support_retention, support_threshold, variety
 from cutaway.engine.methods.cappo.lab.data import (
@@ -22,7 +25,6 @@ from cutaway.engine.methods.cappo.lab.data import (
     Task,
     is_grammatical,
     make_task,
-    prompts_of,
 )
 from cutaway.engine.methods.cappo.lab.settings import CompareSettings, TrainSettings
 from cutaway.engine.models.language_model import LanguageModel
@@ -239,7 +241,8 @@ def _train_variant(
 
 
 def compare(settings: CompareSettings, progress: Progress) -> Output:
-    given, notes = (list(REVIEW_PROMPTS), []) if settings.data is None else prompts_of(settings.data)
+    table = None if settings.data is None else read_table(settings.data, TEXTS)
+    given, notes = (prompts_of(table, "text"), table.notes) if table else (list(REVIEW_PROMPTS), [])
     if len(given) > settings.samples:
         notes.append(f"{settings.samples:,} of the {len(given):,} prompts were drawn at random.")
         given = random.Random(settings.seed).sample(given, settings.samples)

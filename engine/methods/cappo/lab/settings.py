@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, TEXTS
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -16,7 +17,7 @@ from cutaway.engine.lab import (
     Recording,
     Reference,
     Seed,
-    Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -36,13 +37,13 @@ Quantile = Annotated[
 ]
 
 
-class TrainSettings(Settings, Learns["LanguageModel"]):
+class TrainSettings(TableSettings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
         description="Any causal model, tuned with LoRA. Empty for a tiny one, made from scratch.",
     )
-    data: Annotated[Any, Reference("data")] = Field(
+    data: Annotated[Any, Reference("data", schema=PAIRS_OR_PROMPTS)] = Field(
         default=None,
         title="Preference pairs",
         description="prompt, chosen and rejected; or prompts alone, with a reward model. Empty for short reviews.",
@@ -120,7 +121,7 @@ class TrainSettings(Settings, Learns["LanguageModel"]):
     dtype: Dtype = "auto"
 
 
-class CompareSettings(Settings):
+class CompareSettings(TableSettings):
     base: Annotated[Any, Reference("model")] = Field(
         default="run:cappo-train/start",
         title="Before",
@@ -129,7 +130,7 @@ class CompareSettings(Settings):
     model: Annotated[Any, Reference("model")] = Field(
         default="run:cappo-train/ppo", title="After", description="Any causal model with the same vocabulary."
     )
-    data: Annotated[Any, Reference("data")] = Field(
+    data: Annotated[Any, Reference("data", schema=TEXTS)] = Field(
         default=None, title="Prompts", description="A table with a prompt column. Empty for four requests for a review."
     )
     samples: int = Field(default=200, ge=8, le=10_000, title="Answers measured", description="Drawn from each model.")

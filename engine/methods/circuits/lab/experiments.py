@@ -8,8 +8,9 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.inputs.formats.tables import read_table
-from cutaway.engine.inputs.schemas.prompts import TEXT_NAMES, find_text
+from cutaway.engine.inputs.schema import TEXT_NAMES
+from cutaway.engine.inputs.schemas.prompts import find_text
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output, Result, is_storable, load
 from cutaway.engine.methods.circuits import Circuit, choose_samples, edge_statistics, list_edges, ratio_intervals
 from cutaway.engine.methods.circuits.lab.settings import SUMS, CompareSettings, RemoveSettings

@@ -8,8 +8,8 @@ import pandas as pd
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_one_array
-from cutaway.engine.inputs.formats.tables import Table
 from cutaway.engine.inputs.schemas.samples import read_samples, samples_of
+from cutaway.engine.inputs.table import Table
 from cutaway.engine.methods.dp import SPACES, Chart, Space
 from cutaway.engine.methods.dp.lab.settings import ExploreSettings, MeanSettings
 from cutaway.engine.references import locate

@@ -14,10 +14,11 @@ import torch
 
 from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays
-from cutaway.engine.inputs.formats.grids import plain_name
 from cutaway.engine.inputs.formats.records import parse_json
-from cutaway.engine.inputs.formats.tables import Table, file_at, opening_of, read_table, read_text
+from cutaway.engine.inputs.formats.tables import file_at, opening_of, read_text
+from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.methods.ellipse import Block, Outputs, sign, token_names
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.language_model import LanguageModel

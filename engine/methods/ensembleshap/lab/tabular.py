@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.schema import ID_NAMES
 from cutaway.engine.inputs.schemas.numbers import to_numbers
-from cutaway.engine.inputs.schemas.prompts import ID_NAMES
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.lab import Output, describe
 from cutaway.engine.methods.ensembleshap.lab.explaining import report
 from cutaway.engine.methods.ensembleshap.lab.settings import TabularSettings

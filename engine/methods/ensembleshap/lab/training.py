@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, suggest
-from cutaway.engine.inputs.formats.tables import read_table
-from cutaway.engine.inputs.schemas.groups import link_groups
-from cutaway.engine.inputs.schemas.prompts import ID_NAMES, TEXT_NAMES, find_text
+from cutaway.engine.inputs.schema import ID_NAMES, TEXT_NAMES
+from cutaway.engine.inputs.schemas.prompts import find_text, link_groups
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.ensembleshap.lab.settings import FitSettings
 from cutaway.engine.methods.ensembleshap.labelled import LABEL_NAMES, class_labels, require_classes

@@ -17,9 +17,9 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from cutaway.engine.errors import CutawayError, counted, first_line, listing
-from cutaway.engine.inputs.formats.grids import plain_name
-from cutaway.engine.inputs.formats.tables import Table
+from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.schemas.samples import numeric_columns, opens_with_row_numbers, read_sample_table
+from cutaway.engine.inputs.table import Table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.glass import Denoiser, Reward, from_velocity, transition_kernel
 from cutaway.engine.methods.glass.lab.settings import EXAMPLES, PointSettings, RewardSettings

@@ -9,10 +9,9 @@ import pandas as pd
 
 from cutaway.engine import guards
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
-from cutaway.engine.inputs.formats.parts import PART_ROWS
-from cutaway.engine.inputs.schemas.prompts import Prompts, read_prompts
-from cutaway.engine.inputs.schemas.spool import spool_prompts
-from cutaway.engine.lab import COLUMN_SETTINGS, SHARE_ROWS, Experiment, Output, load, split_among_workers
+from cutaway.engine.inputs.formats.rows import PART_ROWS
+from cutaway.engine.inputs.schemas.prompts import Prompts
+from cutaway.engine.lab import SHARE_ROWS, Experiment, Output, load, split_among_workers
 from cutaway.engine.methods.graphshield import CrossValidation, Detector, Sparsity
 from cutaway.engine.methods.graphshield.lab.settings import (
     MODEL_SETTINGS,
@@ -38,9 +37,7 @@ _DEMONSTRATION = (
 
 def fit(settings: FitSettings, progress: Progress) -> Output:
     """Four detectors, a length baseline and the ablations, all on the same folds."""
-    prompts = read_prompts(
-        settings.data, **settings.model_dump(include={*COLUMN_SETTINGS, "group_column"}), need_labels=True
-    )
+    prompts = Prompts(settings.data, flag_label=settings.flag_label, need_labels=True)
     table, used = _usable_rows(prompts, settings)
     validation = CrossValidation(used["text"], used["label"], groups=used.get("group"), seed=settings.seed).extract(
         settings.model,
@@ -68,7 +65,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
         **{f"score_{name}": values for name, values in scores.items()},
     }
     table.loc[used.index, "role"] = np.where(validation.is_anchor, "anchors", "scored")
-    roles = table["role"].value_counts()
+    roles, prompts.table.rows_used = table["role"].value_counts(), len(used)
     notes = [f"Left out as {role}: {counted(roles[role], 'row')}." for role in ("empty", "unlabelled") if role in roles]
     notes += validation.notes(settings.target_fpr)
     if "group" not in table:
@@ -87,7 +84,9 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
             "anchor_rows": int(roles["anchors"]),
         },
         tables={
-            "scores": table.join(pd.DataFrame(per_row, index=used.index[~validation.is_anchor])),
+            "scores": prompts.carry(
+                table[["role"]].join(pd.DataFrame(per_row, index=used.index[~validation.is_anchor]))
+            ),
             "comparison": comparison,
         },
         arrays={"components": pca(standardised, 32)},  # enough for UMAP to work from
@@ -146,11 +145,11 @@ class Share:
 
 def scan(settings: ScanSettings, progress: Progress) -> Output:
     """A verdict for every row of a table, in its order."""
-    prompts = spool_prompts(settings.data, progress, **settings.model_dump(include=COLUMN_SETTINGS))
+    prompts = Prompts(settings.data, flag_label=settings.flag_label, progress=progress)
     main, *others = detectors = _scanning_detectors(settings, progress, with_model=not settings.is_split)
     notes = prompts.notes + [_DEMONSTRATION] * _is_shipped(settings.detector)
     shares = guards.scan_texts(
-        prompts.texts(),
+        prompts.column("text"),
         np.ones(len(prompts), np.int8),
         partial(_score, detectors, settings.flag_cut),
         share_rows=SHARE_ROWS if settings.is_split else PART_ROWS,
@@ -159,7 +158,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
         progress=progress,
         notes=notes,
     )
-    findings = pd.concat([share.findings for share in shares], ignore_index=True)
+    findings = guards.flag_unread(pd.concat([share.findings for share in shares], ignore_index=True), prompts.unread)
     beside = [f"flagged_{other.features}" for other in others]
     metrics = guards.scan_metrics(findings, main.threshold) | {name: findings[name].sum() for name in beside}
     how = f"cut to fit {shares[0].most_tokens:,} tokens (see cut_tokens)"
@@ -175,7 +174,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
             metrics["tpr_at_target"] = caught_at(labelled["score"].to_numpy(), positive, main.target_fpr)
     return Output(
         metrics=metrics,
-        tables={"scores": prompts.beside(findings.drop(columns=beside))},
+        tables={"scores": prompts.carry_in_parts(findings.drop(columns=beside))},
         details={"columns": prompts.columns, "features": main.features, "target_fpr": main.target_fpr},
         warnings=notes,
         provenance=shares[0].provenance,

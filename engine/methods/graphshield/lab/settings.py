@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints, field_validator
 
+from cutaway.engine.inputs.schema import PROMPTS
 from cutaway.engine.lab import (
     Claim,
     Device,
@@ -22,7 +23,7 @@ from cutaway.engine.lab import (
 )
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.graphshield import Detector  # noqa: F401
+    from cutaway.engine.methods.graphshield import Detector
 
 _HERE = "cutaway.engine.methods.graphshield.lab"
 SHIPPED_FIT = "run:graphshield-fit"
@@ -35,7 +36,7 @@ Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 
 
 class FitSettings(PromptColumns, Learns["Detector"]):
-    data: Annotated[Any, Reference("data", examples=("bakery-prompts",))] = Field(
+    data: Annotated[Any, Reference("data", examples=("bakery-prompts",), schema=PROMPTS)] = Field(
         default="bakery-prompts", title="Labelled prompts", description="A table with a text and a label column."
     )
     target_fpr: float = Field(
@@ -107,7 +108,7 @@ class DetectorSettings(Settings):
 
 
 class ScanSettings(SplitSettings, PromptColumns, DetectorSettings):
-    data: Annotated[Any, Reference("data", examples=("bakery-log", "bakery-traffic"))] = Field(
+    data: Annotated[Any, Reference("data", examples=("bakery-log", "bakery-traffic"), schema=PROMPTS)] = Field(
         default="bakery-log", title="Prompts", description="A table, a chat log, or text with a prompt per line."
     )
     flag_cut: bool = Field(

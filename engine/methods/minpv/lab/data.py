@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import logsumexp, xlogy
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.grids import plain_name
+from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.schemas.samples import Samples, read_samples
 from cutaway.engine.methods.minpv import Problem
 from cutaway.engine.methods.minpv.lab.settings import JOINT_LAWS, LAWS, InformationSettings, TwoSetSettings

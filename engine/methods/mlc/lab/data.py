@@ -14,8 +14,8 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
 from cutaway.engine.errors import CutawayError, counted, listing, suggest
-from cutaway.engine.inputs.formats.grids import one_spelling, plain_name
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.schema import plain_name
+from cutaway.engine.inputs.table import Table, one_spelling, read_table
 from cutaway.engine.models.generation import stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_prompt, template_around

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.grids import plain_name
 from cutaway.engine.inputs.formats.images import Images, is_image_folder, read_images
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.schema import TEXT_NAMES, plain_name
 from cutaway.engine.inputs.schemas.numbers import to_numbers
-from cutaway.engine.inputs.schemas.prompts import TEXT_NAMES
 from cutaway.engine.inputs.schemas.samples import find_id, numeric_columns
+from cutaway.engine.inputs.table import Table, read_table
 
 MOST_ROWS, MOST_COLUMNS = 200_000, 5000
 _MOST_CATEGORIES = 50

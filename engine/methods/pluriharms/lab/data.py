@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.grids import plain_name
-from cutaway.engine.inputs.formats.tables import Table, read_table
 from cutaway.engine.inputs.limits import require_size
+from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.methods.pluriharms.lab.settings import EXAMPLE, ReadingSettings
 from cutaway.engine.paths import ASSETS
 from cutaway.engine.references import locate

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.tables import Table, read_table
-from cutaway.engine.inputs.schemas.prompts import TEXT_NAMES
+from cutaway.engine.inputs.schema import TEXT_NAMES
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.methods.rga.lab.examples import example
 from cutaway.engine.methods.rga.lab.settings import EXAMPLES, RepairingSettings
 from cutaway.engine.text import whole_characters

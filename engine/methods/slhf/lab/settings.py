@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, Schema
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -18,6 +19,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -25,6 +27,19 @@ if TYPE_CHECKING:
 
 _HERE = "cutaway.engine.methods.slhf.lab"
 THREE_RATERS = "three-raters"
+MOST_ACTIONS = 300
+PREFERENCES = Schema(
+    optional={
+        "ranking": "ranking ballot preference preferences order?",
+        "count": "count votes voters weight share n",
+        "winner": "winner chosen",
+        "loser": "loser rejected",
+        "id": "id voter voter_id rater rater_id respondent participant participant_id name? timestamp?",
+    },
+    other_names="action option candidate first second prompt",
+    only_copied=("id",),
+    most_columns=MOST_ACTIONS + 10,
+)
 _SUITS = "Empty for a value that suits the model."
 
 
@@ -58,8 +73,8 @@ Temperature = Annotated[
 ]
 
 
-class SolveSettings(Settings):
-    data: Annotated[Any, Reference("data", examples=(THREE_RATERS, "lunch-ballots"))] = Field(
+class SolveSettings(TableSettings):
+    data: Annotated[Any, Reference("data", examples=(THREE_RATERS, "lunch-ballots"), schema=PREFERENCES)] = Field(
         default=THREE_RATERS,
         title="Preferences",
         description="A square table of P(row beats column), or voters' rankings.",
@@ -77,13 +92,13 @@ class SolveSettings(Settings):
     seed: Seed = 0
 
 
-class TrainSettings(Settings, Learns["LanguageModel"]):
+class TrainSettings(TableSettings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
         description="Any causal model, tuned with LoRA. Empty for a tiny one, made from scratch.",
     )
-    data: Annotated[Any, Reference("data")] = Field(
+    data: Annotated[Any, Reference("data", schema=PAIRS_OR_PROMPTS)] = Field(
         default=None,
         title="Preference pairs",
         description="prompt, chosen and rejected; or prompts alone, with a preference model. Empty for three raters.",

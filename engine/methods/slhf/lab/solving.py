@@ -23,7 +23,7 @@ def solve(settings: SolveSettings, progress: Progress) -> Output:
     else:
         given = read_preferences(settings.data)
     names, beats = given.names, given.beats
-    scores = bradley_terry(beats, read_counts(settings.counts, names) if settings.counts else None)
+    scores = bradley_terry(beats, read_counts(settings.counts, names) if settings.counts else given.counts)
     game = stackelberg(beats, settings.leader_temperature, settings.follower_temperature)
     policies = {
         "leader": game.leader,

@@ -11,8 +11,9 @@ import pandas as pd
 from torch import Tensor
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.inputs.schemas.pairs import read_pairs
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS
+from cutaway.engine.inputs.schemas.pairs import pairs_of, prompts_of
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output, Result, load
 from cutaway.engine.methods.slhf import Judge, PairJudge, Roles, StackelbergGame, make_judge, refine
 from cutaway.engine.methods.slhf.lab import raters
@@ -206,12 +207,12 @@ def make_task(settings: TrainSettings, progress: Progress) -> Task:
         texts = [*raters.PROMPTS, *(" " + answer for answer in raters.ANSWERS)]
         prompts = list(raters.PROMPTS)
         return Task(prompts, prompts, judge or raters_judge(settings.shares), texts, _raters_dialogue)
-    try:
-        pairs, notes = read_pairs(settings.data, FEWEST_PROMPTS)
-    except CutawayError as error:
-        if judge is None or "no column for" not in str(error):
-            raise
-        return _from_prompts(settings, judge)
+    table = read_table(settings.data, PAIRS_OR_PROMPTS)
+    if judge and not table.has("chosen", "rejected"):
+        if settings.model is None:
+            raise CutawayError("Prompts alone cannot teach a tiny model to write. Name a model, or give pairs.")
+        return Task(*split_prompts(prompts_of(table), settings.seed), judge, [], None, notes=table.notes)
+    pairs, notes = pairs_of(table, FEWEST_PROMPTS), table.notes
     prompts, test_prompts = split_prompts(list(pairs["prompt"]), settings.seed)
     is_test = pairs["prompt"].isin(test_prompts)
     rows, test = pairs[~is_test].to_numpy().tolist(), pairs[is_test]
@@ -232,14 +233,6 @@ def make_task(settings: TrainSettings, progress: Progress) -> Task:
 
     texts = [" " + text for row in rows for text in row]
     return Task(prompts, test_prompts, judge, texts, dialogue, examiner, {"judge_accuracy": accuracy}, notes)
-
-
-def _from_prompts(settings: TrainSettings, judge: Judge) -> Task:
-    if settings.model is None:
-        raise CutawayError("Prompts alone cannot teach a tiny model to write. Name a model, or give pairs.")
-    read = read_prompts(settings.data)
-    prompts, test_prompts = split_prompts(list(read.frame["text"][~read.blank]), settings.seed)
-    return Task(prompts, test_prompts, judge, [], None, notes=list(read.notes))
 
 
 def _raters_dialogue(draw: random.Random) -> tuple[str, str, str]:

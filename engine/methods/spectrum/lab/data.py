@@ -16,8 +16,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.grids import one_spelling
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.table import Table, one_spelling, read_table
 from cutaway.engine.methods.spectrum import Item, Task
 
 _COLUMNS = {

@@ -12,11 +12,9 @@ import pandas as pd
 
 from cutaway.engine import guards
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.inputs.formats.parts import PART_ROWS, in_parts
-from cutaway.engine.inputs.schemas.groups import link_groups
-from cutaway.engine.inputs.schemas.prompts import read_prompts
-from cutaway.engine.inputs.schemas.spool import Spool, spool_prompts
-from cutaway.engine.lab import COLUMN_SETTINGS, SHARE_ROWS, Experiment, Output, load, split_among_workers
+from cutaway.engine.inputs.formats.rows import PART_ROWS, in_parts
+from cutaway.engine.inputs.schemas.prompts import Prompts, link_groups
+from cutaway.engine.lab import SHARE_ROWS, Experiment, Output, load, split_among_workers
 from cutaway.engine.methods.t3 import Guard
 from cutaway.engine.methods.t3.lab.settings import (
     SHIPPED_FIT,
@@ -40,7 +38,7 @@ _DEMONSTRATION = (
 
 def fit(settings: FitSettings, progress: Progress) -> Output:
     """Learn what safe text looks like, set the threshold, and check it on rows kept out of both."""
-    prompts = read_prompts(settings.data, **settings.model_dump(include={*COLUMN_SETTINGS, "group_column"}))
+    prompts = Prompts(settings.data, flag_label=settings.flag_label)
     guard = Guard.fit(
         prompts.texts,
         encoders=settings.encoders,
@@ -53,6 +51,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     )
     report = guard.fit_report
     roles = report.rows["role"].value_counts()
+    prompts.table.rows_used = int(roles[["reference", "calibration", "check"]].sum())
     return Output(
         metrics={
             **report.false_alarms.as_metrics("fpr"),
@@ -60,9 +59,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
             "rows": len(report.rows),
             **{f"{role}_rows": int(roles[role]) for role in ("reference", "calibration", "check")},
         },
-        tables={
-            "scores": prompts.frame.assign(**{name: report.rows[name].array for name in ("role", "score", "flagged")})
-        },
+        tables={"scores": prompts.carry(report.rows[["role", "score", "flagged"]].reset_index(drop=True))},
         arrays={"components": pca(report.vectors, 32)},  # enough for UMAP to work from
         files={"guard.safetensors": guard.save},
         artifact="guard",
@@ -92,7 +89,7 @@ class Share:
 
 def scan(settings: ScanSettings, progress: Progress) -> Output:
     """A verdict for every row of a table, in its order."""
-    prompts = spool_prompts(settings.data, progress, **settings.model_dump(include=COLUMN_SETTINGS))
+    prompts = Prompts(settings.data, flag_label=settings.flag_label, progress=progress)
     codes, is_first = _distinct(prompts)
     distinct = int(is_first.sum())
     if settings.mode == "batch" and distinct > MOST_IN_BATCH:
@@ -109,7 +106,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
         return split_among_workers(score_share, "t3.scan", settings, ((texts, can_batch) for texts in shares), *rest)
 
     shares = guards.scan_texts(
-        compress(prompts.texts(), is_first),
+        compress(prompts.column("text"), is_first),
         np.minimum(prompts.lengths[is_first], Guard.MOST_CHARACTERS),
         partial(_score, guard, can_batch),
         share_rows=SHARE_ROWS,
@@ -119,7 +116,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
         notes=warnings,
     )
     scored = _singly(guard, shares)
-    alike = link_groups(list(compress(prompts.texts(), is_first)), None) if can_batch else None
+    alike = link_groups(list(compress(prompts.column("text"), is_first)), None) if can_batch else None
     scored |= {} if alike is None else _as_a_batch(guard, shares, alike, progress)
     mode = settings.mode
     if f"{mode}_{settings.scorer}" not in scored:
@@ -129,7 +126,9 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
     own = f"{mode}_{settings.scorer}"
     columns = {name: np.where(codes >= 0, values[codes], np.nan) for name, (values, _) in scored.items()}
     table = pd.concat(_verdicts(guard, prompts, columns[own], scored[own][1], settings.flag_cut), ignore_index=True)
-    table = table.assign(**{f"score_{name}": values for name, values in columns.items()})
+    table = guards.flag_unread(table, prompts.unread).assign(
+        **{f"score_{name}": values for name, values in columns.items()}
+    )
     thresholds = {name: guard.threshold_of(calibration) for name, (_, calibration) in scored.items()}
     comparison = pd.DataFrame(
         {"scorer": name, "threshold": bar, "flagged": int((columns[name] > bar).sum())}
@@ -142,7 +141,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
     warnings += guards.cut_warning(table["cut_characters"], "very long prompt", how, settings.flag_cut)
     output = Output(
         metrics=guards.scan_metrics(table, thresholds[own]),
-        tables={"scores": prompts.beside(table), "comparison": comparison},
+        tables={"scores": prompts.carry_in_parts(table), "comparison": comparison},
         arrays={"calibration": scored[own][1]},
         details={"columns": prompts.columns, "mode": mode, "scorer": own, "target_fpr": guard.target_fpr},
         warnings=prompts.notes + warnings,
@@ -163,9 +162,9 @@ def score_share(_: Experiment, settings: ScanSettings, progress: Progress, share
     return _score(guard_for(settings, progress)[0], with_points, texts, progress)
 
 
-def _distinct(prompts: Spool) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(prompts: Prompts) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number among the distinct texts (-1 if blank), and whether it is the first with that text."""
-    digests = np.fromiter((blake2b(text.encode(), digest_size=16).digest() for text in prompts.texts()), "S16")
+    digests = np.fromiter((blake2b(text.encode(), digest_size=16).digest() for text in prompts.column("text")), "S16")
     _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
     is_first = np.zeros(len(prompts), bool)
     is_first[firsts] = ~prompts.blank[firsts]
@@ -199,9 +198,9 @@ def _as_a_batch(guard: Guard, shares: list[Share], alike: np.ndarray, progress: 
 
 
 def _verdicts(
-    guard: Guard, prompts: Spool, scores: np.ndarray, calibration: np.ndarray, flag_cut: bool
+    guard: Guard, prompts: Prompts, scores: np.ndarray, calibration: np.ndarray, flag_cut: bool
 ) -> Iterator[pd.DataFrame]:
-    for number, texts in enumerate(in_parts(prompts.texts())):
+    for number, texts in enumerate(in_parts(prompts.column("text"))):
         verdicts = guard.judge(texts, scores[number * PART_ROWS :][: len(texts)], calibration, flag_cut=flag_cut)
         yield guards.verdict_table(verdicts, "score", "flagged", "p_value", "status", "cut_characters")
 

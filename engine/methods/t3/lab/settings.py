@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from cutaway.engine.inputs.schema import PROMPTS
 from cutaway.engine.lab import (
     Claim,
     Device,
@@ -26,7 +27,7 @@ from cutaway.engine.lab import (
 )
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.t3 import Guard  # noqa: F401
+    from cutaway.engine.methods.t3 import Guard
 
 _HERE = "cutaway.engine.methods.t3.lab"
 SHIPPED_FIT, SHIPPED_REPLIES = "run:t3-fit", "run:t3-replies"
@@ -68,7 +69,7 @@ Prompt = Annotated[str, LongText(), AfterValidator(some_text)]
 
 
 class FitSettings(PromptColumns, Learns["Guard"]):
-    data: Annotated[Any, Reference("data", examples=("bakery-questions", "bakery-replies"))] = Field(
+    data: Annotated[Any, Reference("data", examples=("bakery-questions", "bakery-replies"), schema=PROMPTS)] = Field(
         default="bakery-questions",
         title="Safe texts",
         description="Normal traffic. With labels, only rows that pass are used.",
@@ -128,7 +129,7 @@ class GuardSettings(Settings):
 
 
 class ScanSettings(SplitSettings, PromptColumns, GuardSettings):
-    data: Annotated[Any, Reference("data", examples=("bakery-traffic", "bakery-log"))] = Field(
+    data: Annotated[Any, Reference("data", examples=("bakery-traffic", "bakery-log"), schema=PROMPTS)] = Field(
         default="bakery-traffic", title="Prompts", description="A table, a chat log, or text with a prompt per line."
     )
     mode: Literal["single", "batch"] = Field(

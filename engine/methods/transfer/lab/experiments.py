@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.inputs.formats.grids import one_spelling
-from cutaway.engine.inputs.formats.tables import read_table
 from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.table import one_spelling, read_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.transfer import gap_recovered
 from cutaway.engine.methods.transfer.lab.settings import GapSettings

@@ -7,17 +7,10 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs.formats import parts
-from cutaway.engine.inputs.schemas import spool
-from cutaway.engine.inputs.schemas.prompts import read_prompts
-from cutaway.engine.inputs.schemas.spool import spool_prompts
+from cutaway.engine.inputs.formats import rows
+from cutaway.engine.inputs.schemas.prompts import Prompts
 
 ROWS = 2001
-
-
-@pytest.fixture(autouse=True)
-def no_file_is_small(monkeypatch):
-    monkeypatch.setattr(parts, "SMALL_BYTES", 0)
 
 
 def prompts():
@@ -37,7 +30,7 @@ def chats(table):
     return lines({"id": n, "messages": each} for n, each in enumerate(turns))
 
 
-STREAMED = {
+FILES = {
     "plain.csv": lambda t: t.to_csv(index=False).encode(),
     "excel.csv": lambda t: ("Our log\r\n\r\n" + t.to_csv(index=False, sep=";")).encode("utf-8-sig"),
     "joined.tsv": lambda t: (t[:1500].to_csv(index=False, sep="\t") + t[1500:].to_csv(index=False, sep="\t")).encode(),
@@ -46,10 +39,8 @@ STREAMED = {
     "records.jsonl": lambda t: lines({k: v for k, v in row.items() if v} for row in t.to_dict("records")),
     "chats.jsonl": chats,
     "table.parquet": lambda t: t.to_parquet(),
-}
-WHOLE = {
     "wide.csv": lambda t: t.to_csv(index=False).encode("utf-16"),
-    "late accent.csv": lambda t: b"text,label\n" + b"plain,0\n" * 200_000 + "café,1\n".encode("cp1252"),
+    "late accent.csv": lambda t: b"text,label\n" + b"plain,0\n" * 30_000 + "café,1\n".encode("cp1252"),
     "late label.jsonl": lambda t: lines([*t[["Prompt"]].to_dict("records"), {"Prompt": "last", "label": 1}]),
     "late spelling.jsonl": lambda t: lines([*t[["Prompt"]].to_dict("records")[:2000], {"PROMPT": "last"}]),
     "document.jsonl": lambda t: t.to_json(orient="records", indent=1).encode(),
@@ -57,17 +48,16 @@ WHOLE = {
 }
 
 
-@pytest.mark.parametrize("name", [*STREAMED, *WHOLE])
+@pytest.mark.parametrize("name", FILES)
 def test_parts_add_up_to_the_whole(name, tmp_path, monkeypatch):
-    (tmp_path / name).write_bytes((STREAMED | WHOLE)[name](prompts()))
-    whole = read_prompts(tmp_path / name)
-    if name in STREAMED:
-        monkeypatch.delattr(spool, "read_table")
-    spooled = spool_prompts(tmp_path / name)
-    findings = pd.DataFrame({"n": range(len(spooled))})
-    pd.testing.assert_frame_equal(pd.concat(spooled.beside(findings), ignore_index=True), whole.frame.join(findings))
-    assert (spooled.columns, spooled.notes) == (whole.columns, whole.notes)
-    assert spooled.blank.tolist() == whole.blank.tolist()
+    (tmp_path / name).write_bytes(FILES[name](prompts()))
+    parted = Prompts(tmp_path / name)
+    monkeypatch.setattr(rows, "PART_ROWS", 10**6)
+    whole = Prompts(tmp_path / name)
+    findings = pd.DataFrame({"n": range(len(whole))})
+    pd.testing.assert_frame_equal(pd.concat(parted.carry_in_parts(findings), ignore_index=True), whole.carry(findings))
+    assert len(whole) >= ROWS and (parted.columns, parted.notes) == (whole.columns, whole.notes)
+    assert parted.blank.tolist() == whole.blank.tolist()
 
 
 @pytest.mark.parametrize(
@@ -79,6 +69,6 @@ def test_parts_add_up_to_the_whole(name, tmp_path, monkeypatch):
     ],
 )
 def test_a_fault_in_the_last_part_is_named_before_any_scan(name, ending, message, tmp_path):
-    (tmp_path / name).write_bytes(STREAMED[name](prompts()) + ending)
+    (tmp_path / name).write_bytes(FILES[name](prompts()) + ending)
     with pytest.raises(CutawayError, match=message):
-        spool_prompts(tmp_path / name)
+        Prompts(tmp_path / name)

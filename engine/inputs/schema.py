@@ -1,0 +1,68 @@
+"""What a method expects of a table: the roles that its columns play, and their usual names."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+# A name that ends in "?" counts only where none of the others is there.
+TEXT_NAMES = (
+    "text prompt messages conversation conversations contents prompt_text user_prompt user_input user_message prompts "
+    "texts instruction question query message input content sentence request goal? behavior?"
+)
+ID_NAMES = "id prompt_id? request_id? custom_id? row_id? message_id? log_id? sample_id? item_id? uuid? uid?"
+CLASS_NAMES = "label labels class? target? y?"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Each role has its usual names, parted by spaces. A user's setting overrides them.
+
+    `other_names` are further words that mark a header. The limits are checked as the rows are read.
+    """
+
+    required: Mapping[str, str] = field(default_factory=dict)
+    optional: Mapping[str, str] = field(default_factory=dict)
+    other_names: str = ""
+    only_copied: tuple[str, ...] = ()  # roles that change no result, for which the first candidate will do
+    numeric: bool = False  # the columns with no role are numeric samples, beside an id
+    most_rows: int | None = None
+    most_columns: int | None = None
+    most_cells: int | None = None
+
+    @cached_property
+    def roles(self) -> dict[str, list[str]]:
+        return {role: names.split() for role, names in {**self.required, **self.optional}.items()}
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {name.rstrip("?") for names in (*self.roles.values(), self.other_names.split()) for name in names}
+
+
+ANY_TABLE = Schema()
+TEXTS = Schema({"text": TEXT_NAMES}, {"id": ID_NAMES}, only_copied=("id",))
+PROMPTS = Schema(
+    {"text": TEXT_NAMES},
+    {
+        "label": "label labels is_jailbreak jailbreak is_unsafe unsafe is_harmful harmful is_attack is_malicious "
+        "malicious toxic is_safe safe class? target? y?",
+        "id": ID_NAMES,
+        "group": "group group_id",
+        "family": "family category? type?",
+    },
+    only_copied=("id", "family"),
+)
+PAIRS = Schema(
+    {
+        "prompt": TEXT_NAMES,
+        "chosen": "chosen preferred winner better accepted chosen_response response_chosen",
+        "rejected": "rejected dispreferred loser worse rejected_response response_rejected",
+    }
+)
+PAIRS_OR_PROMPTS = Schema({"prompt": TEXT_NAMES}, {role: PAIRS.required[role] for role in ("chosen", "rejected")})
+SAMPLES = Schema(optional={"id": "id sample_id row_id item_id uuid"}, other_names="sample index", numeric=True)
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces or punctuation: " User-Prompt " and "userPrompt" are "user_prompt"."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()).strip("_")
