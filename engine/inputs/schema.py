@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 # A name that ends in "?" counts only where none of the others is there.
 TEXT_NAMES = (
@@ -60,9 +60,23 @@ PAIRS = Schema(
     }
 )
 PAIRS_OR_PROMPTS = Schema({"prompt": TEXT_NAMES}, {role: PAIRS.required[role] for role in ("chosen", "rejected")})
+CONTRASTS = Schema(  # SteerMoE's: two replies, two prompts, or a document that contradicts what the model remembers
+    optional={
+        "prompt": "prompt question instruction query input user",
+        "wanted": "wanted chosen positive preferred desired target? side_1 text_a a?",
+        "opposite": "opposite rejected negative unwanted undesired side_2 text_b b?",
+        "context": "context document passage",
+        "question": "question query prompt",
+        "context_answer": "context_answer document_answer faithful_answer",
+        "memory_answer": "memory_answer remembered_answer original_answer",
+        "id": "id",
+    },
+    most_rows=10_000,
+)
 SAMPLES = Schema(optional={"id": "id sample_id row_id item_id uuid"}, other_names="sample index", numeric=True)
 
 
+@lru_cache(maxsize=2**17)  # a table of logprobs has a column for each token
 def plain_name(name: str) -> str:
     """A column's name without case, spaces or punctuation: " User-Prompt " and "userPrompt" are "user_prompt"."""
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()).strip("_")

@@ -44,15 +44,23 @@ class Table:
             self.roles[role] = self._named(role) if role in self.chosen else self._found(role)
             if not self.roles[role] and role in self.schema.required:
                 del self.roles[role]
-                raise self.ask(role, f"{self.name} has no column for the {role}.", [[name] for name in self.frame])
+                problem = f"{self.name} has no column for the {role}, such as one named {self.schema.roles[role][0]}."
+                raise self.ask(role, problem, [[name] for name in self.frame])
         return self.roles[role]
 
     def column(self, role: str) -> str | None:
         return next(iter(self.columns(role)), None)
 
+    def named(self, name: str) -> str:
+        """The column that a user means by this name, in any case."""
+        if len(found := self._like(name)) != 1:
+            problem = f"{self.name} has {'several columns like' if found else 'no column'} {name[:60]!r}."
+            raise CutawayError(f"{problem} Choose from: {listing(self.frame, 20)}.")
+        return found[0]
+
     def has(self, *roles: str) -> bool:
         """Whether each role has a column, without taking any."""
-        return all(role in self.chosen or self.candidates(role) for role in roles)
+        return all(self._named(role) if role in self.chosen else self.candidates(role) for role in roles)
 
     def use(self, role: str, columns: Iterable[str]) -> None:
         """Record the columns of a role that has no usual name, such as the features."""
@@ -69,6 +77,20 @@ class Table:
         if count := int(unread.sum()):
             self.notes.append(f"In {counted(count, 'row')}, a part of the {role} is not text, and was not read.")
         return texts
+
+    def texts(self, *roles: str) -> pd.DataFrame:
+        """Those of these roles that have a column, without the spaces around them or Windows' line ends."""
+        found = {role: self.text(role) for role in roles if self.columns(role)}
+        return pd.DataFrame({role: text.str.replace("\r\n", "\n").str.strip() for role, text in found.items()})
+
+    def filled_rows(self, texts: pd.DataFrame) -> pd.DataFrame:
+        """The rows in which no cell is empty. The others are counted in the notes."""
+        kept, roles = texts[(texts != "").all(axis=1)], " or ".join(texts)
+        if kept.empty:
+            raise CutawayError(f"Every row of {self.name} has an empty {roles}. Fill them in.")
+        self.rows_used, dropped = len(kept), len(texts) - len(kept)
+        self.notes += [f"{counted(dropped, 'row')} with an empty {roles} did not count."] * bool(dropped)
+        return kept
 
     def numbers(self, columns: Collection[str], *, counts: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
         """float64 values (NaN where missing or unreadable), and a mask of the cells that hold other text."""
@@ -136,7 +158,7 @@ class Table:
         if role in self.schema.only_copied:
             return found[:1]
         if len(found) > 1:
-            joined = [found] * ("text" in self.schema.roles[role])
+            joined = [found] * self._is_prose(role)
             raise self.ask(role, f"Several columns of {self.name} could be the {role}.", [[n] for n in found] + joined)
         return found or (self._only_prose(role) if role in ("text", "prompt") and role in self.schema.required else [])
 
@@ -156,8 +178,8 @@ class Table:
         """`none` is no column, and `a+b` is two."""
         chosen = self.chosen[role] or ""
         names = [chosen] if self._like(chosen) else [] if chosen in ("", NO_COLUMN) else chosen.split("+")
-        if any(len(self._like(name)) != 1 for name in names) or (names[1:] and "text" not in self.schema.roles[role]):
-            raise self.ask(role, f"{self.name} has no single column {chosen[:60]!r}.", [[name] for name in self.frame])
+        if any(len(self._like(name)) != 1 for name in names) or (names[1:] and not self._is_prose(role)):
+            raise self.ask(role, f"{self.name} has no column {chosen[:60]!r}.", [[name] for name in self.frame])
         return [self._like(name)[0] for name in names]
 
     def _like(self, name: str) -> list[str]:
@@ -165,6 +187,9 @@ class Table:
             return [name] * bool(name)
         found = [each for each in self.frame if plain_name(each) == plain_name(name)]
         return found or [each for each in self.frame if plain_name(each.rpartition(".")[2]) == plain_name(name)]
+
+    def _is_prose(self, role: str) -> bool:
+        return "prompt" in self.schema.roles[role]
 
     def _is_filled(self, name: str) -> bool:
         return bool(self.frame[name].astype("str").fillna("").str.strip().any())

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine import experiments
-from cutaway.engine.inputs.schemas.pairs import read_pairs
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schema import PAIRS
+from cutaway.engine.inputs.schemas.pairs import pairs_of
+from cutaway.engine.inputs.schemas.prompts import Prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
-from cutaway.engine.inputs.schemas.spool import spool_prompts
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.methods.circuits.lab.experiments import read_questions
 from cutaway.engine.methods.dp.lab.data import read_data
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
@@ -31,11 +32,6 @@ OTHERS = ["Yes, it is.", "No, it is stale.", "Rye it is.", "Just one, please.", 
 IDS, MARKS = [f"r{n}" for n in range(6)], [0, 1, 0, 1, 1, 0]
 A, B, C, D = np.random.default_rng(0).normal(size=(4, 6)).round(2) * [[1], [1], [10], [1]]
 C = C.round(1)
-
-
-def _spooled(path):
-    spool = spool_prompts(path)
-    return pd.concat(spool.beside(pd.DataFrame(index=range(len(spool)))))
 
 
 def _views(path):
@@ -83,9 +79,11 @@ _PROMPTS = {"id": IDS, "text": TEXTS, "label": MARKS}
 _CLASSES = {"text": TEXTS, "label": ["sour", "sweet"] * 3}
 _LOGPROBS = -np.abs(np.stack([A, B, D])) - 0.01
 _READERS = {
-    "prompts": (lambda path: read_prompts(path, need_labels=True).frame, _PROMPTS),
-    "streamed prompts": (_spooled, _PROMPTS),
-    "preference pairs": (lambda path: read_pairs(path)[0], {"prompt": OTHERS, "chosen": TEXTS, "rejected": IDS}),
+    "prompts": (lambda path: Prompts(path, need_labels=True).frame, _PROMPTS),
+    "preference pairs": (
+        lambda path: pairs_of(read_table(path, PAIRS)),
+        {"prompt": OTHERS, "chosen": TEXTS, "rejected": IDS},
+    ),
     "samples": (lambda path: read_samples(path).features, {"id": IDS, "dose": A, "mass": C}),
     "circuits questions": (lambda path: read_questions(path)[0], {"question": TEXTS, "answer": OTHERS}),
     "dp matrices": (_matrices, {"aa": abs(A) + 3, "ab": B, "ba": B, "bb": abs(C) + 3}),

@@ -16,14 +16,13 @@ from scipy import sparse
 from scipy.io import savemat
 
 from cutaway.engine import CutawayError
-from cutaway.engine.inputs.formats import parts
+from cutaway.engine.inputs.formats import rows as row_parts
 from cutaway.engine.inputs.formats.images import read_image
-from cutaway.engine.inputs.schemas.prompts import Prompts
 from cutaway.engine.inputs.schemas.samples import read_samples
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
 from cutaway.engine.methods.glass.lab.data import read_points
 from cutaway.engine.methods.rav import read_views
-from tests.inputs.readers import TABLES, TEXTS, read
+from tests.inputs.readers import TABLES, read
 
 
 def text_of(table, **options):
@@ -61,14 +60,6 @@ def test_every_form_gives_the_clean_files_result(reader, tmp_path):
     for name, save in FORMS.items():
         (tmp_path / name).write_bytes(save(TABLES[reader]))
         assert read(reader, tmp_path / name) == clean, name
-
-
-@pytest.mark.parametrize("extra", ["{header}\n,,-\n{rows}", "{header}\n{rows}Total,,3\n"])
-def test_units_or_a_total_for_one_column_are_no_prompt(extra, tmp_path):
-    header, _, rows = text_of(TABLES["prompts"]).partition("\n")
-    (tmp_path / "log.csv").write_text(extra.format(header=header, rows=rows), encoding="utf-8", newline="")
-    prompts = Prompts(tmp_path / "log.csv", need_labels=True)
-    assert prompts.texts == TEXTS and "skipped" in prompts.notes[0]
 
 
 def test_names_in_another_case_and_a_column_of_ticks_change_nothing(tmp_path):
@@ -143,8 +134,7 @@ def survives(reading, *arguments):
 @pytest.mark.parametrize("trials", [8, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("reader", TABLES)
 def test_a_mangled_table_is_read_or_refused_cleanly(reader, trials, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "SMALL_BYTES", 0)
-    monkeypatch.setattr(parts, "PART_ROWS", 3)
+    monkeypatch.setattr(row_parts, "PART_ROWS", 3)
     saved = {name: save(TABLES[reader]) for name, save in FORMS.items()}
     for trial in range(trials):
         draw = random.Random(f"{reader} {trial}")
@@ -163,7 +153,7 @@ def test_a_mat_file_that_would_crash_scipy_is_refused(place, tmp_path):
     content = bytearray(OTHER_FILES["nested.mat"][1])
     content[place] = 99
     (tmp_path / "a.mat").write_bytes(content)
-    with pytest.raises(CutawayError, match="a matrix in it is damaged"):
+    with pytest.raises(CutawayError, match=r"is damaged|cannot be read"):
         read_views(str(tmp_path / "a.mat"))
 
 

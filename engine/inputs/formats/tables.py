@@ -52,6 +52,9 @@ class Source:
     def require_shape(self, count: int, columns: int = 1) -> None:
         require_shape(self.name, count, columns, self.schema)
 
+    def is_text(self) -> bool:
+        return not _opening_of(file_at(self.path)).startswith((b"PAR1", b"\x1f\x8b", *_WORKBOOK_MARKS))
+
     def lines(self) -> Iterator[str]:
         """The text, without the fence that a table copied from a chat has around it."""
         if self.encoding is None:

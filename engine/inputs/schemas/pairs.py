@@ -35,8 +35,4 @@ def pairs_of(table: Table, fewest: int = 1) -> pd.DataFrame:
 
 def prompts_of(table: Table, role: str = "prompt") -> list[str]:
     """Those that are not blank."""
-    prompts = [text for text in table.text(role) if text.strip()]
-    if not prompts:
-        raise CutawayError(f"Every cell of {table.column(role)!r} in {table.name} is empty. Check the file.")
-    table.rows_used = len(prompts)
-    return prompts
+    return table.filled_rows(table.text(role).to_frame(role).map(lambda text: text * bool(text.strip())))[role].tolist()

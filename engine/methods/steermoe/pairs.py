@@ -8,24 +8,14 @@ from typing import Literal
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.schema import CONTRASTS
 from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.text import whole_characters
 
 Kind = Literal["replies", "prompts", "documents"]
-MOST_ROWS = 10_000
 _MOST_PAIRS, _MOST_VALIDATION_ROWS = 64, 32
-_DOCUMENT_COLUMNS = {
-    "context": ("context", "document", "passage"),
-    "question": ("question", "query", "prompt"),
-    "context_answer": ("context_answer", "document_answer", "faithful_answer"),
-    "memory_answer": ("memory_answer", "remembered_answer", "original_answer"),
-}
-_PAIR_COLUMNS = {
-    "prompt": ("prompt", "question", "instruction", "query", "input", "user"),
-    "wanted": ("wanted", "chosen", "positive", "preferred", "desired", "target", "side_1", "text_a", "a"),
-    "opposite": ("opposite", "rejected", "negative", "unwanted", "undesired", "side_2", "text_b", "b"),
-}
-_KNOWN = {name for names in (_DOCUMENT_COLUMNS | _PAIR_COLUMNS).values() for name in names if len(name) > 1}
+_DOCUMENT_ROLES = ("context", "question", "context_answer", "memory_answer")
+_FORMS = f"Name the columns prompt (optional), wanted and opposite; or {listing(_DOCUMENT_ROLES)}."
 
 
 @dataclass(frozen=True)
@@ -40,6 +30,7 @@ class Pairs:
     frame: pd.DataFrame
     name: str
     notes: list[str] = field(default_factory=list)
+    table: Table | None = None  # that it was read from
 
     @classmethod
     def read(cls, source: "Pairs | pd.DataFrame | str | os.PathLike[str]") -> "Pairs":
@@ -47,20 +38,23 @@ class Pairs:
         if isinstance(source, Pairs):
             return source
         table = _table_of(source)
-        if len(table.frame) > MOST_ROWS:
-            raise CutawayError(
-                f"{table.name} has {len(table.frame):,} rows, and the limit is {MOST_ROWS:,}. Use a sample."
-            )
-        columns = _find_columns(table)
-        cells = table.frame[list(columns.values())].astype("str").fillna("").set_axis(list(columns), axis=1)
-        frame = cells.map(whole_characters).reset_index(drop=True)
-        for role, name in columns.items():
-            if role != "id" and len(blank := frame.index[frame[role].str.strip() == ""]):
+        is_documents = table.has("context_answer") or table.has("memory_answer")
+        roles = _DOCUMENT_ROLES if is_documents else ("prompt",) * table.has("prompt") + ("wanted", "opposite")
+        for role in roles:
+            if not table.columns(role):
+                problem = f"{table.name} has no column {role!r}, so its rows are not pairs. {_FORMS}"
+                raise table.ask(role, problem, [[name] for name in table.unused])
+        frame = pd.DataFrame({role: table.text(role).map(whole_characters) for role in roles})
+        for role in roles:
+            if len(blank := frame.index[frame[role].str.strip() == ""]):
                 raise CutawayError(
-                    f"{table.name} has {counted(len(blank), 'unpaired row')}: {name!r} is empty in data row "
-                    f"{listing(blank + 1)}. Fill in both sides of every pair, or remove those rows."
+                    f"{table.name} has {counted(len(blank), 'unpaired row')}: {table.column(role)!r} is empty in data "
+                    f"row {listing(blank + 1)}. Fill in both sides of every pair, or remove those rows."
                 )
-        pairs = cls(frame, table.name, list(table.notes))
+        table.columns("id")
+        if table.unused and roles[0] == "wanted":
+            table.notes.append(f"No column of {table.name} is named prompt, so both sides are read as a user's turn.")
+        pairs = cls(frame, table.name, list(table.notes), table)
         same = [number for number, (_, wanted, opposite) in enumerate(pairs.texts(), 1) if wanted == opposite]
         if len(same) == len(pairs):
             raise CutawayError(f"The two sides of every row in {table.name} are the same. Give pairs that differ.")
@@ -80,6 +74,8 @@ class Pairs:
                 "Lower pairs or validation_rows."
             )
         end = pairs + (validation_rows or _MOST_VALIDATION_ROWS)
+        if self.table:
+            self.table.rows_used = min(end, len(self))
         unused = [f"The first {end:,} of {len(self):,} rows were used. The rest are left to evaluate on."]
         first = replace(self[:pairs], notes=self.notes + unused * (end < len(self)))
         return first, self[pairs:end] if pairs < len(self) else self[:_MOST_VALIDATION_ROWS]
@@ -92,7 +88,7 @@ class Pairs:
         return len(self.frame)
 
     def __getitem__(self, rows: slice | list[int]) -> "Pairs":
-        return Pairs(self.frame.iloc[rows], self.name, self.notes)
+        return Pairs(self.frame.iloc[rows], self.name, self.notes, self.table)
 
     def keys(self) -> list[str]:
         """A digest of what each row asks, by which a profile knows the questions that it has seen."""
@@ -118,29 +114,12 @@ class Pairs:
 
 def _table_of(source: pd.DataFrame | str | os.PathLike[str]) -> Table:
     if isinstance(source, str | os.PathLike):
-        return read_table(source, _KNOWN)
+        return read_table(source, CONTRASTS)
     if not isinstance(source, pd.DataFrame):
         raise CutawayError(f"The pairs cannot be a {type(source).__name__}. Pass a DataFrame or a file's path.")
     if source.empty or source.columns.has_duplicates:
         raise CutawayError("The DataFrame is empty or repeats a column. Give a row per pair, in distinct columns.")
-    return Table(source.rename(columns=str), "the DataFrame", [])
-
-
-def _find_columns(table: Table) -> dict[str, str]:
-    is_documents = any(table.find(_DOCUMENT_COLUMNS[role]) for role in ("context_answer", "memory_answer"))
-    found = {role: table.find(names) for role, names in (_DOCUMENT_COLUMNS if is_documents else _PAIR_COLUMNS).items()}
-    if missing := [role for role, name in found.items() if name is None and role != "prompt"]:
-        raise CutawayError(
-            f"{table.name} has no column {' or '.join(map(repr, missing))}, so its rows are not pairs. "
-            f"It has: {listing(table.frame.columns)}. Name the columns prompt (optional), wanted and opposite; "
-            "or context, question, context_answer and memory_answer."
-        )
-    columns = {role: name for role, name in ({"id": table.find(["id"])} | found).items() if name}
-    if unused := [name for name in table.frame.columns if name not in columns.values()]:
-        is_promptless = not is_documents and "prompt" not in columns
-        hint = " No column is named prompt, so both sides are read as a user's turn." * is_promptless
-        table.notes.append(f"Not used from {table.name}: {listing(unused)}.{hint}")
-    return columns
+    return Table(source.rename(columns=str).reset_index(drop=True), "the DataFrame", [], CONTRASTS)
 
 
 def _capitalised(answer: str) -> str:

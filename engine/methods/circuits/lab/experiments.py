@@ -8,12 +8,10 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.inputs.schema import TEXT_NAMES
-from cutaway.engine.inputs.schemas.prompts import find_text
-from cutaway.engine.inputs.table import read_table
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.lab import Output, Result, is_storable, load
 from cutaway.engine.methods.circuits import Circuit, choose_samples, edge_statistics, list_edges, ratio_intervals
-from cutaway.engine.methods.circuits.lab.settings import SUMS, CompareSettings, RemoveSettings
+from cutaway.engine.methods.circuits.lab.settings import QUESTIONS, SUMS, CompareSettings, RemoveSettings
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
@@ -25,7 +23,6 @@ _TRIED_PER_SAMPLE = 4
 _SHARES = (0.0, 0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
 SHARPNESS = 2.0
 FEWEST_SAMPLES = 4
-_ANSWER_NAMES = ("answer", "answers", "final_answer", "target", "solution", "expected")
 
 
 def compare(settings: CompareSettings, progress: Progress) -> Output:
@@ -181,18 +178,14 @@ def read_questions(source: str) -> tuple[pd.DataFrame, list[str]]:
         # Units first, so that each digit needs only the carry from the one before.
         rows = [(f"{a:02}+{b:02}=", f"{a + b:03}"[::-1]) for a in range(100) for b in range(100)]
         return pd.DataFrame(rows, columns=["prompt", "answer"]), []
-    table = read_table(source, [*TEXT_NAMES, *_ANSWER_NAMES])
-    found = {"prompt": table.find(["problem"]) or find_text(table, None), "answer": table.find(_ANSWER_NAMES)}
-    cells = {role: table.frame[name].astype("str").fillna("") for role, name in found.items() if name}
-    questions = pd.DataFrame({role: text.str.replace("\r\n", "\n").str.strip() for role, text in cells.items()})
+    return questions_of(read_table(source, QUESTIONS))
+
+
+def questions_of(table: Table) -> tuple[pd.DataFrame, list[str]]:
+    questions = table.texts("answer", "prompt").iloc[:, ::-1]
     if "answer" in questions:
         questions["answer"] = questions["answer"].str.rpartition("####")[2].str.strip()
-    usable = (questions != "").all(axis=1)
-    if not usable.any():
-        raise CutawayError(f"Every row of {table.name} has an empty prompt or answer. Fill them in.")
-    dropped = int((~usable).sum())
-    notes = [f"{counted(dropped, 'row')} with an empty prompt or answer did not count."] * bool(dropped)
-    return questions[usable].reset_index(drop=True), [*table.notes, *notes]
+    return table.filled_rows(questions).reset_index(drop=True), table.notes
 
 
 def are_right(said: Sequence[str], expected: Sequence[str]) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, TEXT_NAMES, Schema
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -17,6 +18,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -48,8 +50,13 @@ Removals = Annotated[
     int, Field(ge=0, le=5000, title="Edges removed", description="To check the scores against. Each costs a pass.")
 ]
 
+QUESTIONS = Schema(
+    {"prompt": f"{TEXT_NAMES} problem"},
+    {"answer": "answer answers final_answer target? solution? expected?", **PAIRS_OR_PROMPTS.optional},
+)
 
-class CompareSettings(Settings):
+
+class CompareSettings(TableSettings):
     base: Annotated[Any, Reference("model")] = Field(
         default="HuggingFaceTB/SmolLM2-135M",
         title="Before",
@@ -60,7 +67,7 @@ class CompareSettings(Settings):
         title="After",
         description="A model of the same shape, such as a tuning.",
     )
-    data: Annotated[Any, Reference("data", examples=("short-questions", SUMS))] = Field(
+    data: Annotated[Any, Reference("data", examples=("short-questions", SUMS), schema=QUESTIONS)] = Field(
         default="short-questions",
         title="Prompts",
         description="A table with a prompt column, and an answer column if you like.",
@@ -82,13 +89,13 @@ class CompareSettings(Settings):
     dtype: Dtype = "auto"
 
 
-class TrainSettings(Settings, Learns["LanguageModel"]):
+class TrainSettings(TableSettings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
         description="Any causal model, tuned with LoRA. Empty for a tiny one, made from scratch.",
     )
-    data: Annotated[Any, Reference("data", examples=(SUMS,))] = Field(
+    data: Annotated[Any, Reference("data", examples=(SUMS,), schema=QUESTIONS)] = Field(
         default=SUMS, title="Task", description="A table of prompt and answer, or of prompt, chosen and rejected."
     )
     seeds: int | None = Field(

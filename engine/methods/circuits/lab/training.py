@@ -15,17 +15,19 @@ import torch
 from torch import Tensor
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.inputs.schemas.pairs import read_pairs
+from cutaway.engine.inputs.schemas.pairs import pairs_of
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.circuits import Circuit, choose_samples, list_edges
 from cutaway.engine.methods.circuits.lab.experiments import (
     FEWEST_SAMPLES,
     are_right,
     check_by_removal,
+    questions_of,
     read_questions,
     score_circuits,
 )
-from cutaway.engine.methods.circuits.lab.settings import SUMS, TITLES, TUNINGS, TrainSettings
+from cutaway.engine.methods.circuits.lab.settings import QUESTIONS, SUMS, TITLES, TUNINGS, TrainSettings
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
@@ -322,13 +324,10 @@ class Trainer:
 def _read(source: str) -> tuple[pd.DataFrame, list[str]]:
     if source == SUMS:
         return read_questions(source)
-    try:
-        pairs, notes = read_pairs(source, FEWEST_PROMPTS)
-    except CutawayError as error:
-        if "no column for" not in str(error):
-            raise
-        questions, notes = read_questions(source)
-        if "answer" not in questions:
-            raise CutawayError(f"{error} Or name them prompt and answer.") from error
-        return questions, notes
-    return pairs.rename(columns={"chosen": "answer"}), notes
+    table = read_table(source, QUESTIONS)
+    if table.has("chosen", "rejected"):
+        return pairs_of(table, FEWEST_PROMPTS).rename(columns={"chosen": "answer"}), table.notes
+    if not table.has("answer"):
+        problem = f"{table.name} has no column for the answer, nor the columns chosen and rejected."
+        raise table.ask("answer", problem, [[name] for name in table.frame])
+    return questions_of(table)

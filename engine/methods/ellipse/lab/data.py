@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,11 +14,11 @@ import torch
 from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays
 from cutaway.engine.inputs.formats.records import parse_json
-from cutaway.engine.inputs.formats.tables import file_at, opening_of, read_text
+from cutaway.engine.inputs.formats.tables import Source
 from cutaway.engine.inputs.schema import plain_name
-from cutaway.engine.inputs.schemas.numbers import to_numbers
 from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.methods.ellipse import Block, Outputs, sign, token_names
+from cutaway.engine.methods.ellipse.lab.settings import LOGPROBS
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
@@ -27,9 +26,6 @@ from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import locate
 from cutaway.engine.training.tiny_models import new_language_model, train_language_model, train_tokenizer
 
-_VALUES = ("logprob", "logprobs", "log_prob", "log_probs", "logit", "logits")
-_TOKEN_IDS = ("token_id", "token_ids", "ids", "indices")
-_OUTPUT = ("output", "position", "step", "row", "id")
 Step = tuple[str, list[tuple[str, Any]]]  # the token chosen, and each listed token with its logprob
 _AS_ID = "token_id:"  # how vLLM writes tokens under --return-tokens-as-token-ids
 _WINDOW = 32
@@ -41,23 +37,30 @@ def read_outputs(source: str | os.PathLike[str]) -> Outputs:
     path = locate(source)
     if is_array_file(source):
         return _from_arrays(read_arrays(source), path.name)
-    if text := _plain_text(path):
+    file = Source(source, LOGPROBS)
+    if text := "".join(file.lines()) if file.is_text() else "":
         if re.match(r"\s*(data:|[\[{])", text) and (outputs := read_responses(text, path.name)):
             return outputs
         if (matrix := _plain_matrix(text)) is not None:
+            file.require_shape(*matrix.shape)
             return Outputs.from_array(matrix, path.name)
-    table = read_table(source, (*_VALUES, *_TOKEN_IDS, *_OUTPUT, "token"))
-    if _find(table, _TOKEN_IDS) and not _find(table, _VALUES):
+    table = read_table(source, LOGPROBS)
+    if table.has("token_id") and not table.has("value"):
         raise CutawayError(f"{table.name} has token ids and no values. Add a column named logprob or logit.")
-    outputs = _from_long(table) if _find(table, _VALUES) else _from_wide(table)
+    outputs = _from_long(table) if table.has("value") else _from_wide(table)
     outputs.notes += table.notes
     return outputs
 
 
 def _from_arrays(arrays: dict[str, np.ndarray], name: str) -> Outputs:
-    ids = next((array for key, array in arrays.items() if plain_name(key) in _TOKEN_IDS), None)
+    ids = next((array for key, array in arrays.items() if plain_name(key) in LOGPROBS.roles["token_id"]), None)
     found = {key: array for key, array in arrays.items() if array is not ids and array.dtype.kind == "f"}
-    named = [array for wanted in _VALUES for key, array in found.items() if plain_name(key) == wanted]
+    named = [
+        array
+        for wanted in LOGPROBS.roles["value"]
+        for key, array in found.items()
+        if plain_name(key) == wanted.rstrip("?")
+    ]
     if not found:
         raise CutawayError(f"{name} holds only whole numbers, such as token ids. Save logprobs or logits.")
     if len(found) > 1 and not named:
@@ -66,12 +69,6 @@ def _from_arrays(arrays: dict[str, np.ndarray], name: str) -> Outputs:
     if ids is not None and (not ids.ndim or ids.shape not in (values.shape, values.shape[-1:])):
         raise CutawayError(f"{name} has values of shape {values.shape} and token ids of {ids.shape}. Make them agree.")
     return Outputs.from_array(values, name, ids)
-
-
-def _plain_text(path: Path) -> str:
-    """Empty for anything else, which the table reader reads or explains."""
-    is_binary = opening_of(file_at(path)).startswith((b"PAR1", b"PK", b"\xd0\xcf", b"\x1f\x8b"))
-    return "" if is_binary else read_text(path, [])
 
 
 def _plain_matrix(text: str) -> np.ndarray | None:
@@ -96,11 +93,11 @@ def _plain_matrix(text: str) -> np.ndarray | None:
 
 def _from_long(table: Table) -> Outputs:
     """A row for each token of each output. A column of lists, one for each output, is taken too."""
-    frame, column = table.frame, table.find(_VALUES)
+    frame, column = table.frame, table.columns("value")[0]
     if str(frame[column].iloc[0]).startswith("["):
         return _from_lists(table, frame[column])
     values = _numbers(table, [column])[:, 0]
-    id_column, name_column, output = table.find(_TOKEN_IDS), table.find(["token"]), table.find(_OUTPUT)
+    id_column, name_column, output = map(table.column, ("token_id", "token", "output"))
     ids = None
     if id_column or not name_column:
         places = frame.groupby(output, dropna=False).cumcount().to_numpy() if output else np.arange(len(frame))
@@ -130,30 +127,26 @@ def _from_lists(table: Table, cells: pd.Series) -> Outputs:
 
 def _from_wide(table: Table) -> Outputs:
     """A row for each output. Numbered columns are token ids; others are taken in order."""
-    columns = [name for name in table.frame if plain_name(name) not in (*_OUTPUT, "text", "prompt", "token")]
+    table.columns("output"), table.columns("token")
+    columns = [name for name in table.unused if plain_name(name) not in ("text", "prompt")]
     ids = None
     if len(numbered := [name for name in columns if re.fullmatch(r"[0-9]{1,9}", name)]) > len(columns) / 2:
         columns, ids = numbered, np.array([int(name) for name in numbered])
         ids = None if np.array_equal(ids, np.arange(len(ids))) else ids
+    table.use("values", columns)
     return _with_ids(Outputs.from_array(_numbers(table, columns), table.name, ids), table)
 
 
 def _with_ids(outputs: Outputs, table: Table) -> Outputs:
-    if column := _find(table, _OUTPUT):
+    if column := table.column("output"):
         outputs.columns["id"] = table.frame[column].astype(str).tolist()
     return outputs
-
-
-def _find(table: Table, names: tuple[str, ...]) -> str | None:
-    """`Table.find`, without a search through a vocabulary's worth of numbered columns."""
-    unnumbered = [name for name in table.frame.columns if not name[-1:].isdigit()]
-    return Table(table.frame[unnumbered], table.name, []).find(names)
 
 
 def _numbers(table: Table, columns: list[Any]) -> np.ndarray:
     if all(dtype.kind == "f" for dtype in set(table.frame.dtypes[columns])):
         return table.frame[columns].to_numpy(float)
-    values, is_text = (part.to_numpy() for part in to_numbers(table.frame[columns], table.name))
+    values, is_text = (part.to_numpy() for part in table.numbers(columns))
     if is_text.any():
         row, place = np.argwhere(is_text)[0]
         raise CutawayError(
@@ -166,8 +159,8 @@ def _numbers(table: Table, columns: list[Any]) -> np.ndarray:
 
 def read_responses(text: str, name: str) -> Outputs | None:
     """An output for each token of an OpenAI-compatible server's responses. None for other JSON, such as a table."""
-    documents = parse_json(re.sub(r"(?m)^data: ?(\[DONE\])?", "", text), name)  # without a stream's framing
     try:
+        documents = list(parse_json(re.sub(r"(?m)^data: ?(\[DONE\])?", "", text), name))  # without a stream's framing
         if steps := [step for document in documents for step in _steps(document)]:
             return _from_steps(steps, name)
         rows = documents[0] if len(documents) == 1 else documents

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
@@ -19,6 +20,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -64,6 +66,15 @@ Temperature = Annotated[
     float, Field(ge=0.01, le=100, title="Temperature", description="What the logits were divided by before softmax.")
 ]
 
+LOGPROBS = Schema(
+    optional={
+        "value": "logprob logprobs log_prob log_probs logit? logits?",
+        "token_id": "token_id token_ids ids indices",
+        "token": "token",
+        "output": "output position step row id?",
+    }
+)
+
 
 class KeySettings(Settings, Learns["Key"]):
     model: Model = BASE
@@ -71,9 +82,12 @@ class KeySettings(Settings, Learns["Key"]):
     dtype: Dtype = "auto"
 
 
-class IdentifySettings(Settings):
+class IdentifySettings(TableSettings):
     logprobs: Annotated[
-        Any, Reference("data", examples=(EXAMPLE,), suffixes=("npy", "npz", "safetensors", *TABLE_SUFFIXES))
+        Any,
+        Reference(
+            "data", examples=(EXAMPLE,), suffixes=("npy", "npz", "safetensors", *TABLE_SUFFIXES), schema=LOGPROBS
+        ),
     ] = Field(
         default=EXAMPLE,
         title="Logprobs",

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,16 +17,14 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from cutaway.engine.errors import CutawayError, counted, first_line, listing
 from cutaway.engine.inputs.schema import plain_name
-from cutaway.engine.inputs.schemas.samples import numeric_columns, opens_with_row_numbers, read_sample_table
-from cutaway.engine.inputs.table import Table
+from cutaway.engine.inputs.schemas.samples import find_id, numeric_columns, read_sample_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.glass import Denoiser, Reward, from_velocity, transition_kernel
-from cutaway.engine.methods.glass.lab.settings import EXAMPLES, PointSettings, RewardSettings
+from cutaway.engine.methods.glass.lab.settings import EXAMPLES, POINTS, PointSettings, RewardSettings
 from cutaway.engine.models.devices import choose_device, describe_device
 
 _GRID = 72
 _MOST_CORNERS = 500
-_NOT_COORDINATES = "(.+_)?id|index|row|label|class|cluster|group|name|unnamed_0"
 _LARGEST = 1e30  # past this, samples would not fit a figure's float32
 _OCTAVES = 4
 _PREFIX = "network."
@@ -237,26 +234,24 @@ def example_points(name: str) -> Points:
 
 def read_points(source: str, columns: Sequence[str] | None = None) -> Points:
     """Two numeric columns. Text, id and label columns are passed over; a third coordinate is refused."""
-    table = read_sample_table(source, columns or ("x", "y"))
-    frame, notes = table.frame, table.notes
-    if columns:
-        frame = pd.DataFrame({name: frame[table.find((), name)] for name in columns})
-    elif frame.shape[1] > 2:
-        frame = frame[[name for name in frame if not re.fullmatch(_NOT_COORDINATES, plain_name(name))]]
-        if frame.shape[1] > 2 and plain_name(frame.columns[0]) not in ("x", "y") and opens_with_row_numbers(frame):
-            frame = frame.iloc[:, 1:]
-    numbers = numeric_columns(Table(frame, table.name, []), _LARGEST)
+    table = read_sample_table(source, POINTS)
+    named = [name for name in table.frame if plain_name(name) in ("x", "y")]
+    if not columns and table.frame.shape[1] > 2:
+        table.use("coordinates", named)
+        find_id(table), table.columns("label")
+    chosen = list(map(table.named, columns)) if columns else [*table.roles.get("coordinates", ()), *table.unused]
+    numbers, notes = numeric_columns(table, list(dict.fromkeys(chosen)), _LARGEST), table.notes
     if len(numeric := list(numbers)) != 2:
         found = counted(len(numeric), "numeric column") + f" ({listing(numeric)})" * bool(numeric)
         advice = "Choose two with the columns setting." if len(numeric) > 2 else "Give a row per point, with x and y."
         raise CutawayError(f"{table.name} has {found}, and the points must be 2-D. {advice}")
     if not columns and [plain_name(name) for name in numeric] == ["y", "x"]:
         numeric.reverse()
-    if not columns and (unused := [name for name in table.frame if name not in numeric]):
-        notes.append(f"The points are {listing(numeric)} of {table.name}. Not used: {listing(unused)}.")
+    table.use("coordinates", numeric)
 
     values, axes = numbers[numeric].to_numpy(), ["x", "y"] if numeric == ["column 1", "column 2"] else numeric
     whole = ~np.isnan(values).any(1)
+    table.rows_used = int(whole.sum())
     if not whole.any():
         raise CutawayError(f"No row of {table.name} has both coordinates. Give a row per point, with x and y.")
     if not whole.all():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from pydantic import Field, field_validator
 
 from cutaway.engine.errors import suggest
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
@@ -18,6 +19,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -65,9 +67,13 @@ NAMES = {
     "mean": "Posterior mean",
 }
 
+POINTS = Schema(
+    optional={"id": "id", "label": "label class? cluster? group? name?"}, other_names="x y", only_copied=("label",)
+)
 
-class PointSettings(Settings):
-    data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES)] = Field(
+
+class PointSettings(TableSettings):
+    data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES, schema=POINTS)] = Field(
         default="ring", title="Points", description="A table or an array with a row per point and two numeric columns."
     )
     columns: Annotated[tuple[str, ...] | None, Field(min_length=2, max_length=2)] = Field(
@@ -267,7 +273,7 @@ class StudySettings(ModelSettings):
 
 
 class TrainSettings(PointSettings, Learns["Denoiser"]):
-    data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES)] = Field(
+    data: Annotated[Any, Reference("data", EXAMPLES, _POINT_FILES, schema=POINTS)] = Field(
         default="spiral",
         title="Points",
         description="A table or an array with a row per point and two numeric columns.",

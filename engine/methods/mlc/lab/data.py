@@ -16,6 +16,7 @@ from transformers import PreTrainedTokenizerFast
 from cutaway.engine.errors import CutawayError, counted, listing, suggest
 from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.table import Table, one_spelling, read_table
+from cutaway.engine.methods.mlc.lab.settings import PARALLEL_PROMPTS
 from cutaway.engine.models.generation import stop_tokens
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.tokens import encode_prompt, template_around
@@ -25,8 +26,6 @@ from cutaway.engine.training.rollouts import Rows, sample_answers, supervised_lo
 from cutaway.engine.training.tiny_models import new_language_model
 from cutaway.engine.training.tuning import tune
 
-_ENGLISH = ("en", "english", "eng", "en_us", "en_gb", "eng_latn", "prompt_en", "text_en")
-_ROLES = {"topic": ("topic", "category", "domain", "label"), "split": ("split",), "answer": ("answer", "response")}
 _NO_LANGUAGE = {"row", "index", "intent", "source", "note", "notes", "comment", "comments"}
 _SPLITS = {"train": False, "training": False, "test": True, "validation": True, "valid": True, "dev": True, "val": True}
 _TEST_SHARE = 0.3
@@ -84,21 +83,14 @@ class Corpus:
 
 def read_corpus(source: Any, wanted: tuple[str, ...], seed: int) -> Corpus:
     """`wanted` names the languages beside English. If it is empty, every other column of text is one."""
-    table = read_table(source, [*_ENGLISH, *(name for names in _ROLES.values() for name in names)])
+    table = read_table(source, PARALLEL_PROMPTS)
     cells = table.frame.astype("str").fillna("").apply(lambda column: column.str.replace("\r\n", "\n").str.strip())
-    english, found = table.find(_ENGLISH), {role: table.find(names) for role, names in _ROLES.items()}
-    if not english or not found["topic"]:
-        raise CutawayError(
-            f"{table.name} has the columns {listing(cells.columns, most=20)}. "
-            "It needs one named topic, one named en, and one for each other language."
-        )
-    notes = list(table.notes)
-    if wanted:
-        others = [str(table.find((), name, "languages")) for name in wanted]
-    else:
-        others = [c for c in cells if c not in (english, *found.values()) and _is_language(c, cells[c])]
-        if unused := [column for column in cells if column not in (english, *found.values(), *others)]:
-            notes.append(f"Not read as languages: {listing(unused)}. Name the languages to change that.")
+    english, notes = table.columns("english")[0], table.notes
+    found: dict[str, Any] = {role: table.column(role) for role in ("topic", "split", "answer")}
+    others = list(map(table.named, wanted)) or [name for name in table.unused if _is_language(name, cells[name])]
+    table.use("languages", others)
+    if table.unused and not wanted:
+        notes.append(f"Not read as languages: {listing(table.unused)}. Name the languages to change that.")
     languages = list(dict.fromkeys([english, *others]))
     if not 2 <= len(languages) <= MOST_LANGUAGES:
         raise CutawayError(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -16,7 +17,7 @@ from cutaway.engine.lab import (
     Recording,
     Reference,
     Seed,
-    Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -37,13 +38,19 @@ def _has_words(decline: str) -> str:
     return decline.strip()
 
 
-class TrainSettings(Settings, Learns["LanguageModel"]):
+PARALLEL_PROMPTS = Schema(
+    {"english": "en english eng en_us en_gb eng_latn prompt_en text_en", "topic": "topic category? domain? label?"},
+    {"split": "split", "answer": "answer response?"},
+)
+
+
+class TrainSettings(TableSettings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
         description=f"Any causal model, tuned with LoRA. Empty for a tiny one, or {SMALL_MODEL} with your own prompts.",
     )
-    data: Annotated[Any, Reference("data", examples=(GENERATED,))] = Field(
+    data: Annotated[Any, Reference("data", examples=(GENERATED,), schema=PARALLEL_PROMPTS)] = Field(
         default=GENERATED,
         title="Parallel prompts",
         description="The columns topic and en, and one for each other language.",

@@ -14,6 +14,7 @@ import torch
 
 from cutaway.engine.artifacts import model_made_on
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
+from cutaway.engine.inputs.schema import CONTRASTS
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.steermoe import Mixture, Pairs, Plan, Profile, Recorder, Routes, Scorer, detect_experts
 from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS, REPORTED_TEXT, Behaviour
@@ -159,6 +160,11 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
     if scored.sum() < 2:
         output.metrics = {name: value for name, value in output.metrics.items() if np.isfinite(value)}
         output.warnings.append("One row gives no interval. Bring more rows.")
+    if table := given and given.table:
+        same = [role for role in pairs.frame if table.roles[role] == [role]]
+        output.tables["answers"] = table.carry(
+            pd.DataFrame(output.tables["answers"]), same=same, reserved=CONTRASTS.roles.keys() - {"id"}
+        )
     return output
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from cutaway.engine.inputs.schema import CONTRASTS
 from cutaway.engine.lab import (
     Claim,
     Device,
@@ -18,6 +19,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -56,11 +58,11 @@ Distract = Annotated[
 _PAIRS_HELP = "prompt, wanted and opposite; or context, question, context_answer and memory_answer."
 
 
-class DetectSettings(Settings, Learns["Profile"]):
+class DetectSettings(TableSettings, Learns["Profile"]):
     behaviour: Literal["language", "faithfulness", "caution"] = Field(
         default="language", title="Behaviour", description="The built-in pairs to use if you bring none."
     )
-    data: Annotated[Any, Reference("data")] = Field(
+    data: Annotated[Any, Reference("data", schema=CONTRASTS)] = Field(
         default=None, title="Pairs", description=f"A table of {_PAIRS_HELP}"
     )
     model: Model = DEFAULT_MODEL
@@ -142,8 +144,8 @@ class GenerateSettings(PlanSettings):
     seed: Seed = 0
 
 
-class EvaluateSettings(PlanSettings):
-    data: Annotated[Any, Reference("data")] = Field(
+class EvaluateSettings(PlanSettings, TableSettings):
+    data: Annotated[Any, Reference("data", schema=CONTRASTS)] = Field(
         default=None, title="Rows", description=f"The behaviour's own unseen rows, or a table of {_PAIRS_HELP}"
     )
     random_plans: int = Field(
