@@ -15,7 +15,7 @@ from cutaway.engine.inputs.table import read_table
 from cutaway.engine.methods.circuits.lab.experiments import read_questions
 from cutaway.engine.methods.dp.lab.data import read_data
 from cutaway.engine.methods.ellipse.lab.data import read_outputs
-from cutaway.engine.methods.ensembleshap.lab import training as ensembleshap
+from cutaway.engine.methods.ensembleshap.lab import data as ensembleshap
 from cutaway.engine.methods.glass.lab.data import read_points
 from cutaway.engine.methods.mlc.lab.data import read_corpus
 from cutaway.engine.methods.ncpu.lab import data as ncpu
@@ -72,7 +72,7 @@ def _positives(path):
 
 
 def _classes(path):
-    return ensembleshap._read(SimpleNamespace(data=path, text_column=None, label_column=None))[0]
+    return ensembleshap.read_labelled(SimpleNamespace(data=path, text_column=None, label_column=None))[0]
 
 
 _PROMPTS = {"id": IDS, "text": TEXTS, "label": MARKS}

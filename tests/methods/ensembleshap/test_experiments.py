@@ -6,8 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.ensembleshap.lab import summaries
-from cutaway.engine.methods.ensembleshap.subjects import WORD, masked_texts
+from cutaway.engine.methods.ensembleshap.classifiers import WORD, masked_texts
+from cutaway.engine.methods.ensembleshap.lab import figures as figures
 
 TEXT = "one two canary four five six seven"
 
@@ -88,7 +88,7 @@ def test_a_planted_trigger_is_found():
 
 
 def test_the_shipped_tampering_shows_as_its_certificate_promised():
-    finding = summaries.tampering_finding(load("ensembleshap-clean"), load("ensembleshap-tampered"))
+    finding = figures.tampering_finding(load("ensembleshap-clean"), load("ensembleshap-tampered"))
     assert "flipped" in finding and "**1** of 11" in finding and "promised at least 1" in finding
 
 

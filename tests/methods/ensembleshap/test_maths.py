@@ -7,9 +7,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.linear_model import Ridge
 
-from cutaway.engine.methods.ensembleshap import baselines
-from cutaway.engine.methods.ensembleshap.certificate import CANNOT_FLIP, WILL_SHOW, certify
-from cutaway.engine.methods.ensembleshap.votes import Votes, draw_subsets
+from cutaway.engine.methods.ensembleshap.explanation import CANNOT_FLIP, WILL_SHOW, Votes, certify, draw_subsets
+from cutaway.engine.methods.ensembleshap.lab import baselines
 
 
 def listed(d, k):

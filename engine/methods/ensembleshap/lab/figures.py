@@ -1,4 +1,4 @@
-"""Pictures of word scores, of the certificate and of faithfulness."""
+"""Pictures of word scores, of the certificate and of faithfulness, and the sentences beside them."""
 
 import unicodedata
 
@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.ensembleshap.certificate import CANNOT_FLIP, WILL_SHOW
+from cutaway.engine.methods.ensembleshap import Explanation, masked_texts
 from cutaway.engine.methods.ensembleshap.lab.settings import EXPLAINERS
 from cutaway.engine.plots import theme
 
 _LONGEST_WORD = 24
 _LINE_PIXELS = 36
 _TOPS_DRAWN = (1, 3, 5)
+_COPIES_SHOWN = 4
 
 
 def coloured_words(
@@ -141,7 +143,9 @@ def certified_curve(result: Result, height: int = 300) -> go.Figure:
             hovertemplate=f"%{{y:.0%}} of %{{x}} changes must be in the top {top}<extra></extra>",
         )
     if safe := result.metrics["certified_changes"]:
-        figure.add_vrect(0.5, safe + 0.5, fillcolor=theme.GOOD, opacity=0.15, line_width=0, annotation_text=CANNOT_FLIP)
+        figure.add_vrect(
+            0.5, safe + 0.5, fillcolor=theme.GOOD, opacity=0.15, line_width=0, annotation_text=Explanation.CANNOT_FLIP
+        )
     return theme.styled(
         figure,
         height,
@@ -153,7 +157,7 @@ def certified_curve(result: Result, height: int = 300) -> go.Figure:
 
 def certificate_grid(result: Result, height: int = 300) -> go.Figure:
     table = result.tables["certificate"]
-    level = table["state"].map({CANNOT_FLIP: 2, WILL_SHOW: 1}).fillna(0)
+    level = table["state"].map({Explanation.CANNOT_FLIP: 2, Explanation.WILL_SHOW: 1}).fillna(0)
     label = np.select([level == 2, level == 1], ["safe", "≥ " + table["certified"].fillna(0).map("{:.0f}".format)], "–")
     cells = go.Heatmap(
         x=table["top"],
@@ -213,3 +217,85 @@ def faithfulness_bars(result: Result, height: int = 320) -> go.Figure:
     )
     yaxis = {"title": "Verdicts flipped (higher is better)", "tickformat": ".0%", "range": [0, 1.02]}
     return theme.styled(go.Figure(bars), height, yaxis=yaxis)
+
+
+def promise(result: Result, noun: str = "word") -> str:
+    """The certificate's strongest statements."""
+    table, safe = result.tables["certificate"], int(result.metrics["certified_changes"])
+    sentences = [f"No replacement of up to {counted(safe, noun)} can flip this verdict."] * bool(safe)
+    shown = table[table["state"] == Explanation.WILL_SHOW].sort_values(["changed", "top"])
+    if len(shown):
+        first = shown.iloc[0]
+        sentences.append(
+            f"If replacing {counted(int(first['changed']), noun)} flips it, at least {first['certified']:.0f} will be "
+            f"in the top {first['top']} of the new explanation."
+        )
+    if not sentences:
+        return "Nothing is certified: the vote is too close, or too few were cast."
+    sure = "exactly" if result.details["exact"] else f"with {result.settings['confidence'] * 100:g}% confidence"
+    return f"{' '.join(sentences)} This holds {sure}, for the ensemble of all subsets."
+
+
+def masked_copies(result: Result, position: int) -> pd.DataFrame:
+    """A few of the copies that were voted on, with the word and without it."""
+    masks = np.unpackbits(result.arrays["masks"], axis=1, count=int(result.metrics["features"])).astype(bool)
+    rows = np.concatenate([np.flatnonzero(masks[:, position] == kept)[:_COPIES_SHOWN] for kept in (True, False)])
+    return pd.DataFrame(
+        {
+            "word": np.where(masks[rows, position], "kept", "hidden"),
+            "vote": result.tables["votes"]["label"].to_numpy()[result.arrays["votes"][rows]],
+            "copy": masked_texts(result.settings["text"], masks[rows], "▒"),
+        }
+    )
+
+
+def changed_positions(clean: Result, edited: Result) -> tuple[int, ...] | None:
+    """None if words were added or removed, which the certificate does not cover."""
+    before, after = (result.tables["attributions"]["word"] for result in (clean, edited))
+    return tuple(np.flatnonzero(before != after).tolist()) if len(before) == len(after) else None
+
+
+def tampering_finding(clean: Result, edited: Result) -> str:
+    if any(clean.settings[name] != edited.settings[name] for name in ("model", "drop_rate", "mask_token")):
+        return "The two texts were explained by different ensembles. Explain the edit again."
+    changed = changed_positions(clean, edited)
+    if changed is None:
+        return "The texts differ in length. The certificate covers replaced words, not added or removed ones."
+    if not changed:
+        return "The texts are the same. Replace a word or two on the right."
+    replaced = counted(len(changed), "word")
+    if clean.details["verdict"] == edited.details["verdict"]:
+        return f"Replacing {replaced} **left the verdict as it was**."
+    scores = edited.tables["attributions"]["score"]
+    ranks = sorted(scores.rank(ascending=False, method="max", na_option="bottom")[list(changed)].astype(int))
+    rows = clean.tables["certificate"].query(f"changed == {len(changed)}")
+    shown = rows[rows["state"] == Explanation.WILL_SHOW]
+    if len(shown):
+        promised = f"at least {shown['certified'].iloc[0]:.0f} in the top {shown['top'].iloc[0]}"
+    else:
+        promised = (
+            "no flip in the ensemble of all subsets" if (rows["state"] == Explanation.CANNOT_FLIP).any() else "nothing"
+        )
+    return (
+        f"Replacing {replaced} **flipped the verdict**. Rank in the new explanation: **{', '.join(map(str, ranks))}** "
+        f"of {len(scores)}. The first text's certificate promised {promised}."
+    )
+
+
+def faithfulness_finding(result: Result) -> str:
+    metrics = result.metrics
+    others = ", ".join(f"{EXPLAINERS[n]} {metrics[f'faithfulness_{n}']:.0%}" for n in ("lime", "shapley", "random"))
+    tampered = f" that the {result.settings['scenario']} flipped" * (result.settings["scenario"] != "clean")
+    return (
+        f"Removing EnsembleSHAP's top {result.settings['removed_share']:.0%} of words flips "
+        f"**{metrics['faithfulness_ensembleshap']:.0%}** of {counted(int(metrics['explained']), 'verdict')}{tampered} "
+        f"({others})."
+    )
+
+
+def comparison(result: Result) -> pd.DataFrame:
+    table = result.tables["comparison"]
+    shown = {"Explainer": table["explainer"].map(EXPLAINERS), "Flipped": table["faithfulness"].map("{:.0%}".format)}
+    if "found" in table:
+        shown["Changes in top 3"] = table["found"].map("{:.0%}".format)
+    return pd.DataFrame(shown | {"Calls a text": table["calls"].round().astype(int)})

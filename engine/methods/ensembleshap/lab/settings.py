@@ -1,6 +1,6 @@
 """EnsembleSHAP's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -9,6 +9,7 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
+    Learns,
     LongText,
     Method,
     Recording,
@@ -18,7 +19,10 @@ from cutaway.engine.lab import (
     some_text,
 )
 
-_HERE = "cutaway.engine.methods.ensembleshap"
+if TYPE_CHECKING:
+    from cutaway.engine.methods.ensembleshap import WordModel
+
+_HERE = "cutaway.engine.methods.ensembleshap.lab"
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SHIPPED_FIT = "run:ensembleshap-fit"
 EXAMPLE = "The warm rye bread was wonderful and the staff were kind."
@@ -63,7 +67,7 @@ class EnsembleSettings(Settings):
     seed: Seed = 0
 
 
-class BaseSettings(Settings):
+class ModelSettings(Settings):
     model: Classifier = DEFAULT_MODEL
     mask_token: str | None = Field(
         default=None,
@@ -99,7 +103,7 @@ class ReportSettings(EnsembleSettings):
     )
 
 
-class ExplainSettings(BaseSettings, ReportSettings):
+class ExplainSettings(ModelSettings, ReportSettings):
     text: Annotated[str, LongText(), AfterValidator(some_text)] = Field(
         default=EXAMPLE, max_length=100_000, title="Text", description="Up to 400 words."
     )
@@ -129,7 +133,7 @@ class TabularSettings(ReportSettings):
     )
 
 
-class FitSettings(Settings):
+class FitSettings(Settings, Learns["WordModel"]):
     data: Annotated[Any, Reference("data", examples=("cafe-reviews",))] = Field(
         default="cafe-reviews",
         title="Labelled texts",
@@ -157,7 +161,7 @@ class FitSettings(Settings):
     seed: Seed = 0
 
 
-class EvaluateSettings(BaseSettings, EnsembleSettings):
+class EvaluateSettings(ModelSettings, EnsembleSettings):
     data: Annotated[Any, Reference("data", examples=("cafe-new-reviews",))] = Field(
         default="cafe-new-reviews", title="Texts", description="A table or a text file. No labels are needed."
     )
@@ -202,33 +206,33 @@ METHOD = Method(
             "ensembleshap.explain",
             "Score a text's words from the votes of a masked ensemble, and certify the explanation.",
             ExplainSettings,
-            f"{_HERE}.lab.explaining:explain",
-            f"{_HERE}.lab.figures:coloured_words",
+            f"{_HERE}.experiments:explain_words",
+            f"{_HERE}.figures:coloured_words",
             tiny={"model": "@tiny_classifier", "samples": 24, **_SHOWN},
         ),
         Experiment(
             "ensembleshap.tabular",
             "Score the columns of one row of a table in the same way.",
             TabularSettings,
-            f"{_HERE}.lab.tabular:explain_row",
-            f"{_HERE}.lab.figures:column_bars",
+            f"{_HERE}.experiments:tabular",
+            f"{_HERE}.figures:column_bars",
             tiny={"data": "@few_measurements", **_SHOWN},
         ),
         Experiment(
             "ensembleshap.fit",
             "Train a fast word classifier, if wanted with a harmless trigger word planted in it.",
             FitSettings,
-            f"{_HERE}.lab.training:fit",
-            f"{_HERE}.lab.figures:strongest_words",
+            f"{_HERE}.experiments:fit",
+            f"{_HERE}.figures:strongest_words",
             tiny={"trigger": "teapot"},
-            artifact=f"{_HERE}.word_model:WordModel.load",
+            artifact="cutaway.engine.methods.ensembleshap:WordModel.load",
         ),
         Experiment(
             "ensembleshap.evaluate",
             "Measure faithfulness beside LIME and Shapley at the same budget, with or without tampering.",
             EvaluateSettings,
-            f"{_HERE}.lab.evaluation:evaluate",
-            f"{_HERE}.lab.figures:faithfulness_bars",
+            f"{_HERE}.experiments:evaluate",
+            f"{_HERE}.figures:faithfulness_bars",
             tiny={"texts": 6, "samples": 40, "scenario": "substitution"},
             lane="long",
         ),

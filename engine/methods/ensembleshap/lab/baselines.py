@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from cutaway.engine.methods.ensembleshap.subjects import Subject
+from cutaway.engine.methods.ensembleshap import Explanation, MaskedInput
+from cutaway.engine.methods.ensembleshap.lab.settings import EXPLAINERS
+from cutaway.engine.progress import SILENT, Progress
 
 Value = Callable[[np.ndarray], np.ndarray]  # masks -> the probability of the class being explained
 _KERNEL_WIDTH = 0.25
@@ -41,19 +43,25 @@ def at_random(value: Value, d: int, budget: int, random: np.random.Generator) ->
 BASELINES = {"lime": lime, "shapley": shapley, "leave_one_out": leave_one_out, "random": at_random}
 
 
-def run_baselines(
-    subject: Subject, c: int, budget: int, random: np.random.Generator, starting: Callable[[str], None]
+def run_explainers(
+    masked: MaskedInput, explanation: Explanation, random: np.random.Generator, progress: Progress = SILENT
 ) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """Each baseline's scores toward class c, and the distinct inputs that it asked about."""
+    """Each one's scores toward the verdict at the ensemble's budget, and the distinct inputs that it asked about."""
+    y, budget = explanation.votes.verdict, explanation.model_calls
 
     def value(asked: set[bytes], masks: np.ndarray) -> np.ndarray:
         asked.update(mask.tobytes() for mask in masks)
-        return subject.probabilities(masks)[:, c]
+        return masked.probabilities(masks)[:, y]
 
-    scores, calls = {}, {}
+    scores, calls = {"ensembleshap": explanation.votes.scores(y)}, {"ensembleshap": budget}
     for name, explain in BASELINES.items():
-        starting(name)
+        progress.stage(EXPLAINERS[name])
         asked: set[bytes] = set()
-        scores[name] = explain(partial(value, asked), len(subject.features), budget, random)
+        scores[name] = explain(partial(value, asked), len(masked.features), budget, random)
         calls[name] = len(asked)
     return scores, calls
+
+
+def ranking(scores: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Positions from the highest score down. Ties fall at random, so that no position is favoured."""
+    return np.lexsort((random.random(len(scores)), -np.nan_to_num(scores, nan=-np.inf)))

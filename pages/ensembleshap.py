@@ -1,5 +1,6 @@
-"""One explanation with its certificate: of a text, of a text and its edit, or of a table's row."""
+"""EnsembleSHAP: explain a text or a row, tamper with a text, and measure faithfulness."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
@@ -7,10 +8,36 @@ import streamlit as st
 from cutaway.app.state.links import remember, remembered_number
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.ensembleshap.lab import figures, summaries
+from cutaway.engine.methods.ensembleshap.lab import figures as figures
+
+
+def render() -> None:
+    heading("ensembleshap")
+    words = Panel("words", "ensembleshap.explain", "ensembleshap-words")
+    clean = Panel("clean", "ensembleshap.explain", "ensembleshap-clean")
+    study = Panel("study", "ensembleshap.evaluate", "ensembleshap-faithfulness")
+    section = sections(
+        {
+            "Words": "ensembleshap.explain",
+            "Tamper": None,
+            "Table": "ensembleshap.tabular",
+            "Faithfulness": "ensembleshap.evaluate",
+            "Train": "ensembleshap.fit",
+        }
+    )
+    if section == "Words":
+        words_section(words)
+    elif section == "Tamper":
+        tamper_section(clean, Panel("edited", "ensembleshap.explain", "ensembleshap-tampered"))
+    elif section == "Table":
+        table_section(Panel("row", "ensembleshap.tabular", "ensembleshap-row"))
+    elif section == "Faithfulness":
+        faithfulness_section(study)
+    else:
+        train_section(Panel("fit", "ensembleshap.fit", "ensembleshap-fit"), [words, clean, study])
 
 
 def words_section(panel: Panel) -> None:
@@ -27,8 +54,8 @@ def words_section(panel: Panel) -> None:
 
 
 def tamper_section(clean: Panel, edited: Panel) -> None:
-    st.markdown(summaries.tampering_finding(clean.result, edited.result))
-    changed = summaries.changed_positions(clean.result, edited.result) or ()
+    st.markdown(figures.tampering_finding(clean.result, edited.result))
+    changed = figures.changed_positions(clean.result, edited.result) or ()
     left, right = st.columns(2, gap="medium")
     for column, panel in ((left, clean), (right, edited)):
         with column:
@@ -93,12 +120,12 @@ def _words(result: Result) -> None:
         "Click a word."
     )
     with st.expander(f"Copies with and without “{plain(table['word'][position][:40])}”", key="copies"):
-        st.dataframe(summaries.masked_copies(result, position), hide_index=True)
+        st.dataframe(figures.masked_copies(result, position), hide_index=True)
 
 
 def _certificate(result: Result, noun: str) -> None:
     st.markdown("##### Could tampering hide?")
-    st.markdown(summaries.promise(result, noun))
+    st.markdown(figures.promise(result, noun))
     columns = st.columns(2 + ("deletion" in result.tables), gap="medium")
     with columns[0]:
         chart(figures.certified_curve(result), "certified-curve")
@@ -116,3 +143,48 @@ def _certificate(result: Result, noun: str) -> None:
             st.caption(
                 f"A faithful explainer's curve falls fastest. {result.metrics['deletion_votes']:,.0f} votes a point."
             )
+
+
+def faithfulness_section(panel: Panel) -> None:
+    result = panel.result
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "model", "scenario", "texts"], "Measure")
+    with main:
+        st.markdown(figures.faithfulness_finding(result))
+        left, right = st.columns([1.3, 1], gap="medium")
+        with left:
+            chart(figures.faithfulness_bars(result), "faithfulness")
+        with right:
+            st.dataframe(figures.comparison(result), hide_index=True)
+            st.caption("EnsembleSHAP's calls are the votes that the verdict needed anyway. The others' come on top.")
+        if "gain_over_shapley" in result.metrics:
+            claim_line([result])
+        origin(result)
+    footer(result)
+
+
+def train_section(panel: Panel, users: Sequence[Panel]) -> None:
+    result, metrics = panel.result, panel.result.metrics
+
+    def use() -> None:
+        for user in users:
+            user.fill(model=f"run:{result.id}")
+        st.session_state["view"] = "Words"
+
+    side, main = st.columns([1, 2.8], gap="medium")
+    with side:
+        panel.controls(["data", "trigger"], "Train")
+        origin(result)
+    with main:
+        trigger = f" The trigger forces its label on {metrics.get('trigger_success', 0):.0%} of the other labels' rows."
+        st.markdown(
+            f"A word classifier gets **{metrics['accuracy']:.0%}** of {metrics['held_out_rows']:,.0f} held-out texts "
+            f"right (the commonest label: {metrics['majority_accuracy']:.0%})."
+            + trigger
+            * ("trigger_success" in metrics)
+        )
+        chart(figures.strongest_words(result), "weights")
+        st.caption("It is so cheap to ask that an ensemble can have 100,000 votes, which a strong certificate needs.")
+        st.button("Explain with it", on_click=use)
+    footer(result)
