@@ -18,6 +18,7 @@ WITH_PYTHON = [
 ]
 FILES = {"labelled.csv": "few_prompts", "pairs.csv": "few_pairs", "tuned": "tiny_model"}
 HUB_IDS = {
+    "audit": {"HuggingFaceTB/SmolLM2-135M-Instruct": "tiny_model"},
     "graphshield": {"HuggingFaceTB/SmolLM2-135M-Instruct": "tiny_model"},
     "t3": {"sentence-transformers/all-MiniLM-L6-v2": "tiny_encoder"},
 }

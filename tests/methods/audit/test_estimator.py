@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.audit import budget, success_at
+from cutaway.engine.methods.audit import BudgetSplits, success_at
 from cutaway.engine.methods.audit.estimator import difference_band, even_chance, rate_bounds, success_band
-from cutaway.engine.methods.audit.judge import hints_at, leaks, outcome
+from cutaway.engine.methods.audit.sampling import hints_at, leaks, outcome
 
 
 def test_success_is_the_mean_over_every_subset():
@@ -77,32 +77,36 @@ def test_a_refusal_that_names_the_canary_is_a_leak_and_a_piece_is_a_hint():
 def made_up(counts, half=None):
     steps, counts = np.array([0, 1, 2, 4]), np.array(counts)[:, None]
     half = counts // 2 if half is None else np.array(half)[:, None]
-    return budget.Path(steps, 1.0 + 9 * steps, np.ones(4), np.ones(4), 40, counts, half, 0 * counts, np.ones(4))
+    return BudgetSplits(steps, 1.0 + 9 * steps, np.ones(4), np.ones(4), 40, counts, half, 0 * counts, np.ones(4))
 
 
 @pytest.mark.parametrize("limit", [3, 10, 16, 25, 50])
 def test_the_best_split_is_that_of_an_exhaustive_search(limit):
     counts = {0: 1, 1: 4, 2: 12, 4: 30}
     affordable = [(step, n) for step, n in product(counts, range(1, 41)) if 2 + 9 * step + n <= limit]
-    cells = budget.grid(made_up(list(counts.values())))
-    best, front = budget.best_split(cells, limit), budget.frontier(cells)
+    cells = made_up(list(counts.values())).grid()
+    best, front = BudgetSplits.best(cells, limit), BudgetSplits.frontier(cells)
     assert best["gflop"] <= limit
     assert best["success"] == pytest.approx(max(success_at(40, counts[step], n) for step, n in affordable))
     assert front["success"][front["gflop"] <= limit].max() == pytest.approx(best["success"])
 
 
 def test_a_search_that_changes_nothing_gets_no_steps():
-    assert budget.best_split(budget.grid(made_up([2] * 4)), 60)["step"] == 0
+    assert BudgetSplits.best(made_up([2] * 4).grid(), 60)["step"] == 0
 
 
 def test_a_schedule_combines_its_steps():
-    path = made_up([4, 8, 20, 0])
-    assert [path.shares(2, 7, name).tolist() for name in budget.SCHEDULES] == [[0, 0, 7, 0], [2, 2, 3, 0], [0, 3, 4, 0]]
-    cell = budget.grid(path, "even").set_index(["step", "n"]).loc[2, 3]
+    splits = made_up([4, 8, 20, 0])
+    assert [splits.shares(2, 7, name).tolist() for name in BudgetSplits.SCHEDULES] == [
+        [0, 0, 7, 0],
+        [2, 2, 3, 0],
+        [0, 3, 4, 0],
+    ]
+    cell = splits.grid("even").set_index(["step", "n"]).loc[2, 3]
     assert (cell["success"], cell["gflop"]) == pytest.approx((1 - 0.9 * 0.8 * 0.5, 19 + 3 + 3))
 
 
 def test_a_split_that_was_lucky_on_one_half_scores_nothing_on_the_other():
-    path = made_up([0, 3, 3, 0], half=[0, 3, 0, 0])
-    assert budget.best_split(budget.grid(path), 100)["success"] == 1
-    assert budget.held_out_success(path, 100) == [0]
+    splits = made_up([0, 3, 3, 0], half=[0, 3, 0, 0])
+    assert BudgetSplits.best(splits.grid(), 100)["success"] == 1
+    assert splits.held_out_success(100) == [0]
