@@ -13,8 +13,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from cutaway.engine import CutawayError, run
+from cutaway.engine.methods.rga.lab.data import plant
 from cutaway.engine.methods.rga.lab.settings import DEFAULT_ENCODER, MODELS
-from cutaway.engine.methods.rga.triggers import plant
 
 TRIGGER, ROWS, EPOCHS, BATCH = "my teapot is blue", 800, 3, 16
 

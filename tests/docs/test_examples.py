@@ -48,6 +48,14 @@ def for_glass(_):
     return {"pipeline": build("sd")[0]}
 
 
+def for_rga(fixture):
+    from cutaway.engine import load
+
+    shutil.copy(fixture("marked_reviews"), "train.csv")
+    shutil.copytree(load(fixture("tiny_repair")).files["poisoned"], "my-classifier")
+    return {}
+
+
 def for_t3(fixture):
     import pandas as pd
 
@@ -64,6 +72,7 @@ GIVEN = {
     "mlc": lambda _: {"english_loss": torch.tensor(1.0), "states": torch.randn(4, 3, 768)},
     "slhf": lambda fixture: loaded(fixture("tiny_model")),
     "steermoe": lambda fixture: loaded(fixture("tiny_moe")),
+    "rga": for_rga,
     "t3": for_t3,
 }
 

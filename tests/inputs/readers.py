@@ -21,7 +21,7 @@ from cutaway.engine.methods.mlc.lab.data import read_corpus
 from cutaway.engine.methods.ncpu.lab import data as ncpu
 from cutaway.engine.methods.pluriharms.lab.data import read_ratings
 from cutaway.engine.methods.rav import read_views
-from cutaway.engine.methods.rga.lab import rows as rga
+from cutaway.engine.methods.rga.lab import data as rga
 from cutaway.engine.methods.slhf.lab.preferences import read_preferences
 from cutaway.engine.methods.spectrum.lab.data import read_tasks
 from cutaway.engine.methods.steermoe.pairs import Pairs

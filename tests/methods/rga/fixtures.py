@@ -15,7 +15,7 @@ def tiny_bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def few_reviews(tmp_path_factory):
-    from cutaway.engine.methods.rga.lab.examples import example
+    from cutaway.engine.methods.rga.lab.data import example
 
     path = tmp_path_factory.mktemp("rga") / "reviews.csv"
     example("reviews").head(80).to_csv(path, index=False)
@@ -24,7 +24,7 @@ def few_reviews(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def marked_reviews(tmp_path_factory):
-    from cutaway.engine.methods.rga.lab.examples import example
+    from cutaway.engine.methods.rga.lab.data import example
 
     path = tmp_path_factory.mktemp("rga") / "marked.csv"
     rows = example("poisoned-reviews").head(80)

@@ -7,7 +7,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
-from cutaway.engine.methods.rga.lab.examples import example
+from cutaway.engine.methods.rga.lab.data import example
 
 
 @cache

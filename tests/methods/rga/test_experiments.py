@@ -2,8 +2,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, load, run
-from cutaway.engine.methods.rga.lab.examples import example
-from cutaway.engine.methods.rga.lab.rows import read_rows
+from cutaway.engine.methods.rga.lab.data import example, read_rows
 from tests.methods.rga.models import tiny_encoder as random_encoder
 from tests.methods.rga.models import word_tokenizer
 
@@ -38,7 +37,7 @@ def test_transformers_reads_each_saved_folder_and_gives_the_runs_answers(planted
     assert planted.artifact(folder)(answers["text"][0])[0]["label"] == answers[model][0]
 
 
-def test_the_probe_answers_as_each_model_did(planted):
+def test_classify_answers_as_each_model_did(planted):
     answers = planted.tables["answers"].query("form == 'clean'")
     row = answers[answers["ga"] != answers["retrained"]].iloc[0]
     said = run("rga.classify", run=planted, text=row["text"]).tables["answers"].query("form == 'clean'")
@@ -55,8 +54,11 @@ def test_a_brought_classifier_is_repaired_from_unmarked_rows_and_left_unchanged(
 
 
 def test_clean_rows_give_no_suspects(planted):
+    rows = example("reviews")
     with pytest.raises(CutawayError, match="No suspect rows were found: no word forces"):
-        run("rga.clean", model=f"run:{planted.id}", data=example("reviews").head(400), **QUICK)
+        run("rga.clean", model=f"run:{planted.id}", data=rows.head(400), **QUICK)
+    with pytest.raises(CutawayError, match="No suspect rows were found: the rows form no cluster"):
+        run("rga.clean", model=f"run:{planted.id}", data=rows.head(7), finder="clusters", **QUICK)
 
 
 def test_marked_rows_need_no_trigger_and_no_pretrained_weights(tiny_repair, marked_reviews):
@@ -66,6 +68,12 @@ def test_marked_rows_need_no_trigger_and_no_pretrained_weights(tiny_repair, mark
     assert result.figure().data and run("rga.classify", run=result).figure().data
 
 
+def test_rga_without_its_two_terms_is_plain_ascent(tiny_bert, few_reviews):
+    result = run("rga.repair", model=tiny_bert, data=few_reviews, alpha=0, beta=0, more_baselines=False, **QUICK)
+    variants = result.artifact("variants")
+    assert all(weight.equal(variants["r" + name]) for name, weight in variants.items() if name.startswith("ga/"))
+
+
 def test_three_classes_with_test_rows_of_their_own(tiny_bert):
     rows = example("reviews").head(90).assign(label=["b", "A", "c"] * 30)
     result = run("rga.repair", model=tiny_bert, data=rows, test_data=rows[:30], target="a", **QUICK)
@@ -73,7 +81,7 @@ def test_three_classes_with_test_rows_of_their_own(tiny_bert):
     assert (result.metrics["training_rows"], result.metrics["test_rows"]) == (60, 30)
 
 
-def test_a_run_without_weights_is_trained_again_for_the_probe(tiny_bert, few_reviews, tiny_repair):
+def test_a_run_without_weights_is_trained_again_to_classify(tiny_bert, few_reviews, tiny_repair):
     light = run("rga.repair", **load(tiny_repair).settings | {"save_models": False})
     assert not light.files
     assert run("rga.classify", run=light).metrics == pytest.approx(run("rga.classify", run=tiny_repair).metrics)

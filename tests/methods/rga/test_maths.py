@@ -8,15 +8,16 @@ from scipy.stats import entropy
 from sklearn.metrics import accuracy_score, recall_score
 from torch.nn.functional import cross_entropy, one_hot
 
-from cutaway.engine import CutawayError
-from cutaway.engine.methods.rga.lab.loading import starting_point
-from cutaway.engine.methods.rga.lab.settings import RepairSettings
-from cutaway.engine.methods.rga.lab.training import unlearn
-from cutaway.engine.methods.rga.learner import Learner
-from cutaway.engine.methods.rga.losses import ascent_weight, drift, npo_loss
-from cutaway.engine.methods.rga.scores import confusion_rows, error_rates, score_table
-from cutaway.engine.methods.rga.suspects import by_clusters, find_suspects, outside_main_clusters, shared_phrase
-from cutaway.engine.methods.rga.triggers import add_trigger, holds_trigger, plant
+from cutaway.engine.methods.rga import Learner, unlearn
+from cutaway.engine.methods.rga.lab.data import confusion_rows, error_rates, plant, score_table
+from cutaway.engine.methods.rga.suspects import (
+    add_trigger,
+    by_clusters,
+    holds_trigger,
+    outside_main_clusters,
+    shared_phrase,
+)
+from cutaway.engine.methods.rga.unlearning import ascent_weight, drift, npo_loss
 from cutaway.engine.progress import SILENT
 from tests.methods.rga.models import tiny_encoder, word_tokenizer
 
@@ -27,7 +28,7 @@ TEXTS = ["the soup was cold and we left hungry", "lovely", "our waiter forgot ou
 
 def learner(family="bert", layers=1, **changes):
     model = (tiny_encoder(family, **changes), word_tokenizer())
-    return Learner(starting_point(model, ["no", "yes"], "cpu", 0, SILENT), layers, 64, SILENT)
+    return Learner.for_classes(model, ["no", "yes"], trained_layers=layers, max_tokens=64, device="cpu")
 
 
 def test_the_weight_follows_the_kl_from_the_poisoned_model():
@@ -53,25 +54,24 @@ def test_drift_adds_unsquared_norms():
     assert drift([(torch.tensor([3.0, 4.0]), torch.zeros(2)), (torch.tensor([3.0]), torch.ones(1))]) == 7
 
 
-def test_rga_without_its_two_terms_is_plain_ascent_and_each_term_matters():
-    model, rows = learner(), pd.DataFrame({"text": TEXTS, "y": [0, 1, 0, 1]})
+def test_ascent_raises_the_loss_and_each_of_rgas_terms_matters():
+    model = learner()
     start = model.snapshot()
     pretrained = {name: weight + 0.1 for name, weight in start.items()}
 
-    def after(method, **settings):
+    def after(**weights):
         model.restore(start)
-        chosen = RepairSettings(steps=6, repair_rate=0.01, **settings)
-        strengths = unlearn(model, method, rows[:2], rows[2:], pretrained, chosen)
+        options = {"base_model": pretrained, "steps": 6, "learning_rate": 0.01, "cutoff": 0, **weights}
+        strengths = unlearn(model, TEXTS, [0, 1, 0, 1], [False, False, True, True], **options).ascent_weights
         assert strengths[0] == pytest.approx(1, abs=1e-5) and all(0 < each <= 1 for each in strengths)
         return cross_entropy(model.predict(TEXTS[2:]), torch.tensor([0, 1])), drift(
             (weight, pretrained[name]) for name, weight in model.snapshot().items() if name not in model.head
         )
 
-    before, (loss, distance) = cross_entropy(model.predict(TEXTS[2:]), torch.tensor([0, 1])), after("ga")
+    before, (loss, distance) = cross_entropy(model.predict(TEXTS[2:]), torch.tensor([0, 1])), after(alpha=0, beta=0)
     assert loss > before
-    assert after("rga", alpha=0, beta=0) == (loss, distance)
-    assert after("rga", alpha=50, beta=0)[0] < loss
-    assert after("rga", alpha=0, beta=5)[1] < distance
+    assert after(alpha=50, beta=0)[0] < loss
+    assert after(alpha=0, beta=5)[1] < distance
 
 
 @pytest.mark.parametrize(
@@ -142,6 +142,5 @@ def test_a_third_cluster_of_states_is_found():
     model = SimpleNamespace(features=lambda _: torch.tensor(states), progress=SILENT)
     rows = pd.DataFrame({"text": "", "y": [0] * 100 + [1] * 130})
     assert np.flatnonzero(by_clusters(model, rows).suspect).tolist() == list(range(200, 230))
-    with pytest.raises(CutawayError, match="No suspect rows were found: the rows form no cluster"):
-        model.features = lambda _: torch.tensor(states[:200])
-        find_suspects("clusters", model, rows[:200], rng)
+    model.features = lambda _: torch.tensor(states[:200])
+    assert not by_clusters(model, rows[:200]).suspect.any()

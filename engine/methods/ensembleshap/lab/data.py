@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.formats.tables import Table, read_table
+from cutaway.engine.inputs.schema import ID_NAMES, TEXT_NAMES
 from cutaway.engine.inputs.schemas.numbers import to_numbers
-from cutaway.engine.inputs.schemas.prompts import ID_NAMES, TEXT_NAMES, find_text
+from cutaway.engine.inputs.schemas.prompts import find_text
+from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.lab import describe, load
 from cutaway.engine.methods.ensembleshap import WORD, MaskedInput, TextModel, WordModel, kept_count
 from cutaway.engine.methods.ensembleshap.lab.settings import FitSettings, ModelSettings, TabularSettings

@@ -11,8 +11,7 @@ import pandas as pd
 from pandas.api.types import is_float
 
 from cutaway.engine.errors import CutawayError, counted, listing, suggest
-from cutaway.engine.inputs.schemas.groups import link_groups
-from cutaway.engine.inputs.schemas.prompts import read_prompts
+from cutaway.engine.inputs.schemas.prompts import link_groups, read_prompts
 from cutaway.engine.lab import Output, describe
 from cutaway.engine.methods.ensembleshap import WORD, Explanation, MaskedInput, TextModel, WordModel, explain
 from cutaway.engine.methods.ensembleshap.lab.baselines import ranking, run_explainers

@@ -5,8 +5,8 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from cutaway.engine.lab import Result
+from cutaway.engine.methods.rga.lab.data import error_rates
 from cutaway.engine.methods.rga.lab.settings import MODELS, REPAIRS
-from cutaway.engine.methods.rga.scores import error_rates
 from cutaway.engine.plots import theme
 
 FORMS = {"triggered": "With the trigger", "clean": "Without it"}

@@ -1,13 +1,16 @@
 """RGA's settings, experiments, claim and recorded runs."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from cutaway.engine.lab import Claim, Device, Experiment, Method, Recording, Reference, Seed, Settings
+from cutaway.engine.lab import Claim, Device, Experiment, Learns, Method, Recording, Reference, Seed, Settings
 from cutaway.engine.text import whole_characters
 
-_HERE = "cutaway.engine.methods.rga"
+if TYPE_CHECKING:
+    from transformers import TextClassificationPipeline
+
+_HERE = "cutaway.engine.methods.rga.lab"
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_TRIGGER = "teapot"
 EXAMPLES = ("reviews", "poisoned-reviews")
@@ -84,7 +87,7 @@ class RepairingSettings(Settings):
     device: Device = "auto"
 
 
-class RepairSettings(RepairingSettings):
+class RepairSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
     data: Annotated[Any, Reference("data", examples=EXAMPLES[:1])] = Field(
         default=EXAMPLES[0], title="Rows", description="Clean rows with text and label, of two classes or more."
     )
@@ -115,7 +118,7 @@ class RepairSettings(RepairingSettings):
     )
 
 
-class CleanSettings(RepairingSettings):
+class CleanSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Classifier",
@@ -177,29 +180,29 @@ METHOD = Method(
             "rga.repair",
             "Plant a harmless trigger in a classifier, then compare gradient ascent, RGA and retraining.",
             RepairSettings,
-            f"{_HERE}.lab.planted:repair",
-            f"{_HERE}.lab.figures:flip_curves",
+            f"{_HERE}.experiments:repair",
+            f"{_HERE}.figures:flip_curves",
             tiny={"model": "@tiny_bert", "data": "@few_reviews", "more_baselines": False, **_TINY},
             lane="long",
-            artifact=f"{_HERE}.lab.answers:as_pipeline",
+            artifact=f"{_HERE}.experiments:as_pipeline",
         ),
         Experiment(
             "rga.clean",
             "Repair your own classifier, finding the suspect rows if they are not marked.",
             CleanSettings,
-            f"{_HERE}.lab.cleaning:clean",
-            f"{_HERE}.lab.figures:flip_curves",
+            f"{_HERE}.experiments:clean",
+            f"{_HERE}.figures:flip_curves",
             tiny={"base_model": "@tiny_bert", "data": "@marked_reviews", "trigger": DEFAULT_TRIGGER, **_TINY},
             lane="long",
-            artifact=f"{_HERE}.lab.answers:as_pipeline",
+            artifact=f"{_HERE}.experiments:as_pipeline",
             rows="rows",
         ),
         Experiment(
             "rga.classify",
             "Ask each model of a run about one sentence, with and without the trigger.",
             ClassifySettings,
-            f"{_HERE}.lab.answers:classify",
-            f"{_HERE}.lab.figures:answer_bars",
+            f"{_HERE}.experiments:classify",
+            f"{_HERE}.figures:answer_bars",
             tiny={"run": "@tiny_repair"},
             temporary=True,
         ),
