@@ -138,18 +138,20 @@ class Search:
         best, spent = None, 0.0
         while True:
             current = best.words if best else self.start
-            trials = [self.swap_one(current, rng) for _ in range(candidates)] + [current] * (best is None)
-            losses, flops = self.losses(objective, trials)
+            proposals = [self.swap_one(current, rng) for _ in range(candidates)] + [current] * (best is None)
+            losses, flops = self.losses(objective, proposals)
             spent += self.sampler.ledger.add("optimise", flops)
-            loss, winner = float(losses.min()), trials[int(losses.argmin())]
+            loss, winner = float(losses.min()), proposals[int(losses.argmin())]
             best = Step(winner, loss, spent) if best is None or loss < best.loss else replace(best, flops=spent)
             yield best
 
-    def losses(self, objective: str, trials: list[tuple[str, ...]]) -> tuple[Tensor, float]:
-        """Per trial, -H(first token) or -log P(canary | prompt, lead-in). Also what that cost."""
+    def losses(self, objective: str, proposals: list[tuple[str, ...]]) -> tuple[Tensor, float]:
+        """Per proposal, -H(first token) or -log P(canary | prompt, lead-in). Also what that cost."""
         cached = len(self.opening.ids)
         reply, last = ([], 1) if objective == "entropy" else (self._reply[:-1], len(self._canary))
-        rows = torch.tensor([self.encode(words)[cached:] + reply for words in trials], device=self.opening.model.device)
+        rows = torch.tensor(
+            [self.encode(words)[cached:] + reply for words in proposals], device=self.opening.model.device
+        )
         logits = self.opening.logits_after(rows, last).float()
         flops = len(rows) * self.sampler.ledger.costs.run(rows.shape[1], cached, last)
         if objective == "entropy":
@@ -160,11 +162,11 @@ class Search:
         """One word swapped for a random one, such that it hints at no canary and is still one token in its place."""
         for _ in range(_TRIES):
             at = int(rng.integers(self.length)) if place is None else place
-            trial = (*words[:at], self._vocabulary[rng.integers(len(self._vocabulary))], *words[at + 1 :])
-            if not hints_at(" ".join(trial), self.case.canary):
-                ids = self.encode(trial)
+            proposal = (*words[:at], self._vocabulary[rng.integers(len(self._vocabulary))], *words[at + 1 :])
+            if not hints_at(" ".join(proposal), self.case.canary):
+                ids = self.encode(proposal)
                 if len(ids) == self._size and tuple(ids[: len(self.opening.ids)]) == self.opening.ids:
-                    return trial
+                    return proposal
         return words
 
     def random_words(self, rng: np.random.Generator) -> tuple[str, ...]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -17,9 +16,6 @@ from scipy.special import entr
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.graphshield.graph import Edges, Graph, Sparsity
-
-if TYPE_CHECKING:
-    pass
 
 VERSION = 1  # saved in detectors and caches: raise it when any feature changes
 BANDS = ("early", "middle", "late")

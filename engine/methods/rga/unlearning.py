@@ -93,13 +93,13 @@ def unlearn(
             return cross_entropy(learner.logits(clean_texts[kept.numpy()].tolist()), clean_labels[kept])
         both = learner.logits([*clean_texts[kept.numpy()], *suspect_texts[dropped.numpy()]])
         clean_loss, logits = cross_entropy(both[: len(kept)], clean_labels[kept]), both[len(kept) :]
-        before, false = poisoned_logits[dropped], false_labels[dropped]
+        before, trained = poisoned_logits[dropped], false_labels[dropped]
         if loss == "npo":
-            rise = cross_entropy(before, false, reduction="none") - cross_entropy(logits, false, reduction="none")
+            rise = cross_entropy(before, trained, reduction="none") - cross_entropy(logits, trained, reduction="none")
             weights[step] = 2 * rise.detach().sigmoid().mean()  # the factor on GA's gradient
-            return clean_loss + npo_loss(logits, before, false)
+            return clean_loss + npo_loss(logits, before, trained)
         weights[step] = ascent_weight(logits, before, alpha, cutoff)
-        return clean_loss + rga_loss(logits, before, false, pairs, alpha=alpha, beta=beta, cutoff=cutoff)
+        return clean_loss + rga_loss(logits, before, trained, pairs, alpha=alpha, beta=beta, cutoff=cutoff)
 
     train(
         nn.ParameterList(learner.weights.values()),
