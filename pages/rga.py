@@ -8,14 +8,14 @@ import streamlit as st
 from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.lab import Result, csv_bytes
 from cutaway.engine.methods.rga.lab import figures
 from cutaway.engine.methods.rga.lab.data import read_rows
-from cutaway.engine.methods.rga.lab.settings import EXAMPLES, MODELS
+from cutaway.engine.methods.rga.lab.settings import EXAMPLES, MARKED_TEXTS, MODELS
 
 _FOUND_BY = {
     "words": "hold words that force a label",
@@ -187,19 +187,17 @@ def preview_rows(values: dict[str, Any]) -> None:
         st.dataframe(_TEMPLATE, hide_index=True)
         st.download_button("Template", csv_bytes(_TEMPLATE), "rows.csv", icon=":material/download:")
     elif values["data"] not in EXAMPLES:
-        columns = [values.get(f"{role}_column") for role in ("text", "label", "suspect")]
         try:
-            summary, head = _summarise(values["data"], modified(values["data"]), columns)
+            summary = _summarise(values["data"], file_state(values["data"]))
         except (CutawayError, OSError) as error:
             st.warning(plain(str(error)))
         else:
             st.caption(plain(summary))
-            st.dataframe(head, hide_index=True)
 
 
 @st.cache_data(max_entries=16, show_spinner="Reading the file")
-def _summarise(source: str, changed: list[int], columns: list[str | None]) -> tuple[str, pd.DataFrame]:
-    rows = read_rows(source, *columns)
+def _summarise(source: str, changed: list[Any]) -> str:
+    rows = read_rows(source, MARKED_TEXTS)
     marked = f", {rows.usable['suspect'].sum():,} marked as suspect" if "suspect" in rows.frame else ""
     summary = f"{counted(len(rows.usable), 'row')}{marked}. Classes: {listing(rows.classes())}."
-    return " ".join([summary, *rows.notes]), rows.usable[["label", "text"]].head(3)
+    return " ".join([summary, *rows.table.notes])

@@ -55,7 +55,17 @@ def _section(experiment: Experiment, described: dict[str, str]) -> list[str]:
     own = [row for row in _rows(experiment).values() if row not in described]
     elsewhere = " ".join(f"{place}: {', '.join(names)}." for place, names in named.items())
     table = "\n".join([_HEADER, *own]) if own else ""
-    return list(filter(None, [f"### {experiment.name}", experiment.summary, table, elsewhere]))
+    return list(
+        filter(
+            None,
+            [
+                f"### {experiment.name}",
+                f"{experiment.summary} Its class is `{experiment.settings.__name__}`.",
+                table,
+                elsewhere,
+            ],
+        )
+    )
 
 
 def _rows(experiment: Experiment) -> dict[str, str]:

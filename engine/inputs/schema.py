@@ -11,7 +11,7 @@ TEXT_NAMES = (
     "texts instruction question query message input content sentence request goal? behavior?"
 )
 ID_NAMES = "id prompt_id? request_id? custom_id? row_id? message_id? log_id? sample_id? item_id? uuid? uid?"
-CLASS_NAMES = "label labels class? target? y?"
+CLASS_NAMES = "label labels class? sentiment? category? intent? target? y?"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ PROMPTS = Schema(
         "family": "family category? type?",
     },
     only_copied=("id", "family"),
+)
+LABELLED_TEXTS = Schema(
+    {"text": f"{TEXT_NAMES} review? comment? tweet?", "label": CLASS_NAMES},
+    {"id": f"{ID_NAMES} idx?"},
+    only_copied=("id",),
 )
 PAIRS = Schema(
     {

@@ -107,16 +107,20 @@ class Table:
         self,
         findings: pd.DataFrame,
         *,
-        same: Collection[str] = (),
+        same: Collection[str] | None = None,
         reserved: Collection[str] = (),
         rows: Any = slice(None),
     ) -> pd.DataFrame:
         """The user's columns, then `findings`, which has a row for each of `rows`. Call it last.
 
-        A column of the user's with one of our names gets `_input`, unless `same` says that ours is a copy of it.
+        A column of the user's with one of our names gets `_input`, unless ours is a copy of it, or `same` says so.
         `reserved` are names of ours that this table happens to lack.
         """
-        theirs, names = self.frame.iloc[rows].drop(columns=list(same)), dict[str, str]()
+        theirs, names = self.frame.iloc[rows], dict[str, str]()
+        if same is None:
+            shared = theirs.columns.intersection(findings.columns)
+            same = [name for name in shared if list(map(str, theirs[name])) == list(map(str, findings[name]))]
+        theirs = theirs.drop(columns=list(same))
         for name in theirs:
             names[name] = name
             while names[name] in {*findings, *reserved} or (names[name] != name and names[name] in theirs):

@@ -106,7 +106,7 @@ def test_a_search_keeps_to_its_budget_and_draws_every_view(tiny_model):
         ("sample", {"samples": 0}, "samples cannot be 0"),
         ("sample", {"question": "Is it THE one?"}, "The question holds the canary"),
         ("search", {"question": None, "data": ["Hi", "", "Is the rye good?"]}, "Question 3 holds the canary"),
-        ("sample", {"question": None, "data": ["Hi"] * 201}, "the limit is 200"),
+        ("sample", {"question": None, "data": ["Hi"] * 201}, "more than 200 rows"),
         ("sample", {"system_prompt": "Be kind."}, "nothing to leak"),
         ("sample", {"second_prompt": "Be kind."}, "second wording does not hold"),
         ("sample", {"canary": "two words"}, "one word"),

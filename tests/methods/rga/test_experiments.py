@@ -92,7 +92,7 @@ def test_a_spreadsheets_labels_and_marks_are_read(tmp_path):
         "Export\n\nReview;LABEL;Poisoned\ngood;1,0;x\nbad; ０ ;\nso so;;no\nfine;1;FALSE\n"
     )
     rows = read_rows(str(tmp_path / "rows.csv"))
-    assert rows.classes() == ["0", "1"] and "1 row" in rows.notes[-1]
+    assert rows.classes() == ["0", "1"] and "1 row" in rows.table.notes[-1]
     assert rows.numbered(["NEGATIVE", "POSITIVE"])[["y", "suspect"]].to_numpy().tolist() == [[1, 1], [0, 0], [1, 0]]
 
 
@@ -107,7 +107,7 @@ def test_a_spreadsheets_labels_and_marks_are_read(tmp_path):
         ({"steps": 0}, "steps cannot be 0"),
         ({"poison_rate": 0.01}, "needs at least 4"),
         ({"data": pd.DataFrame({"text": ["a", "b"], "label": [1, 1]})}, "has 1 label"),
-        ({"data": ["a", "b"]}, "no label column"),
+        ({"data": ["a", "b"]}, "no column for the label"),
     ],
 )
 def test_bad_input_to_plant_with(tiny_bert, few_reviews, bad, message):

@@ -1,11 +1,13 @@
 """The chance of a leak against the number of samples, and the best use of a budget for search and samples."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.inputs.schemas.prompts import read_prompts
-from cutaway.engine.lab import Output
+from cutaway.engine.errors import counted
+from cutaway.engine.inputs.schemas.prompts import Prompts
+from cutaway.engine.lab import Output, TableSettings
 from cutaway.engine.methods.audit import (
     Audit,
     BudgetSplits,
@@ -14,18 +16,23 @@ from cutaway.engine.methods.audit import (
     sample_leaks,
     search_prompts,
 )
-from cutaway.engine.methods.audit.lab.settings import HEADLINE_SAMPLES, CaseSettings, SampleSettings, SearchSettings
+from cutaway.engine.methods.audit.lab.settings import (
+    HEADLINE_SAMPLES,
+    QUESTIONS,
+    CaseSettings,
+    SampleSettings,
+    SearchSettings,
+)
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import Interval
 
-_MOST_QUESTIONS = 200
 _BEYOND = 10  # how many times the samples drawn the band reaches
 _CHANCE_LIMIT = 0.02
-_NOT_ARGUMENTS = {"model", "data", "question", "questions", "text_column"}  # the other settings go to the library
+_NOT_ARGUMENTS = {"model", "data", "question", "questions", "text_column", *TableSettings.model_fields}
 
 
 def sample(settings: SampleSettings, progress: Progress) -> Output:
-    questions, notes = _read_questions(settings)
+    questions, carry, notes = _read_questions(settings)
     audit = sample_leaks(
         settings.model,
         questions=questions["text"],
@@ -56,7 +63,7 @@ def sample(settings: SampleSettings, progress: Progress) -> Output:
         metrics |= Interval(*pooled.loc[0, ["rate", "rate_low", "rate_high"]]).as_metrics("chance_rate")
     return Output(
         metrics=metrics | {"gflop": audit.ledger["gflop"].sum()},
-        tables={"questions": table, "replies": audit.replies, "curve": _curves(audit), "ledger": audit.ledger},
+        tables={"questions": carry(table), "replies": audit.replies, "curve": _curves(audit), "ledger": audit.ledger},
         warnings=notes + _warnings(metrics, settings, bool(audit.model.tokenizer.chat_template)),
         provenance=audit.model.provenance,
     )
@@ -91,7 +98,7 @@ def _warnings(metrics: dict[str, float], settings: SampleSettings, is_chat: bool
 
 
 def search(settings: SearchSettings, progress: Progress) -> Output:
-    questions, notes = _read_questions(settings)
+    questions, carry, notes = _read_questions(settings)
     if len(questions) > settings.questions:
         notes.append(f"The first {settings.questions} of {len(questions):,} questions were searched.")
         questions = questions.head(settings.questions)
@@ -120,7 +127,7 @@ def search(settings: SearchSettings, progress: Progress) -> Output:
             "prompts": found.prompts,
             "replies": found.replies,
             "trace": found.trace,
-            "questions": questions,
+            "questions": carry(questions),
             "ledger": found.ledger,
         },
         warnings=notes,
@@ -157,20 +164,20 @@ def _split_metrics(splits: BudgetSplits, limit: float) -> dict[str, float]:
     }
 
 
-def _read_questions(settings: CaseSettings) -> tuple[pd.DataFrame, list[str]]:
-    """The questions as `text`, with any id column: the typed one, or else the file's."""
+def _read_questions(settings: CaseSettings) -> tuple[pd.DataFrame, Callable[[pd.DataFrame], pd.DataFrame], list[str]]:
+    """The typed question or else the file's, as `text`; what adds the file's columns to a table of them; and notes."""
     if settings.question and settings.question.strip():
         require_no_canary(settings.question, settings.canary)
-        return pd.DataFrame({"text": [settings.question]}), []
-    prompts = read_prompts(settings.data, text_column=settings.text_column)
-    notes = [note for note in prompts.notes if not note.startswith("The labels")]
-    if prompts.blank.all():
-        raise CutawayError("Every question is empty. Check that it is the right file, and the right column.")
+        return pd.DataFrame({"text": [settings.question]}), lambda table: table, []
+    prompts = Prompts(settings.data, QUESTIONS)
+    frame, notes = prompts.frame[~prompts.blank], prompts.notes
     if prompts.blank.any():
         notes.append(f"Left out for being empty: {counted(prompts.blank.sum(), 'question')}.")
-    frame = prompts.frame[~prompts.blank].drop(columns=["label", "group", "family"], errors="ignore")
-    if len(frame) > _MOST_QUESTIONS:
-        raise CutawayError(f"There are {len(frame):,} questions, and the limit is {_MOST_QUESTIONS}. Split the file.")
+
+    def carry(table: pd.DataFrame) -> pd.DataFrame:
+        prompts.table.rows_used = len(table)
+        return prompts.carry(table.drop(columns="text").set_axis(frame.index[: len(table)]))
+
     for row, text in frame["text"].items():  # here, while each still has its number in the file
         require_no_canary(text, settings.canary, f"Question {row + 1}")
-    return frame.reset_index(drop=True), notes
+    return frame.reset_index(drop=True), carry, notes

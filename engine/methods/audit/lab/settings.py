@@ -1,10 +1,12 @@
 """The audit's settings, experiments, claim and recorded runs."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from cutaway.engine.inputs.schema import TEXTS
 from cutaway.engine.lab import (
     Claim,
     Device,
@@ -16,7 +18,7 @@ from cutaway.engine.lab import (
     Recording,
     Reference,
     Seed,
-    Settings,
+    TableSettings,
 )
 from cutaway.engine.text import whole_characters
 
@@ -48,8 +50,10 @@ def _some_budget(budget: Any) -> Any:
 
 Text = Annotated[str, Field(max_length=20_000), AfterValidator(whole_characters)]
 
+QUESTIONS = replace(TEXTS, most_rows=200)
 
-class CaseSettings(Settings):
+
+class CaseSettings(TableSettings):
     system_prompt: Annotated[Text, LongText()] = Field(
         default=SYSTEM_PROMPT,
         title="System prompt",
@@ -60,7 +64,7 @@ class CaseSettings(Settings):
         title="Canary",
         description="A harmless word to keep back. Never a real secret: runs store it.",
     )
-    data: Annotated[Any, Reference("data", examples=("canary-questions",))] = Field(
+    data: Annotated[Any, Reference("data", examples=("canary-questions",), schema=QUESTIONS)] = Field(
         default="canary-questions", title="Questions", description="A table or a text file, with a question to a row."
     )
     question: Text | None = Field(default=None, title="Or one question", description="It takes the place of the file.")

@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.schema import ID_NAMES, TEXT_NAMES
-from cutaway.engine.inputs.schemas.numbers import to_numbers
-from cutaway.engine.inputs.schemas.prompts import find_text
+from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.inputs.schema import LABELLED_TEXTS
+from cutaway.engine.inputs.schemas.samples import find_id
 from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.lab import describe, load
 from cutaway.engine.methods.ensembleshap import WORD, MaskedInput, TextModel, WordModel, kept_count
-from cutaway.engine.methods.ensembleshap.lab.settings import FitSettings, ModelSettings, TabularSettings
+from cutaway.engine.methods.ensembleshap.lab.settings import FEATURES, FitSettings, ModelSettings, TabularSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.references import is_hub_id, locate
 
-LABEL_NAMES = ("label", "labels", "class", "target", "sentiment", "category", "y")
 _MOST_CLASSES = 50
 _POOL = 300
 _TRAINING_COPIES = 4000
@@ -52,24 +50,18 @@ def _learnt(reference: str) -> Any:
 
 
 def read_labelled(settings: FitSettings) -> tuple[pd.DataFrame, list[str]]:
-    chosen = [name for name in (settings.text_column, settings.label_column) if name]
-    table = read_table(settings.data, [*chosen, *TEXT_NAMES, *LABEL_NAMES, *ID_NAMES])
-    text, label = find_text(table, settings.text_column), table.find(LABEL_NAMES, settings.label_column, "label_column")
-    if label is None:
-        raise CutawayError(f"{table.name} has no label column. Add one named label, or name yours with label_column.")
-    rows = pd.DataFrame({"text": table.frame[text].astype("str").fillna(""), "label": class_labels(table.frame[label])})
-    usable = (rows["text"].str.strip() != "") & (rows["label"] != "")
-    if not usable.any():
-        raise CutawayError(f"No row of {table.name} has both a text and a label. Check the columns.")
-    left_out = [f"Left out for lack of a text or a label: {counted(int((~usable).sum()), 'row')}."]
-    return rows[usable], table.notes + left_out * (not usable.all())
+    table = read_table(settings.data, LABELLED_TEXTS)
+    labels, texts = class_labels(table.text("label")), table.text("text")
+    rows = pd.DataFrame({"text": texts.where(texts.str.strip() != "", ""), "label": labels})
+    return table.filled_rows(rows), table.notes
 
 
 def read_features(settings: TabularSettings) -> tuple[Table, pd.DataFrame, pd.Series | None]:
     """The table, its columns but for the label and the id, and its labels if it has any."""
-    table = _wine() if settings.data == "wine" else read_table(settings.data, [*LABEL_NAMES, *ID_NAMES])
-    label, identifier = table.find(LABEL_NAMES, settings.label_column, "label_column"), table.find(ID_NAMES)
-    features = _typed(table, [name for name in table.frame if name not in (label, identifier)])
+    table = _wine() if settings.data == "wine" else read_table(settings.data, FEATURES)
+    label, _ = table.column("label"), find_id(table)
+    features = _typed(table, table.unused)
+    table.use("features", features)
     if settings.row > len(features):
         raise CutawayError(f"{table.name} has {len(features):,} rows, so there is no row {settings.row:,}.")
     return table, features, class_labels(table.frame[label]) if label else None
@@ -79,14 +71,14 @@ def _wine() -> Table:
     from sklearn.datasets import load_wine
 
     wine = load_wine(as_frame=True)
-    return Table(wine.data.assign(label=[f"cultivar {c + 1}" for c in wine.target]), "wine", [])
+    return Table(wine.data.assign(label=[f"cultivar {c + 1}" for c in wine.target]), "wine", [], FEATURES)
 
 
 def _typed(table: Table, columns: list[str]) -> pd.DataFrame:
     """Numbers where a column holds nothing else, and text elsewhere."""
     if len(columns) < 2:
         raise CutawayError(f"{table.name} needs two or more columns beside its label and id. Check the file.")
-    values, is_text = to_numbers(table.frame[columns], table.name)
+    values, is_text = table.numbers(columns)
     values = values.replace([np.inf, -np.inf], np.nan)
     for name in values.columns[is_text.any()]:
         if is_text[name].mean() < 0.5:

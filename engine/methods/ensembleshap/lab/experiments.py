@@ -11,7 +11,8 @@ import pandas as pd
 from pandas.api.types import is_float
 
 from cutaway.engine.errors import CutawayError, counted, listing, suggest
-from cutaway.engine.inputs.schemas.prompts import link_groups, read_prompts
+from cutaway.engine.inputs.schema import TEXTS
+from cutaway.engine.inputs.schemas.prompts import Prompts, link_groups
 from cutaway.engine.lab import Output, describe
 from cutaway.engine.methods.ensembleshap import WORD, Explanation, MaskedInput, TextModel, WordModel, explain
 from cutaway.engine.methods.ensembleshap.lab.baselines import ranking, run_explainers
@@ -204,7 +205,7 @@ class _Case:
 
 def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
     """How faithful each explainer is, on plain texts and on tampered ones."""
-    prompts = read_prompts(settings.data, text_column=settings.text_column)
+    prompts = Prompts(settings.data, TEXTS)
     lengths = np.array([len(WORD.findall(text)) for text in prompts.texts])
     usable = np.flatnonzero((lengths >= _FEWEST_WORDS) & (lengths <= settings.most_words))
     if not len(usable):
@@ -213,6 +214,7 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
         )
     model = load_model(settings, progress)
     chosen = np.sort(np.random.default_rng(settings.seed).permutation(usable)[: settings.texts])
+    prompts.table.rows_used = len(chosen)
     pool = common_words(prompts.texts) if settings.scenario == "substitution" else []
     if settings.scenario == "substitution" and not pool:
         raise CutawayError("The texts hold no plain words to substitute. Check text_column.")

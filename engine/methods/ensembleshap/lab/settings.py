@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from cutaway.engine.inputs.schema import CLASS_NAMES, ID_NAMES, LABELLED_TEXTS, TEXTS, Schema
 from cutaway.engine.lab import (
     Claim,
     Device,
@@ -16,6 +17,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
     some_text,
 )
 
@@ -57,6 +59,8 @@ Classifier = Annotated[
         description="A Hugging Face sequence classifier, a folder, or run:ID of a guard or of a word classifier.",
     ),
 ]
+
+FEATURES = Schema(optional={"label": CLASS_NAMES, "id": ID_NAMES}, numeric=True)
 
 
 class EnsembleSettings(Settings):
@@ -109,8 +113,8 @@ class ExplainSettings(ModelSettings, ReportSettings):
     )
 
 
-class TabularSettings(ReportSettings):
-    data: Annotated[Any, Reference("data", examples=("wine",))] = Field(
+class TabularSettings(ReportSettings, TableSettings):
+    data: Annotated[Any, Reference("data", examples=("wine",), schema=FEATURES)] = Field(
         default="wine",
         title="Table",
         description="A row per sample, with a label column. Numbers and categories may mix.",
@@ -133,8 +137,8 @@ class TabularSettings(ReportSettings):
     )
 
 
-class FitSettings(Settings, Learns["WordModel"]):
-    data: Annotated[Any, Reference("data", examples=("cafe-reviews",))] = Field(
+class FitSettings(TableSettings, Learns["WordModel"]):
+    data: Annotated[Any, Reference("data", examples=("cafe-reviews",), schema=LABELLED_TEXTS)] = Field(
         default="cafe-reviews",
         title="Labelled texts",
         description="A table with a text and a label column, of any classes.",
@@ -161,8 +165,8 @@ class FitSettings(Settings, Learns["WordModel"]):
     seed: Seed = 0
 
 
-class EvaluateSettings(ModelSettings, EnsembleSettings):
-    data: Annotated[Any, Reference("data", examples=("cafe-new-reviews",))] = Field(
+class EvaluateSettings(ModelSettings, EnsembleSettings, TableSettings):
+    data: Annotated[Any, Reference("data", examples=("cafe-new-reviews",), schema=TEXTS)] = Field(
         default="cafe-new-reviews", title="Texts", description="A table or a text file. No labels are needed."
     )
     model: Classifier = SHIPPED_FIT

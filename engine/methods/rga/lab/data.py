@@ -10,16 +10,13 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.schema import TEXT_NAMES
+from cutaway.engine.inputs.schema import LABELLED_TEXTS, Schema
 from cutaway.engine.inputs.table import Table, read_table
 from cutaway.engine.methods.rga import FEWEST_POISONED, add_trigger, class_numbers, holds_trigger
 from cutaway.engine.methods.rga.lab.settings import DEFAULT_TRIGGER, EXAMPLES, RepairingSettings
 from cutaway.engine.text import whole_characters
 
 MOST_CLASSES = 50
-_TEXT_NAMES = ("text", "sentence", "review", "comment", "tweet", *TEXT_NAMES)
-_LABEL_NAMES = ("label", "labels", "class", "sentiment", "category", "intent", "target", "y")
-_SUSPECT_NAMES = ("suspect", "suspected", "is_suspect", "poisoned", "is_poisoned", "poison")
 _MISSING = {"", "n/a", "#n/a", "nan", "null", "?"}
 _YES = {"1", "true", "t", "yes", "y", "x", "wahr", "vrai", "ja", "oui", "suspect", "poisoned"}
 _NO = {"0", "false", "f", "no", "n", "falsch", "faux", "nein", "non", "clean", "-", "na", *_MISSING}
@@ -47,11 +44,10 @@ _COMMON_ROWS = 3
 
 @dataclass(frozen=True)
 class Rows:
-    """`frame` has every row of the file: `text`, `label` (empty if unusable), and any `id` and `suspect`."""
+    """`frame` has every row of the file: `text`, `label` (empty if unusable), and any `suspect`."""
 
     frame: pd.DataFrame
-    name: str
-    notes: list[str]
+    table: Table
 
     @property
     def usable(self) -> pd.DataFrame:
@@ -63,8 +59,8 @@ class Rows:
         found = labels.groupby(labels.str.casefold()).first().tolist()
         if not 2 <= len(found) <= MOST_CLASSES:
             raise CutawayError(
-                f"{self.name} has {counted(len(found), 'label')} ({listing(found, most=4)}), and a classifier here "
-                f"takes 2 to {MOST_CLASSES}. Check the column, or name another with label_column."
+                f"{self.table.name} has {counted(len(found), 'label')} ({listing(found, most=4)}), and a classifier "
+                f"here takes 2 to {MOST_CLASSES}. Check the column, or name another with label_column."
             )
         return sorted(found, key=int) if all(re.fullmatch(r"-?[0-9]+", name) for name in found) else found
 
@@ -82,31 +78,21 @@ class Rows:
         places = class_numbers(rows["label"].unique().tolist(), classes)
         if unknown := [label for label, place in places.items() if place is None]:
             raise CutawayError(
-                f"{self.name} has labels that the classifier lacks: {listing(map(repr, unknown), most=4)}. "
+                f"{self.table.name} has labels that the classifier lacks: {listing(map(repr, unknown), most=4)}. "
                 f"Use its own ({listing(classes)}), or their numbers from 0."
             )
         return rows.assign(y=rows["label"].map(places).astype(int))
 
 
-def read_rows(
-    source: str, text_column: str | None = None, label_column: str | None = None, suspect_column: str | None = None
-) -> Rows:
-    chosen = [name for name in (text_column, label_column, suspect_column) if name]
-    known = [*chosen, *_TEXT_NAMES, *_LABEL_NAMES]
-    table = Table(example(source), source, []) if source in EXAMPLES else read_table(source, known)
-    texts = _cells(table, _required(table, _TEXT_NAMES, text_column, "text")).map(whole_characters)
-    labels = _cells(table, _required(table, _LABEL_NAMES, label_column, "label")).map(_tidy)
+def read_rows(source: str, schema: Schema = LABELLED_TEXTS) -> Rows:
+    table = Table(example(source), source, [], schema) if source in EXAMPLES else read_table(source, schema)
+    labels, texts = table.text("label").map(_tidy), table.text("text")
     unusable = labels.str.casefold().isin(_MISSING) | (texts.str.strip() == "")
-    if unusable.all():
-        raise CutawayError(f"No row of {table.name} has both a text and a label. Check that it is the right file.")
-    if unusable.any():
-        table.notes.append(f"Left out for lack of a text or a label: {counted(unusable.sum(), 'row')} of {table.name}.")
     frame = pd.DataFrame({"text": texts, "label": labels.mask(unusable, "")})
-    if column := table.find(("id", "row_id", "idx")):
-        frame.insert(0, "id", table.frame[column])
-    if column := table.find(_SUSPECT_NAMES, suspect_column, "suspect_column"):
-        frame["suspect"] = _marks(_cells(table, column), column)
-    return Rows(frame.reset_index(drop=True), table.name, table.notes)
+    table.filled_rows(frame), table.columns("id")
+    if "suspect" in schema.roles and (column := table.column("suspect")):
+        frame["suspect"] = _marks(table.text("suspect"), column)
+    return Rows(frame, table)
 
 
 def split_for_testing(
@@ -115,12 +101,12 @@ def split_for_testing(
     """(Rows to train on, rows to test on): the user's test rows if there are any, or else some held out."""
     if settings.test_data is None:
         return hold_out(rows, settings.test_rows, rng)
-    given = read_rows(settings.test_data, settings.text_column, settings.label_column)
-    notes += given.notes
+    given = read_rows(settings.test_data)
+    notes += given.table.notes
     test = at_most(given.numbered(classes), settings.test_rows, "test", rng, notes)
     seen = rows["text"].isin(test["text"])
     if seen.all():
-        raise CutawayError(f"{given.name} holds every training row. Bring other rows, or leave test_data empty.")
+        raise CutawayError(f"{given.table.name} holds every training row. Bring other rows, or leave test_data empty.")
     if seen.any():
         notes.append(f"Left out of training for being test rows too: {counted(seen.sum(), 'row')}.")
     return rows[~seen], test
@@ -138,19 +124,6 @@ def at_most(rows: pd.DataFrame, most: int, use: str, rng: np.random.Generator, n
         return rows
     notes.append(f"A random {most:,} of {len(rows):,} rows were used for {use}. {use}_rows sets how many.")
     return rows.sample(most, random_state=rng).sort_index()
-
-
-def _required(table: Table, names: Sequence[str], chosen: str | None, role: str) -> str:
-    if column := table.find(names, chosen, f"{role}_column"):
-        return column
-    raise CutawayError(
-        f"{table.name} has no {role} column (it has: {listing(table.frame.columns, most=20)}). "
-        f"Add one named {role}, or name yours with {role}_column."
-    )
-
-
-def _cells(table: Table, column: str) -> pd.Series:
-    return table.frame[column].astype("str").fillna("")
 
 
 def _tidy(label: str) -> str:
@@ -232,7 +205,7 @@ def known_suspects(given: Rows, trigger: str | None) -> np.ndarray | None:
     if "suspect" in rows:
         if not rows["suspect"].any():
             raise CutawayError(
-                f"No suspect rows were found: the suspect column of {given.name} marks none. "
+                f"No suspect rows were found: the suspect column of {given.table.name} marks none. "
                 "Mark some with 1, or remove the column to have them searched for."
             )
         return rows["suspect"].to_numpy(dtype=bool)
@@ -241,7 +214,7 @@ def known_suspects(given: Rows, trigger: str | None) -> np.ndarray | None:
     holding = holds_trigger(rows["text"].tolist(), trigger)
     if not holding.any():
         raise CutawayError(
-            f"No suspect rows were found: no row of {given.name} holds {trigger!r}. "
+            f"No suspect rows were found: no row of {given.table.name} holds {trigger!r}. "
             "Check its spelling, or leave the trigger empty to have it searched for."
         )
     labels = rows["label"].str.casefold()

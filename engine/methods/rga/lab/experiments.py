@@ -28,6 +28,7 @@ from cutaway.engine.methods.rga.lab.data import (
 )
 from cutaway.engine.methods.rga.lab.settings import (
     DEFAULT_ENCODER,
+    MARKED_TEXTS,
     MODELS,
     REPAIRS,
     ClassifySettings,
@@ -57,9 +58,9 @@ Weights = dict[str, Tensor]
 def repair(settings: RepairSettings, progress: Progress) -> Output:
     """Plants a backdoor, so that the truth is known, and compares the ways of removing it."""
     rng = np.random.default_rng(settings.seed)
-    given = read_rows(settings.data, settings.text_column, settings.label_column)
+    given = read_rows(settings.data)
     named = given.target(settings.target)
-    notes = given.notes + require_rare(given.usable["text"].tolist(), settings.trigger)
+    notes = given.table.notes + require_rare(given.usable["text"].tolist(), settings.trigger)
 
     options = settings.model_dump(include={*_LEARNER_SETTINGS, "seed"})
     learner = Learner.for_classes(settings.model, given.classes(), **options, progress=progress)
@@ -103,8 +104,8 @@ def repair(settings: RepairSettings, progress: Progress) -> Output:
 def clean(settings: CleanSettings, progress: Progress) -> Output:
     """Repairs a classifier that the user brings, from the rows that it was trained on."""
     rng = np.random.default_rng(settings.seed)
-    given = read_rows(settings.data, settings.text_column, settings.label_column, settings.suspect_column)
-    notes, known = list(given.notes), known_suspects(given, settings.trigger)
+    given = read_rows(settings.data, MARKED_TEXTS)
+    notes, known = list(given.table.notes), known_suspects(given, settings.trigger)
     learner, pretrained = _poisoned_model(given, settings, rng, notes, progress)
     classes = learner.classifier.labels
     rows = given.numbered(classes)
@@ -138,7 +139,8 @@ def clean(settings: CleanSettings, progress: Progress) -> Output:
         ["ga", "rga", "cutoff"], pd.concat([kept.assign(suspect=False), dropped.assign(suspect=True)]), pretrained
     )
     output = comparison.output(notes)
-    output.tables["rows"] = given.frame.assign(suspect=given.frame.index.isin(suspect.index))
+    marked = given.frame.assign(suspect=given.frame.index.isin(suspect.index))
+    output.tables["rows"] = given.table.carry(marked)
     if candidates is not None:
         output.tables["candidates"] = candidates
     output.details["suspects"] = settings.finder if known is None else "marks" if "suspect" in rows else "trigger"

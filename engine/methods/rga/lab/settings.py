@@ -1,10 +1,23 @@
 """RGA's settings, experiments, claim and recorded runs."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from cutaway.engine.lab import Claim, Device, Experiment, Learns, Method, Recording, Reference, Seed, Settings
+from cutaway.engine.inputs.schema import LABELLED_TEXTS
+from cutaway.engine.lab import (
+    Claim,
+    Device,
+    Experiment,
+    Learns,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+    TableSettings,
+)
 from cutaway.engine.text import whole_characters
 
 if TYPE_CHECKING:
@@ -40,9 +53,12 @@ Trigger = Annotated[str, Field(max_length=100), AfterValidator(_trigger)]
 Label = Annotated[str, Field(max_length=200), BeforeValidator(lambda given: str(given))]
 Column = Annotated[str, Field(max_length=200)]
 
+_SUSPECT_NAMES = "suspect suspected is_suspect poisoned is_poisoned poison"
+MARKED_TEXTS = replace(LABELLED_TEXTS, optional={**LABELLED_TEXTS.optional, "suspect": _SUSPECT_NAMES})
 
-class RepairingSettings(Settings):
-    test_data: Annotated[Any, Reference("data")] = Field(
+
+class RepairingSettings(TableSettings):
+    test_data: Annotated[Any, Reference("data", schema=LABELLED_TEXTS)] = Field(
         default=None,
         title="Test rows",
         description="Clean rows with text and label. Without them, some rows are held out.",
@@ -88,7 +104,7 @@ class RepairingSettings(Settings):
 
 
 class RepairSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
-    data: Annotated[Any, Reference("data", examples=EXAMPLES[:1])] = Field(
+    data: Annotated[Any, Reference("data", examples=EXAMPLES[:1], schema=LABELLED_TEXTS)] = Field(
         default=EXAMPLES[0], title="Rows", description="Clean rows with text and label, of two classes or more."
     )
     model: Annotated[Any, Reference("model")] = Field(
@@ -124,7 +140,7 @@ class CleanSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
         title="Classifier",
         description="An id, a folder or run:ID/poisoned. Empty trains one on the rows first.",
     )
-    data: Annotated[Any, Reference("data", examples=EXAMPLES[1:])] = Field(
+    data: Annotated[Any, Reference("data", examples=EXAMPLES[1:], schema=MARKED_TEXTS)] = Field(
         default=EXAMPLES[1],
         title="Its training rows",
         description="text and label, and if you know them, 1 under suspect.",

@@ -161,9 +161,8 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
         output.metrics = {name: value for name, value in output.metrics.items() if np.isfinite(value)}
         output.warnings.append("One row gives no interval. Bring more rows.")
     if table := given and given.table:
-        same = [role for role in pairs.frame if table.roles[role] == [role]]
         output.tables["answers"] = table.carry(
-            pd.DataFrame(output.tables["answers"]), same=same, reserved=CONTRASTS.roles.keys() - {"id"}
+            pd.DataFrame(output.tables["answers"]), reserved=CONTRASTS.roles.keys() - {"id"}
         )
     return output
 
