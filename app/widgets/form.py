@@ -5,6 +5,7 @@ from typing import Any, get_args, get_origin
 
 import streamlit as st
 from annotated_types import Ge, Gt, Le, Lt
+from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from cutaway.app.widgets import pickers
@@ -70,7 +71,9 @@ def setting_widget(info: FieldInfo, value: Any, key: str) -> Any:
         return st.number_input(label, low, high, typed, step, style, **common)
     if get_origin(kind) in (list, tuple):
         items = [str(item) for item in value or []]
-        if get_args(kind)[0] in (int, float):
+        if marker(info, BeforeValidator):  # the setting reads its own text, in which a comma may mark decimals
+            items = st.text_input(label, " ".join(items), **common).split()
+        elif get_args(kind)[0] in (int, float):
             items = st.text_input(label, ", ".join(items), **common).replace(",", " ").split()
         else:
             items = st.multiselect(label, items, items, accept_new_options=True, wrap=True, **common)

@@ -25,10 +25,12 @@ class Schema:
     optional: Mapping[str, str] = field(default_factory=dict)
     other_names: str = ""
     only_copied: tuple[str, ...] = ()  # roles that change no result, for which the first candidate will do
+    may_lack: tuple[str, ...] = ()  # roles for which the user's choice may be meant for another table, or be a wildcard
     numeric: bool = False  # the columns with no role are numeric samples, beside an id
     most_rows: int | None = None
     most_columns: int | None = None
     most_cells: int | None = None
+    wide_from: int = 0  # a table with fewer columns is not held to `most_cells`
 
     @cached_property
     def roles(self) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from cutaway.engine.context import read_options
 from cutaway.engine.errors import AmbiguityError, CutawayError, counted, listing
+from cutaway.engine.inputs.formats.rows import distinct_names
 from cutaway.engine.inputs.formats.tables import Source, file_at, read_sheets
 from cutaway.engine.inputs.schema import ANY_TABLE, Schema, plain_name
 from cutaway.engine.inputs.schemas.chats import as_text
@@ -182,6 +183,8 @@ class Table:
         """`none` is no column, and `a+b` is two."""
         chosen = self.chosen[role] or ""
         names = [chosen] if self._like(chosen) else [] if chosen in ("", NO_COLUMN) else chosen.split("+")
+        if role in self.schema.may_lack and not all(map(self._like, names)):
+            return self._found(role)
         if any(len(self._like(name)) != 1 for name in names) or (names[1:] and not self._is_prose(role)):
             raise self.ask(role, f"{self.name} has no column {chosen[:60]!r}.", [[name] for name in self.frame])
         return [self._like(name)[0] for name in names]
@@ -203,6 +206,12 @@ def read_table(source: str | os.PathLike[str], schema: Schema = ANY_TABLE, **cho
     """Read CSV, TSV, text, a workbook, JSON, JSON Lines or Parquet. `chosen` names the columns of some roles."""
     file = Source(source, schema, chosen.values())
     return Table(join_parts(file.parts()), file.name, file.notes, schema, chosen, file)
+
+
+def table_of(frame: pd.DataFrame, name: str, schema: Schema = ANY_TABLE, **chosen: str | None) -> Table:
+    """A DataFrame, which is neither changed nor reported."""
+    names = distinct_names([str(column) for column in frame.columns])
+    return Table(frame.set_axis(names, axis=1).reset_index(drop=True), name, [], schema, chosen)
 
 
 def read_tables(source: str | os.PathLike[str], schema: Schema = ANY_TABLE, **chosen: str | None) -> dict[str, Table]:

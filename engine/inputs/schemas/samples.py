@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError, InputError, listing
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_one_array
 from cutaway.engine.inputs.formats.rows import distinct_names, to_parts
 from cutaway.engine.inputs.formats.tables import Source
@@ -78,14 +78,25 @@ def numeric_columns(table: Table, columns: Sequence[str], largest: float = _LARG
     if unused := list(numbers.columns[~is_numeric]):
         table.notes.append(f"Left out of {table.name}, since they hold no numbers: {listing(unused)}.")
     numbers = numbers.loc[:, is_numeric]
-    is_bad = other_text.loc[:, is_numeric].to_numpy(bool) | (np.abs(numbers.to_numpy(float)) > largest)
-    if len(bad := np.argwhere(is_bad)):
+    require_numbers(table, numbers, other_text.loc[:, is_numeric], largest)
+    return numbers
+
+
+def require_numbers(table: Table, numbers: pd.DataFrame, other_text: pd.DataFrame, largest: float = _LARGEST) -> None:
+    """Of what `table.numbers` gave."""
+    if len(bad := np.argwhere(other_text.to_numpy(bool) | (np.abs(numbers.to_numpy(float)) > largest))):
         row, name = int(bad[0, 0]), numbers.columns[bad[0, 1]]
-        raise CutawayError(
+        raise InputError(
             f"Row {row + 1:,} of {table.name} has {str(table.frame[name].iloc[row])[:40]!r} under {name[:40]!r}, "
             "which is not a number, or is too large. Correct it, or leave the cell empty."
         )
-    return numbers
+
+
+def row_numbers(table: Table) -> list[str]:
+    """The columns at the left that only count the rows, such as an index that pandas or R wrote."""
+    leading = [name for name in table.frame.columns[:3] if name in table.unused and table.frame.shape[1] > 1]
+    table.use("row numbers", [name for name in leading if _is_index(table.frame, name)])
+    return table.roles["row numbers"]
 
 
 def find_id(table: Table) -> str | None:
@@ -93,12 +104,10 @@ def find_id(table: Table) -> str | None:
 
     An index that pandas or R wrote is then no id and no feature. A column that may be either is refused.
     """
-    leading = [name for name in table.frame.columns[:3] if name in table.unused and table.frame.shape[1] > 1]
-    indexes = [name for name in leading if _is_index(table.frame, name)]
-    table.use("row numbers", indexes)
+    indexes = row_numbers(table)
     if "id" in table.chosen or table.column("id"):
         return table.column("id")
-    leading = [name for name in leading if name not in indexes][:1]
+    leading = [name for name in table.frame.columns[:3] if name in table.unused and table.frame.shape[1] > 1][:1]
     named = [name for name in table.unused if plain_name(name).endswith("_id") and table.frame[name].is_unique]
     if len(found := [name for name in leading if _names_rows(table, name)] or named) > 1:
         raise table.ask("id", f"Several columns of {table.name} could be the id.", [[name] for name in found])

@@ -19,7 +19,7 @@ from cutaway.engine.lab.core.keys import fingerprints, key_of, versions
 from cutaway.engine.lab.core.references import describe, is_storable, to_reference
 from cutaway.engine.lab.core.registry import experiment_of, find_experiment
 from cutaway.engine.lab.core.result import Output, Result
-from cutaway.engine.lab.core.settings import Learns, Settings, options_for_reading
+from cutaway.engine.lab.core.settings import Learns, Settings, TableSettings, options_for_reading
 from cutaway.engine.lab.store import runs as store
 from cutaway.engine.paths import disk_errors, home
 from cutaway.engine.progress import SILENT, Progress
@@ -168,7 +168,8 @@ def _release(experiment: Experiment, settings: Settings, progress: Progress, *, 
         output = experiment.code("function")(settings, progress)
     output.provenance = {"device": "cpu", "versions": versions()}
     withheld = {name: WITHHELD for name in experiment.references() if getattr(settings, name) is not None}
-    return store.save(output, experiment.name, describe(dict(settings) | withheld), keep=keep)
+    public = {name: value for name, value in settings if name not in TableSettings.model_fields}  # they name columns
+    return store.save(output, experiment.name, describe(public | withheld), keep=keep)
 
 
 @contextmanager

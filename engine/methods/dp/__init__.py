@@ -7,8 +7,8 @@ from cutaway.engine.lazy import lazy_exports
 if TYPE_CHECKING:
     from cutaway.engine.methods.dp.accounting import Guarantee, Ledger
     from cutaway.engine.methods.dp.mechanism import Mechanism, Release, private_mean
-    from cutaway.engine.methods.dp.spaces import SPACES, Chart, Space
+    from cutaway.engine.methods.dp.spaces import SPACES, Chart, Space, from_triangles
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
-__all__ = ["SPACES", "Chart", "Guarantee", "Ledger", "Mechanism", "Release", "Space", "private_mean"]
+__all__ = ["SPACES", "Chart", "Guarantee", "Ledger", "Mechanism", "Release", "Space", "from_triangles", "private_mean"]

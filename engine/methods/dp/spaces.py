@@ -270,6 +270,8 @@ class Chart:
     def read(self, point: Any, role: str) -> np.ndarray:
         """One public point, written as a row of the data is, as a point of the space."""
         array, shape = _real_array(point, f"the {role}"), self.write(self.space.origin).shape
+        if len(shape) == 2 and array.size == self.space.dimension:
+            array = from_triangles(array.reshape(1, -1))
         if array.size != math.prod(shape):
             raise InputError(f"The {role} has the shape {array.shape}. Give it the data's: {shape}.")
         return _points(array.reshape(1, *shape), f"the {role}", self.space.is_hyperbolic, self.coordinates)[0]
@@ -294,9 +296,24 @@ def _real_array(values: Any, name: str) -> np.ndarray:
     return array
 
 
+def from_triangles(rows: np.ndarray, *, lower: bool = False) -> np.ndarray:
+    """Symmetric matrices from their upper or lower triangles, each written row by row with its diagonal."""
+    side = math.isqrt(2 * rows.shape[1])
+    if side * (side + 1) != 2 * rows.shape[1]:
+        raise InputError(
+            f"The shape of the data is {rows.shape}. Give n×d×d matrices, or a table with d² entries or a triangle's "
+            "d(d+1)/2 to a row. For points in a ball, set metric to hyperbolic."
+        )
+    places, (down, across) = np.zeros((side, side), int), (np.tril_indices if lower else np.triu_indices)(side)
+    places[down, across] = places[across, down] = np.arange(rows.shape[1])
+    return rows[:, places]
+
+
 def _points(array: np.ndarray, name: str, is_hyperbolic: bool, coordinates: str) -> np.ndarray:
     if not is_hyperbolic and array.ndim == 2 and math.isqrt(array.shape[1]) ** 2 == array.shape[1]:
         array = array.reshape(len(array), *[math.isqrt(array.shape[1])] * 2)  # a flattened matrix to a row
+    elif not is_hyperbolic and array.ndim == 2:
+        array, name = from_triangles(array), f"{name}, read as upper triangles,"
     if is_hyperbolic and (array.ndim != 2 or array.shape[1] <= (coordinates == "hyperboloid")):
         raise InputError(f"The shape of {name} is {array.shape}. Give a row of coordinates per hyperbolic point.")
     if not is_hyperbolic and (array.ndim != 3 or not 0 < array.shape[1] == array.shape[2]):
@@ -316,7 +333,12 @@ def _points(array: np.ndarray, name: str, is_hyperbolic: bool, coordinates: str)
 def _matrices(array: np.ndarray, name: str) -> np.ndarray:
     spread = np.sqrt(np.abs(array.diagonal(0, 1, 2)))
     is_symmetric = (np.abs(array - array.mT) <= _ASYMMETRY * spread[:, None] * spread[..., None]).all((1, 2))
-    _require(is_symmetric, name, "is not symmetric, so it is not positive definite", "Give whole covariance matrices")
+    _require(
+        is_symmetric,
+        name,
+        "is not symmetric, so it is not positive definite",
+        "Give whole covariance matrices, or set triangle",
+    )
     array = (array + array.mT) / 2
     values = np.linalg.eigvalsh(array)
     _require(

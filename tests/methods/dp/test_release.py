@@ -17,6 +17,8 @@ from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.core.runner import find_stored
 from cutaway.engine.lab.export.code import as_command, as_python
 from cutaway.engine.methods.dp import SPACES, Guarantee, Ledger
+from cutaway.engine.methods.dp.lab.data import read_data
+from cutaway.engine.methods.dp.lab.settings import ExploreSettings
 
 pytestmark = pytest.mark.usefixtures("empty_home")
 
@@ -102,6 +104,31 @@ def test_every_form_of_the_data_gives_the_same_mean(tmp_path):
     forms = (data, table, data.astype(np.float32), tmp_path / "flat.csv", tmp_path / "stack.mat")
     means = [run("dp.explore", data=form, releases=20, chain_steps=0).arrays["true_mean"] for form in forms]
     np.testing.assert_allclose(means, [means[0]] * 5, atol=1e-5)
+
+
+def test_triangles_give_the_whole_matrices():
+    def offsets(data, **settings):
+        return read_data(ExploreSettings(data=data, **settings)).offsets
+
+    data, large = covariances(20), covariances(20)[:, :1, :1] * np.eye(8) + 0.1
+    upper, lower = data[:, *np.triu_indices(3)], data[:, *np.tril_indices(3)]
+    tensors = pd.DataFrame(upper, columns=["Dxx", "Dxy", "Dxz", "Dyy", "Dyz", "Dzz"])[
+        ["Dxx", "Dyy", "Dzz", "Dxy", "Dxz", "Dyz"]
+    ]
+    numbered = pd.DataFrame(lower, columns=[f"c_{i}_{j}" for i, j in zip(*np.tril_indices(3), strict=True)])
+    for read in (offsets(upper), offsets(lower, triangle="lower"), offsets(tensors), offsets(numbered)):
+        np.testing.assert_allclose(read, offsets(data))
+    np.testing.assert_allclose(offsets(upper, centre=upper[0]), offsets(data, centre=data[0]))
+    np.testing.assert_allclose(offsets(large[:, *np.triu_indices(8)], triangle="upper"), offsets(large))
+    with pytest.raises(CutawayError, match="set triangle"):  # 36 columns are also a whole 6×6 matrix
+        offsets(large[:, *np.triu_indices(8)])
+
+
+def test_a_release_from_a_table_names_none_of_its_columns(tmp_path):
+    table = pd.DataFrame(covariances(20)[:, *np.triu_indices(3)]).add_prefix("secret_").assign(secret_key=range(20))
+    table.to_csv(tmp_path / "secret.csv", index=False)
+    result = run("dp.mean", data=tmp_path / "secret.csv", roles="id=secret_key")
+    assert result.arrays["private_mean"].shape == (3, 3) and "secret" not in (result.folder / "run.json").read_text()
 
 
 def test_hyperbolic_points_come_back_in_their_own_coordinates():

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
+from cutaway.engine.context import ReadOptions, reading_with
 from cutaway.engine.methods.spectrum.lab.data import read_tasks, split
 from cutaway.engine.methods.spectrum.lab.settings import SIBLINGS
 
@@ -49,6 +50,16 @@ def test_lists_are_read_as_people_write_them(tmp_path, options, distribution):
 def test_a_bad_distribution_is_named(tmp_path, options, distribution, message):
     with pytest.raises(CutawayError, match=message):
         read(tmp_path, options, distribution)
+
+
+def test_two_columns_for_the_output_are_asked_about(tmp_path):
+    (tmp_path / "a.csv").write_text("task,answer,response\ndrink,tea,NA\ndrink,tea,milk\ndrink,,\n")
+    with pytest.raises(CutawayError, match="'answer', 'response' with roles"):
+        read_tasks(tmp_path / "a.csv")
+    with reading_with(ReadOptions(roles={"output": "response"}, report=(reports := []).append)):
+        (task,), _ = read_tasks(tmp_path / "a.csv")
+    assert sorted(task.items[0].options) == ["NA", "milk"]
+    assert (reports[0]()["rows_used"], reports[0]()["unused"]) == (2, ["answer"])
 
 
 def test_all_groups_of_a_question_fall_on_one_side(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from cutaway.engine import CutawayError, run
 from cutaway.engine.methods.transfer.lab import study
+from cutaway.engine.methods.transfer.lab.settings import GapSettings
 from cutaway.engine.methods.transfer.lab.study import Language, Trainer, look_up
 
 LANGUAGE = Language.invent(20, 0.7, 0.4, seed=0)
@@ -91,8 +92,36 @@ def test_the_calculator(tmp_path):
     assert "recovered" not in run("transfer.gap", **errors).metrics
     assert run("transfer.gap", lower_is_better=True, **errors).metrics["recovered"] == 0.5
     assert "recovered" not in run("transfer.gap", weak=[1, 5, 3], tuned=[2, 2, 2], strong=[5, 2, 4]).metrics
-    with pytest.raises(CutawayError, match="'good' as a score"):
+    with pytest.raises(CutawayError, match="Row 1 .* 'good' under 'weak'"):
         run("transfer.gap", data=pd.DataFrame({"weak": ["good"], "tuned": [1], "strong": [2]}))
+
+
+@pytest.mark.parametrize(
+    "typed", ["0,2 0,35", ["0,2,", "0,35"], "0,2;0,35", ["20%", "35", "%"], "0.2,0.35", "20%,35%", ["0.2,", 0.35]]
+)
+def test_scores_are_read_as_people_type_them(typed):
+    assert GapSettings(weak=typed).weak == pytest.approx((0.2, 0.35))
+
+
+def test_typed_scores_that_are_unclear_are_named():
+    assert GapSettings(weak=["0,2"], tuned="0,1,1").model_dump(include={"weak", "tuned"}) == {
+        "weak": (0.2,),
+        "tuned": (0, 1, 1),
+    }
+    for typed, message in (("0.2 high", "'high' is not a score"), ("1,200", "1.200 or 1200")):
+        with pytest.raises(CutawayError, match=message):
+            GapSettings(weak=typed)
+
+
+def test_two_columns_for_one_model_are_asked_about_and_the_choice_is_recorded():
+    table = pd.DataFrame({"weak": [0.2, None], "student": [0.3, None], "after": [0.6, None], "strong": [1, None]})
+    with pytest.raises(CutawayError, match="'student', 'after' with roles"):
+        run("transfer.gap", data=table)
+    result = run("transfer.gap", data=table, roles={"tuned": "after"})
+    assert result.metrics["recovered"] == pytest.approx(0.5)
+    assert result.describe_inputs() == [
+        "table.parquet: 1 of 2 rows used; weak from weak; tuned from after; strong from strong. Not used: student."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ def mean(settings: MeanSettings, progress: Progress) -> Output:
     release = private_mean(
         points,
         **{setting: getattr(settings, setting) for setting in public},
-        centre=read_numbers(settings.centre, "the centre").values,
-        footpoint=read_numbers(settings.footpoint, "the footpoint").values,
+        centre=read_numbers(settings, "centre").values,
+        footpoint=read_numbers(settings, "footpoint").values,
         ledger=Ledger(settings.ledger),
         name=name,
         progress=progress,
@@ -105,11 +105,13 @@ def explore(settings: ExploreSettings, progress: Progress) -> Output:
         arrays=_plotted_points(data, mechanism, offsets, mean, unit_noise)
         | {"true_mean": data.chart.write(space.exp(data.chart.centre, mean))},
         details={"private": False, "guarantee": str(mechanism.guarantee)},
-        warnings=[_NOT_PRIVATE, *data.notes],
+        warnings=[_NOT_PRIVATE, *(data.table.notes if data.table else ())],
     )
     output.metrics |= {"rows": len(offsets), "rows_clipped": outside, "dimension": space.dimension, "releases": count}
     output.metrics |= {"sensitivity": mechanism.sensitivity, "noise_scale": mechanism.sigma}
     if len(offsets) < len(data.offsets):
+        if data.table:
+            data.table.rows_used = len(offsets)
         output.warnings.append(f"A random {len(offsets):,} of the {len(data.offsets):,} rows were used, as rows asks.")
     if outside:
         output.warnings.append(

@@ -1,10 +1,22 @@
 """The settings, experiments, claim and recorded runs of privacy on manifolds."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cutaway.engine.lab import TABLE_SUFFIXES, Claim, Experiment, Method, Recording, Reference, Seed, Settings
+from cutaway.engine.inputs.schema import SAMPLES
+from cutaway.engine.lab import (
+    TABLE_SUFFIXES,
+    Claim,
+    Experiment,
+    Method,
+    Recording,
+    Reference,
+    Seed,
+    Settings,
+    TableSettings,
+)
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.dp import Guarantee
@@ -14,15 +26,17 @@ _SUFFIXES = ("npy", "npz", "safetensors", "mat", *TABLE_SUFFIXES)
 EXAMPLES = ("synthetic", "digits")
 GUARANTEE_SETTINGS = ("epsilon", "delta", "mu", "order")
 CONFIDENCE = 0.999  # of the audit: a tight guarantee would fail up to one in twenty at the usual 95%
+POINTS = replace(SAMPLES, most_columns=17_000)  # a flattened 128×128 matrix, and some columns of text
+PUBLIC_POINT = replace(POINTS, may_lack=("id",))
 
 _Data = Annotated[
     Any,
-    Reference("data", examples=EXAMPLES, suffixes=_SUFFIXES),
+    Reference("data", examples=EXAMPLES, suffixes=_SUFFIXES, schema=POINTS),
     Field(title="Data", description="An n×d×d array of positive definite matrices, or a row per hyperbolic point."),
 ]
 _Centre = Annotated[
     Any,
-    Reference("data", suffixes=_SUFFIXES),
+    Reference("data", suffixes=_SUFFIXES, schema=PUBLIC_POINT),
     Field(title="Public centre", description="One point, not taken from the data. Empty for the identity or origin."),
 ]
 _Scale = Annotated[
@@ -31,6 +45,10 @@ _Scale = Annotated[
 _Coordinates = Annotated[
     Literal["poincare", "hyperboloid"],
     Field(title="Hyperbolic coordinates", description="In the unit ball, or on the hyperboloid with time first."),
+]
+_Triangle = Annotated[
+    Literal["upper", "lower"] | None,
+    Field(title="Triangle", description="Which half of a matrix a row holds, row by row. Empty to go by the columns."),
 ]
 _Size = Annotated[
     int, Field(ge=2, le=16, title="Example's size", description="A matrix's side, or a hyperbolic space's dimension.")
@@ -92,14 +110,15 @@ class MechanismSettings(Settings):
         return Guarantee(self.epsilon, self.delta, self.mu, self.order)
 
 
-class MeanSettings(MechanismSettings):
+class MeanSettings(MechanismSettings, TableSettings):
     data: _Data = "synthetic"
     centre: _Centre = None
     scale: _Scale = 1.0
-    footpoint: Annotated[Any, Reference("data", suffixes=_SUFFIXES)] = Field(
+    footpoint: Annotated[Any, Reference("data", suffixes=_SUFFIXES, schema=PUBLIC_POINT)] = Field(
         default=None, title="Public footpoint", description="Where the noise is drawn. Empty for the centre."
     )
     coordinates: _Coordinates = "poincare"
+    triangle: _Triangle = None
     rows_per_person: int = Field(
         default=1, ge=1, le=10**6, title="Rows per person", description="The most that one can have."
     )
@@ -115,11 +134,12 @@ class LedgerSettings(Settings):
     )
 
 
-class ExploreSettings(MechanismSettings):
+class ExploreSettings(MechanismSettings, TableSettings):
     data: _Data = "synthetic"
     centre: _Centre = None
     scale: _Scale = 1.0
     coordinates: _Coordinates = "poincare"
+    triangle: _Triangle = None
     size: _Size = 2
     rows: int | None = Field(
         default=None,

@@ -12,23 +12,13 @@ from random import Random
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import gammaln
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.table import Table, one_spelling, read_table
+from cutaway.engine.inputs.table import one_spelling, read_table
 from cutaway.engine.methods.spectrum import Item, Task
+from cutaway.engine.methods.spectrum.lab.settings import TASKS
 
-_COLUMNS = {
-    "task": ("task", "task_id", "question_id", "family"),
-    "description": ("description", "question", "prompt"),
-    "group": ("group", "country", "population"),
-    "options": ("options", "choices"),
-    "distribution": ("distribution", "probabilities", "shares"),
-    "input": ("input",),
-    "output": ("output", "answer", "response"),
-}
-MOST_ROWS = 100_000
 _ROUNDING = 0.02  # shares rounded to whole percents can miss 1 by this much
 Ideal = Callable[[Sequence[str]], Sequence[float]]  # the best prediction from earlier outputs alone
 _URN_COLOURS = ("red", "blue", "green", "yellow", "black", "white")
@@ -54,36 +44,35 @@ _SAYINGS = [
 
 
 def read_tasks(source: Any) -> tuple[list[Task], list[str]]:
-    table = read_table(source, [name for names in _COLUMNS.values() for name in names])
-    if len(table.frame) > MOST_ROWS:
-        raise CutawayError(f"{table.name} has more than {MOST_ROWS:,} rows, the limit for tasks. Take a sample.")
-    found = {role: table.find(names) for role, names in _COLUMNS.items()}
-    cells = pd.DataFrame({role: _text(table, column) for role, column in found.items()})
-    rows = cells.to_dict("records")
-    if found["description"] and found["options"] and found["distribution"]:
-        return [_known(row, f"Row {n} of {table.name}") for n, row in enumerate(rows, 1)], table.notes
-    if not found["output"] or not (found["task"] or found["description"]):
+    table = read_table(source, TASKS)
+    is_known = table.has("description", "options", "distribution")
+    if not is_known and not (table.has("output") and (table.has("task") or table.has("description"))):
         raise CutawayError(
             f"{table.name} has the columns {listing(table.frame.columns)}. Give it question, options and "
-            "distribution, or else task, description, input and output (input may be left out)."
+            "distribution, or else task, description, input and output (input may be left out), or name them in roles."
         )
-    name = one_spelling(cells["task" if found["task"] else "description"])
+    roles = ["task", "description", "input", *(("options", "distribution", "group") if is_known else ("output",))]
+    cells = table.texts(*roles).map(_one_line).reindex(columns=roles, fill_value="")
+    if is_known:
+        return [
+            _known(row, f"Row {n} of {table.name}") for n, row in enumerate(cells.to_dict("records"), 1)
+        ], table.notes
+    name = one_spelling(cells["task" if table.column("task") else "description"])
     if (unnamed := (name == "") & (cells["output"] != "")).any():
         raise CutawayError(f"Row {unnamed.argmax() + 1} of {table.name} has an output and no task. Fill it in.")
+    table.filled_rows(cells[["output"]])
     tasks = [
         Task.from_outputs(next(filter(None, part["description"]), str(family)), pairs, str(family))
         for family, part in cells.groupby(name, sort=False)
         if (pairs := [pair for pair in zip(part["input"], part["output"], strict=True) if pair[1]])
     ]
-    if not tasks:
-        raise CutawayError(f"{table.name} holds no outputs. Fill in its column {found['output']!r}.")
-    empty = int((cells["output"] == "").sum())
-    notes = [f"{counted(empty, 'row')} with no output did not count."] * bool(empty)
     if any(
         len({out for given, out in task.samples if given == task.items[0].input}) > Task.MOST_OPTIONS for task in tasks
     ):
-        notes.append(f"Where an input has more than {Task.MOST_OPTIONS} different outputs, the commonest are measured.")
-    return tasks, table.notes + notes
+        table.notes.append(
+            f"Where an input has more than {Task.MOST_OPTIONS} different outputs, the commonest are measured."
+        )
+    return tasks, table.notes
 
 
 def typed_task(description: str | None, outputs: str | None) -> Task:
@@ -162,12 +151,6 @@ def _items(cell: str) -> list[str]:
         return [single or double for single, double in re.findall(r"'([^']*)'|\"([^\"]*)\"", inner)]
     separator = next((mark for mark in "|;," if mark in inner), None)
     return [item.strip() for item in inner.split(separator)]
-
-
-def _text(table: Table, column: str | None) -> list[str]:
-    if column is None:
-        return [""] * len(table.frame)
-    return [_one_line(cell) for cell in table.frame[column].astype("str").fillna("")]
 
 
 def _one_line(text: str) -> str:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -18,7 +19,7 @@ from cutaway.engine.lab import (
     Recording,
     Reference,
     Seed,
-    Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -32,8 +33,20 @@ SIBLINGS = {"model": BASE, "instruct": INSTRUCT}
 _SUITS = "Empty for a value that suits the model."
 _ROWS = "Rows of question, options and distribution, or of task, description, input and output."
 _FEW = {"tasks": 2, "shown": 1, "samples": 4}
+TASKS = Schema(
+    optional={
+        "task": "task task_id? question_id? family?",
+        "description": "description question? prompt?",
+        "input": "input",
+        "options": "options choices?",
+        "distribution": "distribution probabilities? shares?",
+        "group": "group country? population?",
+        "output": "output answer? response?",
+    },
+    most_rows=100_000,
+)
 
-Tasks = Annotated[Any, Reference("data", examples=(SUITE, URNS))]
+Tasks = Annotated[Any, Reference("data", examples=(SUITE, URNS), schema=TASKS)]
 Instruct = Annotated[
     Any, Reference("model"), Field(title="Instruct model", description="A model to compare with, on the same tasks.")
 ]
@@ -44,7 +57,7 @@ Shown = Annotated[
 Samples = Annotated[int, Field(ge=2, le=1000, title="Samples a task", description="They measure coverage.")]
 
 
-class EvaluateSettings(Settings):
+class EvaluateSettings(TableSettings):
     model: Model = BASE
     instruct: Instruct = None
     data: Tasks = Field(default=SUITE, title="Tasks", description=_ROWS)
@@ -77,7 +90,7 @@ class EvaluateSettings(Settings):
     dtype: Dtype = "auto"
 
 
-class TuneSettings(Settings, Learns["LanguageModel"]):
+class TuneSettings(TableSettings, Learns["LanguageModel"]):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",

@@ -4,20 +4,15 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.schemas.samples import require_numbers
 from cutaway.engine.inputs.table import one_spelling, read_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.transfer import gap_recovered
-from cutaway.engine.methods.transfer.lab.settings import GapSettings
+from cutaway.engine.methods.transfer.lab.settings import SCORES, GapSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import Interval, mean_interval
 
-_ROLES = {
-    "weak": ("weak", "base", "before", "untuned"),
-    "tuned": ("tuned", "fine_tuned", "finetuned", "after", "student"),
-    "strong": ("strong", "teacher", "frontier"),
-}
-_TASKS = ("task", "benchmark", "topic")
+_ROLES = tuple(SCORES.required)
 _MOST_TASKS = 1000
 
 
@@ -58,26 +53,18 @@ def _typed(settings: GapSettings) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _read(source: str) -> tuple[pd.DataFrame, list[str]]:
-    table = read_table(source, [*_TASKS, *(name for names in _ROLES.values() for name in names)])
-    columns = {role: table.find(names) for role, names in _ROLES.items()}
-    if missing := [role for role, column in columns.items() if column is None]:
-        raise CutawayError(
-            f"{table.name} has no column for {listing(missing)}. It has {listing(table.frame.columns)}. "
-            "Name its columns weak, tuned and strong, and task if there are several."
-        )
-    cells = table.frame[list(columns.values())].set_axis(list(_ROLES), axis=1).astype("str").fillna("")
-    percent = cells.apply(lambda column: column.str.strip().str.endswith("%"))
-    values, text = to_numbers(cells.apply(lambda column: column.str.strip().str.rstrip("%")), table.name)
-    if (bad := text.to_numpy() | np.isinf(values.to_numpy())).any():
-        row, column = np.argwhere(bad)[0]
-        raise CutawayError(
-            f"Row {row + 1} of {table.name} holds {cells.iat[row, column]!r} as a score. Enter a number."
-        )
-    task = table.find(_TASKS)
-    tasks = table.frame[task].astype("str").fillna("").str.strip() if task else pd.Series("these scores", values.index)
-    tasks = one_spelling(tasks)
+    table = read_table(source, SCORES)
+    columns = [table.columns(role)[0] for role in _ROLES]
+    tasks = (
+        one_spelling(table.text("task").str.strip())
+        if table.column("task")
+        else pd.Series(["these scores"] * table.rows)
+    )
     if tasks.nunique() > _MOST_TASKS:
         raise CutawayError(
-            f"{table.name} has more than {_MOST_TASKS:,} tasks, the limit. If they are items, drop the column."
+            f"{table.name} has more than {_MOST_TASKS:,} tasks, the limit. If they are items, set roles to task=none."
         )
-    return values.mask(percent, values / 100).assign(task=tasks), table.notes
+    scores, other_text = table.numbers(columns)
+    require_numbers(table, scores, other_text)
+    table.rows_used = len(scores.dropna(how="all"))
+    return scores.set_axis(list(_ROLES), axis=1).assign(task=tasks), table.notes

@@ -1,9 +1,11 @@
 """Capability transfer's settings, experiments, claim and recorded runs."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -17,6 +19,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -24,8 +27,40 @@ if TYPE_CHECKING:
 
 
 _HERE = "cutaway.engine.methods.transfer.lab"
+_DECIMAL = re.compile(r"[-+−]?\d+,\d+%?")
 _SUITS = "Empty for a value that suits the model."
-Scores = Annotated[tuple[float, ...], Field(min_length=1, max_length=100_000, description="One per item, or per seed.")]
+SCORES = Schema(
+    {
+        "weak": "weak base? before? untuned?",
+        "tuned": "tuned fine_tuned? finetuned? after? student?",
+        "strong": "strong teacher? frontier?",
+    },
+    {"task": "task benchmark? topic?"},
+)
+
+
+def _as_typed(scores: Any) -> Any:
+    """Text is read as a table's cells are: `0,2` and `20%` are both 0.2. Any other comma parts two scores."""
+    scores = [scores] if isinstance(scores, str) else scores
+    if not isinstance(scores, list | tuple) or not any(isinstance(score, str) for score in scores):
+        return scores
+    import pandas as pd
+
+    from cutaway.engine.inputs.schemas.numbers import to_numbers
+
+    words = [word.strip(",") for word in " ".join(map(str, scores)).replace(" %", "%").replace(";", " ").split()]
+    cells = [cell for word in words for cell in ([word] if _DECIMAL.fullmatch(word) else word.split(",")) if cell]
+    numbers = to_numbers(pd.DataFrame({"score": cells}, dtype="str"), "The list of scores")[0]["score"]
+    if numbers.isna().any():
+        raise ValueError(f"{cells[numbers.isna().argmax()][:40]!r} is not a score. Type numbers such as 0.2 or 20%")
+    return numbers.tolist()
+
+
+Scores = Annotated[
+    tuple[float, ...],
+    Field(min_length=1, max_length=100_000, description="One per item or per seed, parted by spaces: 0.2 0.35 or 20%."),
+    BeforeValidator(_as_typed),
+]
 
 
 class MeasureSettings(Settings, Learns["LanguageModel"]):
@@ -75,8 +110,8 @@ class MeasureSettings(Settings, Learns["LanguageModel"]):
     dtype: Dtype = "auto"
 
 
-class GapSettings(Settings):
-    data: Annotated[Any, Reference("data")] = Field(
+class GapSettings(TableSettings):
+    data: Annotated[Any, Reference("data", schema=SCORES)] = Field(
         default=None,
         title="Table of scores",
         description="Columns weak, tuned and strong, and task if there are several.",
