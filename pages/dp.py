@@ -202,5 +202,5 @@ def _explain_format(values: dict[str, Any]) -> None:
     if values.get("data") == NOT_CHOSEN:
         st.caption(
             "An n×d×d array of covariance matrices, or a table with a flattened matrix to a row, such as "
-            "`2, 0.5, 0.5, 1`, or its upper triangle. For the hyperbolic metric, a row of coordinates inside the unit ball."
+            "`2, 0.5, 0.5, 1`, or its upper triangle. For the hyperbolic metric, a row per point in the unit ball."
         )

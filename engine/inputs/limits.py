@@ -40,10 +40,8 @@ def require_small_zip(path: Path, most: int = MOST_BYTES) -> None:
 
 
 def require_shape(name: str, rows: int, columns: int = 1, schema: Schema = ANY_TABLE) -> None:
-    most_rows, most_cells = (
-        schema.most_rows or MOST_ROWS,
-        (columns >= schema.wide_from and schema.most_cells) or MOST_CELLS,
-    )
+    most_rows = schema.most_rows or MOST_ROWS
+    most_cells = (columns >= schema.wide_from and schema.most_cells) or MOST_CELLS
     if limits := visitor_limits():
         most_rows, most_cells = min(most_rows, limits.rows), min(most_cells, limits.rows * _DEMO_COLUMNS)
     _require_few(name, rows, most_rows, "rows")

@@ -14,7 +14,7 @@ ID_NAMES = "id prompt_id? request_id? custom_id? row_id? message_id? log_id? sam
 CLASS_NAMES = "label labels class? sentiment? category? intent? target? y?"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # hashed by identity, since `Annotated` caches equal references as one
 class Schema:
     """Each role has its usual names, parted by spaces. A user's setting overrides them.
 

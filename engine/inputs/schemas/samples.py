@@ -95,8 +95,7 @@ def require_numbers(table: Table, numbers: pd.DataFrame, other_text: pd.DataFram
 def row_numbers(table: Table) -> list[str]:
     """The columns at the left that only count the rows, such as an index that pandas or R wrote."""
     leading = [name for name in table.frame.columns[:3] if name in table.unused and table.frame.shape[1] > 1]
-    table.use("row numbers", [name for name in leading if _is_index(table.frame, name)])
-    return table.roles["row numbers"]
+    return table.roles.setdefault("row numbers", [name for name in leading if _is_index(table.frame, name)])
 
 
 def find_id(table: Table) -> str | None:

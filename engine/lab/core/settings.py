@@ -1,7 +1,7 @@
 """The base of every experiment's settings, the marks on their fields, and the fields that methods share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar, Union, get_args, get_origin
 
@@ -76,7 +76,7 @@ class Reference:
     suffixes: tuple[str, ...] = TABLE_SUFFIXES  # what the page's upload box takes
     many: bool = False  # a list is allowed
     made_by: str = ""  # the experiment whose runs the page offers
-    schema: Any = field(default=None, compare=False)  # of a table: the `Schema` whose roles the user may override
+    schema: Any = None  # of a table: the `Schema` whose roles the user may override
 
 
 @dataclass(frozen=True)

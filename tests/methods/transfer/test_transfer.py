@@ -92,7 +92,7 @@ def test_the_calculator(tmp_path):
     assert "recovered" not in run("transfer.gap", **errors).metrics
     assert run("transfer.gap", lower_is_better=True, **errors).metrics["recovered"] == 0.5
     assert "recovered" not in run("transfer.gap", weak=[1, 5, 3], tuned=[2, 2, 2], strong=[5, 2, 4]).metrics
-    with pytest.raises(CutawayError, match="Row 1 .* 'good' under 'weak'"):
+    with pytest.raises(CutawayError, match=r"Row 1 .* 'good' under 'weak'"):
         run("transfer.gap", data=pd.DataFrame({"weak": ["good"], "tuned": [1], "strong": [2]}))
 
 

@@ -54,9 +54,8 @@ def read_tasks(source: Any) -> tuple[list[Task], list[str]]:
     roles = ["task", "description", "input", *(("options", "distribution", "group") if is_known else ("output",))]
     cells = table.texts(*roles).map(_one_line).reindex(columns=roles, fill_value="")
     if is_known:
-        return [
-            _known(row, f"Row {n} of {table.name}") for n, row in enumerate(cells.to_dict("records"), 1)
-        ], table.notes
+        rows = enumerate(cells.to_dict("records"), 1)
+        return [_known(row, f"Row {n} of {table.name}") for n, row in rows], table.notes
     name = one_spelling(cells["task" if table.column("task") else "description"])
     if (unnamed := (name == "") & (cells["output"] != "")).any():
         raise CutawayError(f"Row {unnamed.argmax() + 1} of {table.name} has an output and no task. Fill it in.")

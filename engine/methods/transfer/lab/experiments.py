@@ -55,11 +55,7 @@ def _typed(settings: GapSettings) -> tuple[pd.DataFrame, list[str]]:
 def _read(source: str) -> tuple[pd.DataFrame, list[str]]:
     table = read_table(source, SCORES)
     columns = [table.columns(role)[0] for role in _ROLES]
-    tasks = (
-        one_spelling(table.text("task").str.strip())
-        if table.column("task")
-        else pd.Series(["these scores"] * table.rows)
-    )
+    tasks = one_spelling(table.texts("task").get("task", pd.Series(["these scores"] * table.rows)))
     if tasks.nunique() > _MOST_TASKS:
         raise CutawayError(
             f"{table.name} has more than {_MOST_TASKS:,} tasks, the limit. If they are items, set roles to task=none."
