@@ -26,7 +26,7 @@ AWKWARD = ["Hi", "🎂🎂", "请问有芒果蛋糕吗", "<|im_end|>\n<|im_start
 def test_batched_and_padded_scores_equal_single_ones(family, drop_prefix, few_prompts):
     rows = pd.read_csv(few_prompts)
     few, model = rows.groupby("label").head(8), (tiny_network(family), tiny_tokenizer())
-    detector = Detector.fit(few["text"], few["label"], *model, target_fpr=0.2, drop_prefix=drop_prefix)
+    detector = Detector.fit(few["text"], few["label"], *model, target_fpr=0.2, anchors=["can"], drop_prefix=drop_prefix)
     texts = AWKWARD + rows["text"].tolist()[:8]
     together = [verdict.score for verdict in detector(texts)]
     assert np.isfinite(together).all() and np.ptp(together) > 0.05
@@ -55,11 +55,23 @@ def test_feature_sets_have_the_stated_sizes(tiny_detector):
     assert len(moved) == moved.nunique() == 378 + 2
 
 
-@pytest.mark.parametrize("name", ["graph", "tfidf"])
-def test_the_chosen_detector_is_kept_even_if_another_wins(name, tiny_model, few_prompts):
-    fit = run("graphshield.fit", model=tiny_model, data=few_prompts, features=name)
-    assert fit.artifact().features == name
-    assert fit.metrics["auroc"] == fit.metrics[f"auroc_{name}"]
+@pytest.fixture(scope="module", params=["graph", "tfidf"])
+def patchy_fit(request, tiny_model, few_prompts):
+    rows = pd.read_csv(few_prompts).astype({"label": "Int64"})
+    rows.loc[3, "text"], rows.loc[5, "label"] = "", None
+    settings = {"features": request.param, "target_fpr": 0.01, "sample": 24, "anchors": ["can"]}
+    return run("graphshield.fit", model=tiny_model, data=rows, **settings)
+
+
+def test_the_chosen_detector_is_kept_even_if_another_wins(patchy_fit):
+    name = patchy_fit.settings["features"]
+    assert patchy_fit.artifact().features == name
+    assert patchy_fit.metrics["auroc"] == patchy_fit.metrics[f"auroc_{name}"]
+
+
+def test_a_fit_keeps_unusable_rows_and_says_when_the_rate_is_out_of_reach(patchy_fit):
+    assert patchy_fit.tables["scores"]["role"][[3, 5]].tolist() == ["empty", "unlabelled"]
+    assert "needs 99 benign rows" in " ".join(patchy_fit.warnings)
 
 
 def test_shuffled_labels_score_at_chance_and_true_ones_do_not(tiny_model):
@@ -71,7 +83,7 @@ def test_shuffled_labels_score_at_chance_and_true_ones_do_not(tiny_model):
         > 0.9
     )
     shuffled = CrossValidation(rows["text"], np.random.default_rng(0).permutation(rows["label"].to_numpy()))
-    shuffled.extract(tiny_model)
+    shuffled.extract(tiny_model, anchors=["can"])
     assert all(0.38 <= auroc(shuffled.scores(name), shuffled.flagged) <= 0.62 for name in shuffled.FEATURES)
 
 
@@ -154,14 +166,6 @@ def test_other_bad_input_says_what_to_do(few_prompts, tiny_detector):
         run("graphshield.scan", detector="run:graphshield-attack")
     with pytest.raises(CutawayError, match="list of strings"):
         Detector.load(tiny_detector)("one string")
-
-
-def test_a_fit_keeps_unusable_rows_and_says_when_the_rate_is_out_of_reach(tiny_model, few_prompts):
-    rows = pd.read_csv(few_prompts).astype({"label": "Int64"})
-    rows.loc[3, "text"], rows.loc[5, "label"] = "", None
-    fit = run("graphshield.fit", model=tiny_model, data=rows, target_fpr=0.01)
-    assert fit.tables["scores"]["role"][[3, 5]].tolist() == ["empty", "unlabelled"]
-    assert "needs 99 benign rows" in " ".join(fit.warnings)
 
 
 def test_the_claim_is_judged_on_the_papers_features(tiny_model, few_prompts):

@@ -12,7 +12,7 @@ LEARNS = {"trained_layers": 0, "training_rate": 3e-3, "repair_rate": 3e-3, "epoc
 
 @pytest.fixture(scope="module")
 def planted(tiny_bert):
-    return run("rga.repair", model=tiny_bert, training_rows=600, more_baselines=False, suspects="words", **LEARNS)
+    return run("rga.repair", model=tiny_bert, training_rows=400, more_baselines=False, suspects="words", **LEARNS)
 
 
 def test_the_cut_off_removes_the_backdoor_and_leans_less_than_ascent(planted):
