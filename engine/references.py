@@ -122,7 +122,9 @@ def _download(reference: str, repository: str, revision: str | None, file: str, 
     """A run looks a reference up several times, so the hub is asked once a minute. Offline, the cache answers."""
     from huggingface_hub import errors, hf_hub_download
 
-    fetch = partial(hf_hub_download, repository, file, repo_type="dataset", revision=revision and unquote(revision))
+    fetch: Any = partial(
+        hf_hub_download, repository, file, repo_type="dataset", revision=revision and unquote(revision)
+    )
     try:
         with suppress(errors.DryRunError):
             if (size := fetch(dry_run=True).file_size) > _MOST_HUB_BYTES:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import pandas as pd
 import streamlit as st
 
 from cutaway.app.widgets.form import setting_widget
@@ -20,7 +19,7 @@ from cutaway.engine.lab import Experiment, TableSettings
 from cutaway.engine.references import locate
 
 _ROWS, _COLUMNS = 3, 200
-_ANSWERS = {
+_ANSWERS: dict[str, dict[Any, str]] = {
     "header": {True: "A header", False: "Data"},
     "quoting": {True: "Quotes enclose a cell", False: "Quotes are text"},
     "decimal": {".": "A decimal point", ",": "A decimal comma"},
@@ -29,7 +28,7 @@ _ANSWERS = {
 
 
 class _Found(NamedTuple):
-    head: pd.DataFrame | None = None
+    head: Any = None  # the first rows, if they could be read
     roles: Mapping[str, str] = {}
     problem: str = ""
     question: str = ""

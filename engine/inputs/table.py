@@ -36,7 +36,7 @@ class Table:
     def __post_init__(self) -> None:
         self.rows = len(self.frame)
         self.chosen = {**read_options().roles, **{role: name for role, name in self.chosen.items() if name is not None}}
-        if self.source:
+        if self.source and self.schema is not ANY_TABLE:
             read_options().report(self.summary)
 
     def columns(self, role: str) -> list[str]:
@@ -232,8 +232,8 @@ def join_parts(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
-    """Each name as it is first spelled, whatever its letter case and Unicode form in other rows."""
-    return names.groupby(names.str.normalize("NFKC").str.casefold().to_numpy()).transform("first")
+    """Each name as it is first spelled, whatever its letter case, Unicode form or closing period in other rows."""
+    return names.groupby(names.str.normalize("NFKC").str.casefold().str.rstrip(".").to_numpy()).transform("first")
 
 
 def _whole_name(column: str) -> str:

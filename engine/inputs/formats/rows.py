@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -97,7 +98,7 @@ def _has_header(rows: Sequence[Row], source: Source) -> bool:
     if (header := source.options.header) is not None or count_known(rows[0], source.known):
         return header is not False
     first, under = rows[0], list(zip(*rows[1:], strict=False))
-    numbers = [cell.strip() for cell in first if is_number(cell)]
+    numbers = [unicodedata.normalize("NFKC", cell.strip()) for cell in first if is_number(cell)]
     words = [(cell, cells) for cell, cells in zip(first, under, strict=False) if cell.strip() and not is_number(cell)]
     if len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))] and not words:
         source.notes.append(f"The first row of {source.name} counts from 0, and was read as the header of pandas.")

@@ -47,7 +47,7 @@ class Prompts:
         self._file, self._places = tempfile.TemporaryFile(), list[int]()  # noqa: SIM115 - it outlives this call
         self._changed: set[str] = set()  # the roles whose column of ours is no plain copy of the user's
         weakref.finalize(self, self._file.close)
-        file, seen, sample = Source(source, schema, chosen.values()), set[str](), []
+        file, seen, sample = Source(source, schema, chosen.values()), set[str](), list[pd.DataFrame]()
         for part in file.parts():
             progress.stage(f"Reading {file.name}")
             self._places.append(self._file.tell())

@@ -146,7 +146,7 @@ def matrix_frame(array: np.ndarray, name: str, schema: Schema = SAMPLES) -> pd.D
     if array.ndim not in (1, 2):
         raise CutawayError(f"{name} has the shape {array.shape}. Give a row per sample and a column per feature.")
     matrix = array[:, None] if array.ndim == 1 else array
-    require_shape(name, *matrix.shape, schema=schema)
+    require_shape(name, len(matrix), matrix.shape[1], schema)
     return pd.DataFrame(matrix.astype(float), columns=distinct_names([""] * matrix.shape[1]))
 
 

@@ -172,10 +172,9 @@ def options_for_reading(values: Mapping[str, Any]) -> ReadOptions:
     """From an experiment's settings. One named `ROLE_column` names the column of that role."""
     own = {name.removesuffix("_column"): value for name, value in values.items() if name.endswith("_column")}
     roles = {role: column for role, _, column in (pair.partition("=") for pair in values.get("roles") or ())}
-    given = {name: values.get(name) for name in TableSettings.model_fields}
-    return ReadOptions(
-        **given | {"roles": roles | {role: name for role, name in own.items() if name}}, own_settings=own
-    )
+    given: dict[str, Any] = {name: values.get(name) for name in TableSettings.model_fields}
+    given["roles"] = roles | {role: column for role, column in own.items() if column}
+    return ReadOptions(**given, own_settings=list(own))
 
 
 class PromptColumns(TableSettings):

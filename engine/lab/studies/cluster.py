@@ -14,7 +14,7 @@ from subprocess import Popen
 from threading import Lock
 from typing import Any
 
-from cutaway.engine.context import HOST, acting_for, current_owner
+from cutaway.engine.context import HOST, acting_for, current_owner, inside_run
 from cutaway.engine.errors import Cancelled, CutawayError, counted, explain, first_line, listing
 from cutaway.engine.lab.access.sharing import references_in
 from cutaway.engine.lab.core.keys import build
@@ -197,7 +197,7 @@ class _Workers:
 
 def _submit(client: Any, task: Task, shipped: dict[str, Any] | None, options: dict[str, Any]) -> Any:
     """`shipped` holds the files sent so far, and is None for local workers, which use the caller's own home."""
-    files, names = [], {}
+    files, names = [], dict[str, str]()
     if shipped is not None:
         sources, names = files_needed(references_in(task.experiment, dict(task.settings)))
         for place in sources.keys() - shipped:  # as a task, so that Dask can make it again if its worker dies
@@ -231,7 +231,14 @@ def _perform(wanted: str, call: bytes, *files: Shipment) -> Any:
     folder, owner = local or (Path(worker.local_directory) / "cutaway", HOST)
     copies = {name: folder / place for name, place in names.items()}
     try:
-        with _ONE_AT_A_TIME, at_home(folder), acting_for(owner), using_copies(copies), disk_errors():
+        with (
+            _ONE_AT_A_TIME,
+            at_home(folder),
+            acting_for(owner),
+            using_copies(copies),
+            disk_errors(),
+            inside_run(lambda: None),
+        ):
             for shipment in files:
                 shipment.receive()
             experiment, progress = find_experiment(task.experiment), _UntilCancelled(worker)

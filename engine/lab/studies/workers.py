@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Thread
+from typing import Any
 
 import psutil
 
@@ -60,7 +61,7 @@ async def _serve(scheduler: str, folder: str, count: str, threads: str) -> None:
     from distributed.comm import get_local_address_for, parse_address
 
     _, host = parse_address(get_local_address_for(scheduler))  # with none, Dask listens on every interface
-    options = {"nthreads": 1, "memory_limit": 0, "death_timeout": 60, "silence_logs": logging.CRITICAL}
+    options: dict[str, Any] = {"nthreads": 1, "memory_limit": 0, "death_timeout": 60, "silence_logs": logging.CRITICAL}
     options |= {"dashboard_address": "127.0.0.1:0", "local_directory": folder, "host": host}
     dask.config.set({"distributed.nanny.pre-spawn-environ": dict.fromkeys(_THREAD_VARIABLES, threads)})
     dask.config.set({"distributed.worker.profile.enabled": False, "distributed.diagnostics.nvml": False})

@@ -10,7 +10,7 @@ import pandas as pd
 from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.inputs.schema import LABELLED_TEXTS
 from cutaway.engine.inputs.schemas.samples import find_id
-from cutaway.engine.inputs.table import Table, read_table
+from cutaway.engine.inputs.table import Table, one_spelling, read_table
 from cutaway.engine.lab import describe, load
 from cutaway.engine.methods.ensembleshap import WORD, MaskedInput, TextModel, WordModel, kept_count
 from cutaway.engine.methods.ensembleshap.lab.settings import FEATURES, FitSettings, ModelSettings, TabularSettings
@@ -120,7 +120,7 @@ def trained_on_other_rows(
 def class_labels(cells: pd.Series) -> pd.Series:
     """Labels of any kind as text, with "" for none. Case, spacing and a trailing ".0" make no new class."""
     words = cells.astype("str").fillna("").str.strip().str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
-    return words.groupby(words.str.casefold()).transform("first")
+    return one_spelling(words)
 
 
 def require_classes(labels: pd.Series) -> None:

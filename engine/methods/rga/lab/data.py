@@ -11,7 +11,7 @@ import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.inputs.schema import LABELLED_TEXTS, Schema
-from cutaway.engine.inputs.table import Table, read_table
+from cutaway.engine.inputs.table import Table, one_spelling, read_table
 from cutaway.engine.methods.rga import FEWEST_POISONED, add_trigger, class_numbers, holds_trigger
 from cutaway.engine.methods.rga.lab.settings import DEFAULT_TRIGGER, EXAMPLES, RepairingSettings
 from cutaway.engine.text import whole_characters
@@ -86,7 +86,7 @@ class Rows:
 
 def read_rows(source: str, schema: Schema = LABELLED_TEXTS) -> Rows:
     table = Table(example(source), source, [], schema) if source in EXAMPLES else read_table(source, schema)
-    labels, texts = table.text("label").map(_tidy), table.text("text")
+    labels, texts = one_spelling(table.text("label").map(_tidy)), table.text("text")
     unusable = labels.str.casefold().isin(_MISSING) | (texts.str.strip() == "")
     frame = pd.DataFrame({"text": texts, "label": labels.mask(unusable, "")})
     table.filled_rows(frame), table.columns("id")

@@ -126,7 +126,7 @@ def _train_policy(
     model, state = tunable.model, dict[str, list[float]](wins=[])
     if name == "leader":
         weights = plan.model_dump(include={"leader_temperature", "follower_temperature", "kappa", "replies"})
-        objective = partial(game.loss, model, **weights)
+        objective: Callable[..., tuple[Tensor, float]] = partial(game.loss, model, **weights)
     else:
         rival = game.reference if name == "rlhf" else model
         objective = partial(game.one_role_loss, model, rival, temperature=plan.leader_temperature)
