@@ -43,7 +43,7 @@ def render() -> None:
 @st.fragment
 def _maps(result: Result, layout: Result | None) -> None:
     key, epochs = f"rav.rows.{result.id}", result.arrays["epochs"].tolist()
-    table = result.tables["assignments"]
+    table = result.without_carried("assignments")
     if "rav.linked" not in st.session_state:  # the link's rows belong to the link's run alone
         st.session_state["rav.linked"] = st.session_state[key] = remembered_rows("rows", len(table))
     picture = st.container()

@@ -81,6 +81,17 @@ CONTRASTS = Schema(  # SteerMoE's: two replies, two prompts, or a document that 
     most_rows=10_000,
 )
 SAMPLES = Schema(optional={"id": "id sample_id row_id item_id uuid"}, other_names="sample index", numeric=True)
+VIEWS = Schema(  # RAV's
+    optional={
+        "id": SAMPLES.optional["id"],
+        "label": "label labels gt? gnd? truth? truelabel? truelabels? true_label? true_labels? groundtruth? "
+        "ground_truth? class? classes? classid? target? targets?",
+    },
+    other_names="sample key index",
+    may_lack=("label",),
+    numeric=True,
+)
+LABELS_APART = Schema(optional=VIEWS.optional, other_names=VIEWS.other_names, may_lack=("id", "label"))
 
 
 @lru_cache(maxsize=2**17)  # a table of logprobs has a column for each token

@@ -36,7 +36,7 @@ C = C.round(1)
 
 def _views(path):
     read = read_views(path)
-    return [*read.views.values(), read.labels, read.ids]
+    return [*read.layout.apply(read.views).values(), read.labels, read.ids]
 
 
 def _outputs(path):

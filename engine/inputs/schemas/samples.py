@@ -129,12 +129,17 @@ def _names_rows(table: Table, name: str) -> bool:
     is_named = plain.endswith("_id") or (
         _ENTITY.fullmatch(plain) and cells.str.fullmatch(r"\d+").all() and cells.is_unique
     )
-    if is_named or (cells.is_unique and cells.str.contains(r"[a-df-zA-DF-Z_]|^0\d+$").all()):
+    if is_named or (cells.is_unique and cells.str.contains(r"[a-df-zA-DF-Z_]|^0\d+$").all() and word_gaps(cells) < 2):
         return True
     if _counts_rows(cells):
         problem = f"Column {name!r} of {table.name} counts the rows, so it could be the id or, with no id, a feature."
         raise table.ask("id", problem, [[name], []])
     return False
+
+
+def word_gaps(cells: pd.Series) -> float:
+    """In a cell, on average. In a script that has no spaces, two letters count as one."""
+    return cells.str.count("[^\\s\\d]\\s+|[\u0e00-\u0eff\u3040-\u9fff]{2}").mean()
 
 
 def _counts_rows(cells: pd.Series) -> bool:

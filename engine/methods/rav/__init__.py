@@ -7,8 +7,8 @@ from cutaway.engine.lazy import lazy_exports
 if TYPE_CHECKING:
     from cutaway.engine.methods.rav.data import read_views
     from cutaway.engine.methods.rav.estimator import RAV
+    from cutaway.engine.methods.rav.layout import Views
     from cutaway.engine.methods.rav.preparation import PreparedViews
-    from cutaway.engine.methods.rav.views import Views
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 

@@ -1,7 +1,9 @@
 """Reads views from files, tables and the examples. It loads no model, so that a page can show what was read."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -9,34 +11,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cutaway.engine.context import read_options, reading_with
 from cutaway.engine.errors import InputError, counted, listing
+from cutaway.engine.inputs.features import typed_columns
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays, read_variables
 from cutaway.engine.inputs.formats.rows import distinct_names
-from cutaway.engine.inputs.schema import plain_name
-from cutaway.engine.inputs.schemas.numbers import to_numbers
-from cutaway.engine.inputs.schemas.samples import opens_with_row_numbers
-from cutaway.engine.inputs.table import Table, read_table, read_tables
-from cutaway.engine.methods.rav.views import (
-    LABEL_NAMES,
-    Views,
-    as_labels,
-    as_matrix,
-    label_vector,
-    require_aligned,
-    views_in,
-)
+from cutaway.engine.inputs.schema import LABELS_APART, VIEWS, plain_name
+from cutaway.engine.inputs.schemas.samples import find_id, row_numbers
+from cutaway.engine.inputs.table import Table, read_table, read_tables, table_of
+from cutaway.engine.methods.rav.layout import LONE_COLUMNS, Views, as_labels, as_matrix, require_aligned
+from cutaway.engine.methods.rav.variables import LABEL_NAMES, label_vector, views_in
 from cutaway.engine.references import locate
 
 _VARIABLES = (".mat", ".npz")
 _UNNAMED = ("array", "sparse", "table")  # what the lab calls data that came from memory
-ID_NAMES = ("id", "sample_id", "row_id", "item_id", "sample", "uuid", "key", "index")
-_MOST_CATEGORIES = 50
-_COORDINATES = {"x", "y"}
 _DIRECTIONS = 8
 
 
 def read_views(
-    data: str | Sequence[str],
+    data: Any,
     *,
     labels: str | None = None,
     label_column: str | None = None,
@@ -44,222 +37,206 @@ def read_views(
     column_groups: Sequence[str] = (),
     samples: str = "auto",
 ) -> Views:
-    """The views in `data`: an example's name, one file that holds them all, or a list with a file per view.
+    """The views in `data`: an example's name, one file or DataFrame that holds them all, or a list with one per view.
 
     `labels` names a file of labels. `column_groups` splits one table, as in `["size=height,weight", "genes=gene_*"]`.
     `samples` says whether a matrix has a sample in each of its "rows" or "columns". Pass `.views` to `RAV.fit`.
     """
-    if not data:
-        raise InputError("There is no data. Name a file with several views, or a file for each view.")
-    if isinstance(data, str) and data in EXAMPLES:
-        read = EXAMPLES[data]()
-    else:
-        paths = [locate(source) for source in ([data] if isinstance(data, str) else data)]
-        if len(paths) == 1 and paths[0].suffix.lower() in _VARIABLES:
-            read = views_in(read_variables(paths[0]), paths[0].name, label_column, samples)
+    sources = list(data) if isinstance(data, list | tuple) else [] if data is None else [data]
+    if not sources or not all(isinstance(source, str | os.PathLike | pd.DataFrame) for source in sources):
+        raise InputError("Give a file or a DataFrame that holds several views, or a list with one for each view.")
+    chosen = {role: name for role, name in (("id", id_column), ("label", label_column)) if name}
+    with reading_with(replace(read_options(), roles={**read_options().roles, **chosen}, own_settings=VIEWS.roles)):
+        if len(sources) == 1 and isinstance(sources[0], str) and sources[0] in EXAMPLES:
+            read = EXAMPLES[sources[0]]()
         else:
-            read = _a_view_each(paths, id_column, label_column, column_groups, samples)
-    require_aligned(read.views)
-    if labels:
-        read.labels = _read_labels(labels, read)
+            read = _read(sources, column_groups, samples, has_labels=bool(labels))
+        if len(read.views) != 1 or read.table is None:  # one table may yet part into numbers, categories and text
+            require_aligned(read.views)
+        if labels:
+            read.labels, read.label_column = _read_labels(labels, read), None
     if read.labels is not None and len(read.labels) != read.rows:
         raise InputError(f"There are {len(read.labels):,} labels for {read.rows:,} rows. Give one for each row.")
     return read
 
 
-def _a_view_each(
-    paths: list[Path], id_column: str | None, label_column: str | None, groups: Sequence[str], samples: str
-) -> Views:
+def _read(sources: list[Any], groups: Sequence[str], samples: str, *, has_labels: bool) -> Views:
+    paths = [Path("table") if isinstance(source, pd.DataFrame) else locate(source) for source in sources]
+    label = None if has_labels else read_options().roles.get("label")
+    if len(paths) == 1 and paths[0].suffix.lower() in _VARIABLES:
+        return views_in(read_variables(paths[0]), paths[0].name, label, samples)
     names = distinct_names([f"X{n}" if p.stem in _UNNAMED else p.stem for n, p in enumerate(paths, 1)])
-    known = [name for name in (id_column, label_column, *ID_NAMES, *LABEL_NAMES) if name and name != "y"]
     matrices, tables = {}, {}
-    for name, path in zip(names, paths, strict=True):
-        if is_array_file(path):
+    for name, source, path in zip(names, sources, paths, strict=True):
+        if isinstance(source, pd.DataFrame):
+            tables[name] = table_of(source.reset_index() if any(source.index.names) else source, name, VIEWS)
+        elif is_array_file(path):
             matrix = _only_matrix(path)
             matrices[name] = as_matrix(matrix.T if samples == "columns" else matrix, name)
         elif len(paths) > 1:
-            tables[name] = read_table(path, known)
+            tables[name] = read_table(source, VIEWS)
         else:
-            sheets = read_tables(path, known)
+            sheets = read_tables(source, VIEWS)
             tables = sheets if len(sheets) > 1 else {name: sheets.popitem()[1]}
-    read = views_of_tables(tables, id_column, label_column, groups) if tables else Views({})
+    read = _views_of_tables(tables, groups) if tables else Views({})
+    if label not in (None, "none") and read.labels is None:
+        raise InputError(f"No table has a column {label!r}. Check label_column.")
     read.views |= matrices
-    if len(paths) > 1:  # in the order given; a column of text that became a view follows
-        read.views = {name: read.views[name] for name in names if name in read.views} | read.views
+    read.views = {name: read.views[name] for name in names if name in read.views} | read.views
     return read
 
 
 def _only_matrix(path: Path) -> Any:
-    if path.suffix.lower() in _VARIABLES:
-        found = list(views_in(read_variables(path), path.name, None, "rows").views.values())
-    else:
-        found = list(read_arrays(path).values())
+    is_bundle = path.suffix.lower() in _VARIABLES
+    found = views_in(read_variables(path), path.name, None, "rows").views if is_bundle else read_arrays(path)
     if len(found) > 1:
         raise InputError(f"{path.name} holds {len(found)} views itself. Name it alone, not in a list.")
-    return found[0]
-
-
-def _labels_among(variables: dict[str, Any], file: str) -> np.ndarray:
-    named = [value for name, value in variables.items() if plain_name(name) in LABEL_NAMES] or list(variables.values())
-    if len(named) != 1 or (labels := label_vector(named[0])) is None:
-        raise InputError(f"{file} holds no single vector of labels. Save them alone, or under the name labels.")
-    return labels
+    return found.popitem()[1]
 
 
 def _read_labels(source: str, read: Views) -> np.ndarray:
     """From a vector, or from a table's label column, matched by id where both have ids."""
-    path = locate(source)
-    if is_array_file(path):
-        return _labels_among(read_variables(path), path.name)
-    table: Table = read_table(path, [*LABEL_NAMES, *ID_NAMES])
-    key = table.find([*([str(read.ids.name)] if read.ids is not None else []), *ID_NAMES])
-    column = table.find(LABEL_NAMES) or table.frame.columns[-1]
-    labels = as_labels(table.frame[column])
-    if read.ids is None or key in (None, column):
+    if is_array_file(source):
+        variables = read_variables(source)
+        named = [name for name in variables if plain_name(name) in LABEL_NAMES] or list(variables)
+        if len(named) != 1 or (labels := label_vector(variables[named[0]])) is None:
+            raise InputError(
+                f"{locate(source).name} holds no single vector of labels. Save them under the name labels."
+            )
         return labels
-    by_id = pd.Series(labels, as_labels(table.frame[key]))
-    return by_id[~by_id.index.duplicated()].reindex(as_labels(read.ids), fill_value="").to_numpy(object)
+    table = read_table(source, LABELS_APART)
+    indexes, own_id = row_numbers(table), "" if read.ids is None else str(read.ids.name)
+    table.columns("label")
+    if own_id in table.frame and len(table.frame.columns) > 1:
+        table.use("id", [own_id])
+    key = find_id(table)
+    if not table.column("label") and len(table.unused) != 1:
+        raise table.ask("label", f"{table.name} has no column named label.", [[name] for name in table.frame])
+    table.use("label", table.columns("label") or table.unused)
+    labels = as_labels(table.frame[table.column("label")])
+    if read.ids is None or not key or (key != own_id and (key in indexes or read.is_numbered)):
+        return labels
+    places = _ids(table, table.name).get_indexer(pd.Index(as_labels(read.ids)))
+    if (places < 0).all():
+        raise InputError(f"{table.name} shares no id with the views. Check its column {key!r}.")
+    table.rows_used = len(set(places) - {-1})
+    return np.where(places < 0, "", labels[places])
 
 
-def views_of_tables(
-    tables: dict[str, Table], id_column: str | None, label_column: str | None, groups: Sequence[str]
-) -> Views:
-    notes = [note for table in tables.values() for note in table.notes]
-    keys = _id_columns(tables, id_column)
-    ids, frames = _match(tables, keys, notes)
-    labels = None
-    for name, frame in frames.items():
-        found = _label_columns(frame, label_column)
-        if found and labels is None and plain_name(label_column or found[0]) == plain_name(found[0]):
-            labels = as_labels(frame[found[0]])
-            notes.append(f"Labels are from column {found[0]!r} of {name}.")
-        frames[name] = frame.drop(columns=found)
-    if label_column and labels is None:
-        raise InputError(f"No table has a column {label_column!r}. Check label_column.")
-
-    frames = {name: frame for name, frame in frames.items() if len(frame.columns)}
-    if len(frames) == 1:
-        frames = _split_columns(*frames.popitem(), groups, notes)
-    elif groups:
-        raise InputError("column_groups splits one table, and there are several. Leave it empty.")
-    views: dict[str, Any] = {}
-    for name, frame in frames.items():
-        views |= _typed_views(name, frame, notes)
-    return Views(views, labels, ids, notes)
-
-
-def _id_columns(tables: dict[str, Table], chosen: str | None) -> dict[str, str]:
-    """Each table's id column: the one named, one of a usual name, or a first column that all tables share."""
-    found = {name: table.find(ID_NAMES, chosen, "id_column") for name, table in tables.items()}
-    firsts = {plain_name(table.frame.columns[0]) for table in tables.values()}
+def _views_of_tables(tables: dict[str, Table], groups: Sequence[str]) -> Views:
+    read = Views({})
+    for table in tables.values():
+        _take_labels(table)
+    ids, places = _match(tables, read)
+    frames, carried = {}, [] if ids is None else [ids]
     for name, table in tables.items():
-        first = table.frame.iloc[:, 0]
-        is_named_id = bool(re.search(r"(?i:[\W_](id|key))$|[a-z]I[dD]$", str(first.name)))
-        codes = first.astype("str").fillna("")
-        is_codes = codes.str.contains(r"^\S*[a-df-zA-DF-Z_]\S*$").all() and codes.is_unique
-        if not found[name] and (is_named_id or opens_with_row_numbers(table.frame) or (is_codes and len(firsts) == 1)):
-            found[name] = str(first.name)
-    return {name: column for name, column in found.items() if column}
+        whole = table.frame.reindex(places[name]).reset_index(drop=True)
+        if read.labels is None and (label := table.column("label")):
+            read.labels, read.label_column = as_labels(whole[label]), label
+            read.notes.append(f"Labels are from column {label!r} of {name}.")
+        if table.unused:
+            frames[name] = typed_columns(table, table.unused, np.inf).reindex(places[name]).reset_index(drop=True)
+        carried.append(whole.drop(columns=table.columns("id") if table.column("id") else []))
+    if groups and len(frames) > 1:
+        raise InputError("column_groups splits one table, and there are several. Leave it empty.")
+    read.views = _split_columns(*next(iter(frames.items())), groups, read.notes) if len(frames) == 1 else frames
+    for name, frame in frames.items():
+        tables[name].use(
+            "features", frame if len(frames) > 1 else dict.fromkeys(c for v in read.views.values() for c in v)
+        )
+    read.ids, read.table = ids, table_of(pd.concat(carried, axis=1), "the views")
+    read.table.use("id", [] if ids is None else [str(ids.name)])
+    read.tables, read.notes = tables, [note for table in tables.values() for note in table.notes] + read.notes
+    return read
 
 
-def _match(
-    tables: dict[str, Table], keys: dict[str, str], notes: list[str]
-) -> tuple[pd.Series | None, dict[str, pd.DataFrame]]:
-    """The ids, and the tables without them, a row per id. An id that a table lacks is missing there."""
-    frames = {name: table.frame.drop(columns=keys.get(name, [])) for name, table in tables.items()}
-    ids = {name: tables[name].frame[column] for name, column in keys.items()}
-    if len(tables) == 1:
-        return next(iter(ids.values()), None), frames
-    if len(keys) < len(tables):
-        require_aligned(frames)
-        if len({tuple(column.astype("str")) for column in ids.values()}) > 1:
-            lacking = listing(name for name in tables if name not in keys)
-            raise InputError(f"The tables list their ids in different orders, and {lacking} has none. Add its ids.")
-        notes.append("The views were matched by row, since not all have an id column.")
-        return next(iter(ids.values()), None), frames
-
-    indexes = {name: pd.Index(as_labels(column)) for name, column in ids.items()}
-    for name, index in indexes.items():
-        if (bad := index[index.duplicated() | (index == "")]).size:
-            fault = f"the id {bad[0]!r} more than once" if bad[0] else "a row with no id"
-            raise InputError(f"View {name} has {fault} in column {keys[name]!r}. Give each row its own id.")
-    every = pd.Series(np.concatenate([ids[name].to_numpy(object) for name in ids]), np.concatenate([*indexes.values()]))
-    every = every[~every.index.duplicated()]
-    for name, index in indexes.items():
-        others = np.concatenate([other for key, other in indexes.items() if key != name])
-        if not index.isin(others).any():
-            raise InputError(f"View {name} shares no id with the others (its first is {index[0]!r}). Check its ids.")
-        if lacking_count := len(every) - len(index):
-            notes.append(f"View {name} lacks {counted(lacking_count, 'id')}; those rows rest on their other views.")
-        frames[name] = frames[name].set_axis(index).reindex(every.index).reset_index(drop=True)
-    same_type = len({column.dtype for column in ids.values()}) == 1
-    merged = every.reset_index(drop=True).rename(next(iter(keys.values())))
-    return (merged.infer_objects() if same_type else merged.astype("str")), frames
-
-
-def _label_columns(frame: pd.DataFrame, chosen: str | None) -> list[str]:
-    """Every column that may hold labels, the chosen one first, so that none becomes a feature."""
-    names = {plain_name(column): column for column in frame}
-    usual = [name for name in LABEL_NAMES if name in names]
+def _take_labels(table: Table) -> None:
+    """Every column that may hold labels is set apart, so that none becomes a feature."""
+    names, usual = {plain_name(column): column for column in table.frame}, set(LABEL_NAMES)
     # A y beside an x, or one with a value for nearly every row, is a measurement.
-    if "y" in usual and (set(names) >= _COORDINATES or frame[names["y"]].nunique() > max(20, len(frame) // 2)):
+    if "y" in names and ("x" in names or table.frame[names["y"]].nunique() > max(20, table.rows // 2)):
         usual.remove("y")
-    wanted = [plain_name(chosen)] if chosen else []
-    return [names[name] for name in dict.fromkeys(wanted + usual) if name in names]
+    if not table.columns("label") and "y" in usual & set(names) and table.chosen.get("label") != "none":
+        table.use("label", [names["y"]])
+    if table.chosen.get("label") != "none":
+        table.use("other labels", [name for name in table.unused if plain_name(name) in usual])
+
+
+def _match(tables: dict[str, Table], read: Views) -> tuple[pd.Series | None, dict[str, np.ndarray]]:
+    """The ids of all tables, and each one's row in each table, or -1. Without ids, rows match by their place."""
+    indexes = {name: row_numbers(table) for name, table in tables.items()}
+    if len(tables) > 1 and "id" not in read_options().roles:
+        _take_shared_id(list(tables.values()))
+    keys = {name: key for name, table in tables.items() if (key := find_id(table))}
+    own = {name: key for name, key in keys.items() if key not in indexes[name]}
+    read.is_numbered = not own
+    ids = {name: tables[name].frame[key] for name, key in (own or keys).items()}  # an index never matches a real id
+    if len(tables) == 1 or len(ids) < len(tables):
+        if len(tables) > 1:
+            require_aligned({name: table.frame for name, table in tables.items()})
+            read.notes.append("The views were matched by row, since not all have an id column.")
+        if len({tuple(as_labels(column)) for column in ids.values()}) > 1:
+            lacking = listing(name for name in tables if name not in ids)
+            raise InputError(f"The tables list their ids in different orders, and {lacking} has none. Add its ids.")
+        return next(iter(ids.values()), None), {name: np.arange(table.rows) for name, table in tables.items()}
+
+    known = {name: _ids(table, f"View {name}") for name, table in tables.items()}
+    every = pd.Series(np.concatenate([ids[name].to_numpy(object) for name in ids]), np.concatenate([*known.values()]))
+    is_shared, every = every.index.duplicated(keep=False), every.rename(next(iter(ids.values())).name)
+    shared, every = every.index[is_shared], every[~every.index.duplicated()]
+    for name, index in known.items():
+        if not index.isin(shared).any():
+            raise InputError(f"View {name} shares no id with the others (its first is {index[0]!r}). Check its ids.")
+        if count := len(every) - len(index):
+            read.notes.append(f"View {name} lacks {counted(count, 'id')}; those rows rest on their other views.")
+    merged = every.infer_objects() if len({column.dtype for column in ids.values()}) == 1 else every.astype("str")
+    return merged.reset_index(drop=True), {name: index.get_indexer(every.index) for name, index in known.items()}
+
+
+def _take_shared_id(tables: list[Table]) -> None:
+    """A column in which every table lists much the same distinct codes pairs their rows, wherever it stands."""
+    names, pairings = [{plain_name(column): column for column in table.unused} for table in tables], {}
+    for name in [name for name in names[0] if all(name in each for each in names)]:
+        columns = [table.frame[each[name]] for table, each in zip(tables, names, strict=True)]
+        if not re.search(r"\d[.,]\d*[1-9]|\s.+\s", str(columns[0].iloc[0])) and all(c.is_unique for c in columns):
+            first, *others = (pd.Index(as_labels(column)).unique() for column in columns)
+            if all(2 * other.isin(first).sum() > min(len(first), len(other)) for other in others):
+                pairings[name] = tuple(np.concatenate([other.get_indexer(first) for other in others]))
+    usual = [name for name in pairings if name in VIEWS.names]
+    found = usual or [name for name in pairings if name in {plain_name(find_id(table) or "") for table in tables}]
+    if len(set(pairings.values())) > 1 or (pairings and not found):
+        problem = "The tables share codes that could pair their rows. With none, rows are paired in order."
+        raise tables[0].ask("id", problem, [[names[0][name]] for name in pairings] + [[]])
+    for table, each in zip(tables, names, strict=True) if found else ():
+        table.use("other ids", [name for name in table.columns("id") if name != each[found[0]]])
+        table.use("id", [each[found[0]]])
+
+
+def _ids(table: Table, name: str) -> pd.Index:
+    index = pd.Index(as_labels(table.frame[table.column("id")]))
+    if (bad := index[index.duplicated() | (index == "")]).size:
+        fault = f"the id {bad[0]!r} more than once" if bad[0] else "a row with no id"
+        raise InputError(f"{name} has {fault} in column {table.column('id')!r}. Give each row its own id.")
+    return index
 
 
 def _split_columns(name: str, frame: pd.DataFrame, groups: Sequence[str], notes: list[str]) -> dict[str, pd.DataFrame]:
+    chosen: dict[str, list[str]] = {}
+    for title, _, patterns in (group.rpartition("=") for group in groups):
+        for pattern in (part.strip().casefold() for part in patterns.split(",")):
+            if not (matched := [c for c in frame if c.casefold() == pattern or fnmatchcase(c.casefold(), pattern)]):
+                raise InputError(f"No column of {name} matches {pattern!r}. It has: {listing(frame, most=20)}.")
+            chosen.setdefault(title.strip() or patterns, []).extend(matched)
     if groups:
-        chosen: dict[str, list[str]] = {}
-        for group in groups:
-            title, _, patterns = group.rpartition("=")
-            columns = chosen.setdefault(title.strip() or patterns, [])
-            for pattern in (part.strip().casefold() for part in patterns.split(",")):
-                matched = [c for c in frame if c.casefold() == pattern or fnmatchcase(c.casefold(), pattern)]
-                if not matched:
-                    raise InputError(f"No column of {name} matches {pattern!r}. It has: {listing(frame, most=20)}.")
-                columns += [column for column in matched if column not in columns]
-        if unused := [column for column in frame if not any(column in columns for columns in chosen.values())]:
+        if len(unused := frame.columns.difference([c for columns in chosen.values() for c in columns], sort=False)):
             notes.append(f"In no group, and so left out: {listing(unused)}.")
-        return {title: frame[columns] for title, columns in chosen.items()}
-
+        return {title: frame[list(dict.fromkeys(columns))] for title, columns in chosen.items()}
     prefixes = pd.Series({column: re.split(r"[\W_]|(?<=\D)(?=\d+$)", column.casefold())[0] for column in frame})
-    sizes = prefixes.value_counts()
-    if (sizes > 1).sum() < 2:
+    if ((sizes := prefixes.value_counts()) > 1).sum() < 2:
         return {name: frame}
-    alone = prefixes.index[prefixes.map(sizes) == 1]
-    if constant := [column for column in alone if frame[column].nunique() <= 1]:
-        notes.append(f"Left out, as constant: {listing(constant)}.")
-    prefixes = prefixes.drop(constant)
-    prefixes = prefixes.where(prefixes.map(sizes) > 1, "other columns")
+    prefixes = prefixes.where(prefixes.map(sizes) > 1, LONE_COLUMNS)
     notes.append("Columns were grouped by the start of their names. Set column_groups to group them otherwise.")
     return {prefix: frame[prefixes.index[prefixes == prefix]] for prefix in prefixes.unique()}
-
-
-def _typed_views(name: str, frame: pd.DataFrame, notes: list[str]) -> dict[str, Any]:
-    """A table's numbers and categories as one view, and each column of free text as another."""
-    values, other_text = to_numbers(frame, name)
-    wordy = other_text.sum() > values.notna().sum()
-    if stray := [column for column in frame if not wordy[column] and other_text[column].any()]:
-        example = frame[stray[0]][other_text[stray[0]]].iloc[0]
-        notes.append(f"In {name}, text among numbers ({example[:30]!r}) counts as missing, in: {listing(stray)}.")
-    blocks, texts = [values.loc[:, ~wordy].to_numpy()], {}
-    for column in frame.columns[wordy]:
-        cells = frame[column].astype("str").fillna("").str.strip()
-        if cells.nunique() <= min(_MOST_CATEGORIES, len(cells) // 2):
-            kinds = pd.get_dummies(cells.str.casefold().replace("", None), dtype=float)
-            blocks.append(kinds.where(cells != "", axis=0).to_numpy())
-            notes.append(f"In {name}, column {column!r} was read as categories.")
-        elif cells.str.contains(r"[^\W\d]\s|[^\x00-\u024f]").mean() > 0.3:
-            texts[column] = cells
-        else:
-            notes.append(f"In {name}, column {column!r} looks like codes or dates, and was left out.")
-    numbers = np.hstack(blocks)
-    views = [(name, numbers)] * bool(numbers.shape[1])
-    views += [(name if len(frame.columns) == 1 else f"{name}: {column}", cells) for column, cells in texts.items()]
-    if not views:
-        raise InputError(f"View {name} holds no numbers, categories or text to cluster on. Leave it out.")
-    return dict(views)
 
 
 def digits() -> Views:

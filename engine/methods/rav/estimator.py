@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
 
@@ -16,9 +16,10 @@ from cutaway.engine.artifacts import ArtifactFormat
 from cutaway.engine.errors import InputError, listing
 from cutaway.engine.inputs import estimators as checks
 from cutaway.engine.methods.rav import training
+from cutaway.engine.methods.rav.data import read_views
+from cutaway.engine.methods.rav.layout import Layout, Views, without_shared_ids
 from cutaway.engine.methods.rav.preparation import PreparedViews, Scaling, prepare_views
 from cutaway.engine.methods.rav.training import RECIPES, Network
-from cutaway.engine.methods.rav.views import as_matrix, require_aligned
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.training.loop import seeded
@@ -37,12 +38,13 @@ class RAV(ClusterMixin, BaseEstimator):
     """Clusters samples that are described in several views, by making an autoencoder per view agree with the others.
 
     `RAV(3).fit([x1, x2]).labels_`. The views come as a list or a dict. Each is an array, a sparse matrix, a DataFrame
-    of numbers or a list of texts, with a row per sample and NaN for what is missing.
+    or a list of texts, with a row per sample and NaN for what is missing. One DataFrame is parted as `read_views` does.
+    New rows of a DataFrame are read by their columns' names, with the categories and the embedding of the fit.
 
     Args:
         clusters: How many. None has a number suggested by modularity.
-        column_groups: Takes one table in place of a list, as a `Pipeline` passes it. Each view's columns by name
-            or by position, or a number of equal blocks to cut the columns into.
+        column_groups: Parts one table, as a `Pipeline` passes it. Each view's columns by name or by position, or a
+            number of equal blocks to cut the columns into.
         weighting: Weighs pairs of views by their shared neighbours, by the paper's distance, or evenly.
         preset: "paper" has large networks, 400 epochs and a random start, and is slow.
         start: What the heads learn first. None takes the preset's.
@@ -51,7 +53,7 @@ class RAV(ClusterMixin, BaseEstimator):
         epochs: Of pre-training, and again of joint training. None takes the preset's.
         model: The encoder for a view of texts. None is all-MiniLM-L6-v2.
 
-    Fitting sets `labels_`, `clusters_`, `view_names_`, `recipe_` and `losses_` (one for each epoch).
+    Fitting sets `labels_`, `clusters_`, `view_names_`, `layout_`, `recipe_` and `losses_` (one for each epoch).
     """
 
     def __init__(
@@ -108,24 +110,25 @@ class RAV(ClusterMixin, BaseEstimator):
 
     def matrices(self, views: Any, progress: Progress = SILENT) -> dict[str, Any]:
         """The views as matrices of numbers, by name, with any texts embedded."""
-        return self._numeric(self._named(views), progress)
+        named = self._named(views)
+        return self._numeric(self._layout(views, named).apply(named), progress)
 
     def prepare(self, views: Any, progress: Progress = SILENT) -> PreparedViews:
         """The first half of `fit`: scale the views, find their neighbours and a spectral start."""
         self._check_parameters()
         named = self._named(views)
+        layout = self._layout(views, named)
         prepared = prepare_views(
-            self._numeric(named, progress),
-            [checks.column_names(view) for view in named.values()],
+            self._numeric(layout.apply(named), progress),
             clusters=self.clusters,
             reduce=RECIPES[self.preset].reduces,
             weigh_views=self.weighting == "neighbours",
             seed=self.seed,
             progress=progress,
         )
-        if self.column_groups is None:
-            return prepared
-        return replace(prepared, table=(self._table(views).shape[1], checks.column_names(views)))
+        is_split = self.column_groups is not None and not isinstance(views, Views)
+        table = (self._table(views).shape[1], checks.column_names(views)) if is_split else None
+        return replace(prepared, layout=layout, table=table)
 
     def fit_prepared(
         self,
@@ -145,7 +148,7 @@ class RAV(ClusterMixin, BaseEstimator):
             alignment=self.alignment * self.alignment_weight,
             epochs=(self.epochs, self.epochs) if self.epochs else usual.epochs,
         )
-        self.view_names_, self.clusters_, self._columns = prepared.names, prepared.clusters, prepared.columns
+        self.view_names_, self.clusters_, self.layout_ = prepared.names, prepared.clusters, prepared.layout
         self._scalings, self._bases, self._view_weights = prepared.scalings, prepared.bases, prepared.view_weights
         self._keep_columns(prepared.table)
         with seeded(self.seed):
@@ -188,7 +191,7 @@ class RAV(ClusterMixin, BaseEstimator):
         return training.distance_weights(torch.tensor(codes)).numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As one safetensors file. An encoder that was passed as an object is left out."""
+        """As one safetensors file. A text encoder is saved by its name."""
         checks.require_fitted(self, "clusters_")
         weights = self._network.state_dict()
         arrays = {name: weight.cpu().numpy() for name, weight in weights.items() if not name.startswith("decoders")}
@@ -196,10 +199,10 @@ class RAV(ClusterMixin, BaseEstimator):
             parts = vars(scaling) | ({} if basis is None else {"basis": basis})
             arrays |= {f"view{view}.{name}": part for name, part in parts.items()}
         params = self.get_params(deep=False) | {"device": "auto"}
-        params["model"] = os.fspath(self.model) if isinstance(self.model, str | os.PathLike) else None
+        params["model"] = checks.saved_model(self.model)
         if self.column_groups is not None and not isinstance(self.column_groups, Integral):
             params["column_groups"] = {name: list(group) for name, group in _by_name(self.column_groups).items()}
-        facts = {"params": params, "views": self.view_names_, "view_columns": self._columns}
+        facts = {"params": params, "views": self.view_names_, "layout": self.layout_ and asdict(self.layout_)}
         facts["columns"] = [self.n_features_in_, checks.fitted_names(self)]
         _FORMAT.save(path, facts, arrays | {"trust": self._view_weights})
 
@@ -209,7 +212,8 @@ class RAV(ClusterMixin, BaseEstimator):
         with _FORMAT.opened(source) as (facts, arrays):
             loaded, views = cls(**facts["params"]), range(len(facts["views"]))
             loaded.view_names_, loaded.clusters_ = facts["views"], len(arrays["head.bias"])
-            loaded._view_weights, loaded._columns = arrays["trust"], facts.get("view_columns", [None] * len(views))
+            loaded._view_weights = arrays["trust"]
+            loaded.layout_ = Layout.from_json(facts["layout"]) if facts.get("layout") else None
             fields = Scaling.__dataclass_fields__
             loaded._scalings = [Scaling(*(arrays[f"view{v}.{name}"] for name in fields)) for v in views]
             loaded._bases = [arrays.get(f"view{v}.basis") for v in views]
@@ -236,48 +240,59 @@ class RAV(ClusterMixin, BaseEstimator):
         checks.require_ranges(self, contrast_weight=(0.0, 1e3), alignment_weight=(0.0, 1e3), seed=(0, 2**32 - 1))
 
     def _keep_columns(self, table: tuple[int, list[str] | None] | None) -> None:
-        names = [name for view in self._columns for name in view or ()]
-        count = sum(int(scaling.width[0]) for scaling in self._scalings)
-        checks.keep_columns(self, *table or (count, names if len(names) == count else None))
+        names = self.layout_.columns if self.layout_ else None
+        count = len(names) if names else sum(int(scaling.width[0]) for scaling in self._scalings)
+        checks.keep_columns(self, *table or (count, names))
 
     def _inputs(self, views: Any) -> list[np.ndarray]:
         checks.require_fitted(self, "clusters_")
-        if self.column_groups is not None:
-            checks.require_fitted_columns(self, self._table(views).shape[1], checks.column_names(views))
-        named = self._named(views, checks.fitted_names(self))
-        if set(named) == set(self.view_names_):
-            named = {name: named[name] for name in self.view_names_}
-        for (name, view), columns in zip(named.items(), self._columns, strict=False):
-            checks.require_same_names(checks.column_names(view), columns, f"View {name}", "the fitted one")
-        given = list(self._numeric(named).values())
+        is_table = isinstance(views, pd.Series) or (isinstance(views, pd.DataFrame) and self.column_groups is None)
+        if self.layout_ and self.layout_.is_one_table and (is_table or checks.is_frame(views)):
+            named = {"table": views.to_frame().T.infer_objects() if isinstance(views, pd.Series) else views}
+        else:
+            if self.column_groups is not None and not isinstance(views, Views):
+                checks.require_width(self, self._table(views).shape[1], self.n_features_in_)
+            named = self._named(views, checks.fitted_names(self))
+        # The first release kept no layout, so its objects go by the views as they come.
+        parted = (self.layout_ or Layout.fit(named, [])).apply(named)
+        if set(parted) == set(self.view_names_):
+            parted = {name: parted[name] for name in self.view_names_}
+        given = list(self._numeric(parted).values())
         found, fitted = [view.shape[1] for view in given], [int(each.width[0]) for each in self._scalings]
         if found != fitted:
             raise InputError(f"The views have {found} columns, and it was fitted on {fitted}. Pass the same views.")
         return [each.apply(view, basis) for each, view, basis in zip(self._scalings, given, self._bases, strict=True)]
 
     def _named(self, views: Any, fitted: list[str] | None = None) -> dict[str, Any]:
+        if isinstance(views, Views):
+            return views.views
         if self.column_groups is not None:
             return _split(self._table(views), checks.column_names(views) or fitted or [], self.column_groups)
+        if isinstance(views, pd.DataFrame):
+            return read_views(views).views
         if not isinstance(views, Mapping | list | tuple):
             raise InputError(
-                f"RAV takes a list with a matrix per view, not one {type(views).__name__}. "
+                f"RAV takes a DataFrame or a list with a matrix per view, not one {type(views).__name__}. "
                 "Pass [X1, X2], or set column_groups to split one table."
             )
-        return _by_name(views)
+        return without_shared_ids(_by_name(views))
 
-    def _numeric(self, named: dict[str, Any], progress: Progress = SILENT) -> dict[str, Any]:
-        matrices = {}
-        for name, view in named.items():
-            if isinstance(view, list | tuple | pd.Series) and any(isinstance(cell, str) for cell in view):
-                from cutaway.engine.models.embedding import embed
+    @staticmethod
+    def _layout(views: Any, named: dict[str, Any]) -> Layout:
+        return views.layout if isinstance(views, Views) else Layout.fit(named, [])
 
-                view = embed(pd.Series(view, dtype="str").fillna("").tolist(), self.model, self.device, progress)
-            matrices[name] = as_matrix(view, name)
-        require_aligned(matrices)
-        return matrices
+    def _numeric(self, views: dict[str, Any], progress: Progress = SILENT) -> dict[str, Any]:
+        def embedded(texts: pd.Series) -> np.ndarray:
+            from cutaway.engine.models.embedding import embed
+
+            return embed(texts.tolist(), checks.model_at_hand(self.model), self.device, progress)
+
+        return {name: embedded(view) if isinstance(view, pd.Series) else view for name, view in views.items()}
 
     @staticmethod
     def _table(x: Any) -> Any:
+        if checks.is_frame(x):
+            return x
         return checks.as_table(x, dtype=(np.float64, np.float32), accept_sparse="csr", ensure_all_finite=False)
 
 
@@ -300,5 +315,5 @@ def _split(table: Any, names: list[str], groups: Any) -> dict[str, Any]:
             raise InputError(f"column_groups gives {group!r} for view {name}. Give a list of columns for each view.")
         if unknown := [column for column in group if column not in places]:
             raise InputError(f"The table has no column {listing(unknown)}, which view {name} names. Check its group.")
-        views[name] = table[:, [places[column] for column in group]]
+        views[name] = getattr(table, "iloc", table)[:, [places[column] for column in group]]
     return views

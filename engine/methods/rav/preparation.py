@@ -9,6 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from cutaway.engine.errors import InputError, counted
 from cutaway.engine.methods.rav import graph
+from cutaway.engine.methods.rav.layout import Layout
 from cutaway.engine.progress import Progress
 
 SAMPLE_ROWS = 5000  # whatever compares rows with rows sees no more than these
@@ -27,7 +28,6 @@ class PreparedViews:
     MOST_COLUMNS: ClassVar[int] = 10_000  # of a view, since its sample is held dense
 
     names: list[str]
-    columns: list[list[str] | None]  # each view's column names, if it came with any
     scalings: list["Scaling"]
     bases: list[np.ndarray | None]
     inputs: list[np.ndarray]  # what the networks read, for every row
@@ -40,6 +40,7 @@ class PreparedViews:
     modularities: dict[int, float]  # by number of clusters, if one had to be suggested
     start: np.ndarray
     seed: int
+    layout: Layout | None = None
     table: tuple[int, list[str] | None] | None = None  # the width and column names, if one table was split
 
     def pair_weights(self) -> np.ndarray:
@@ -65,7 +66,6 @@ class PreparedViews:
 
 def prepare_views(
     views: dict[str, Any],
-    columns: list[list[str] | None],
     *,
     clusters: int | None,
     reduce: bool,
@@ -103,7 +103,6 @@ def prepare_views(
     clusters = clusters or graph.suggest_count(modularities)
     return PreparedViews(
         names=list(views),
-        columns=columns,
         scalings=scalings,
         bases=bases,
         inputs=inputs,

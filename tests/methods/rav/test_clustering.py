@@ -133,6 +133,24 @@ def test_a_text_column_becomes_a_view(tiny_model):
     table = pd.DataFrame(VIEWS[0]).add_prefix("size").assign(review=texts, label=LABELS)
     result = run("rav.cluster", data=table, model=tiny_model, **QUICK)
     assert result.details["views"] == ["X1", "X1: review"] and result.metrics["acc"] > 0.9
+    assert (
+        result.artifact().predict(table.iloc[:5, ::-1]).tolist() == result.tables["assignments"]["cluster"][:5].tolist()
+    )
+
+
+def test_the_users_columns_come_back_and_the_artifact_reads_their_table():
+    first = pd.DataFrame(VIEWS[0]).add_prefix("a").assign(patient_id=range(150), cluster=np.array([*"xyz"])[LABELS])
+    second = pd.DataFrame(VIEWS[1]).add_prefix("b").assign(patient_id=range(150), sku=[f"k{n}" for n in range(150)])
+    result = run("rav.cluster", data=[first, second[::-1]], clusters=3, epochs=2)
+    table = result.tables["assignments"]
+    assert (
+        table["cluster_input"].tolist() == first["cluster"].tolist() and table["sku"].tolist() == second["sku"].tolist()
+    )
+    assert list(result.without_carried("assignments"))[:2] == ["patient_id", "cluster"]
+    assert result.describe_inputs()[1].endswith(
+        "id from patient_id; features from b0, b1, b2, b3 and 2 more. Not used: sku."
+    )
+    assert result.artifact().predict(second.merge(first)).tolist() == table["cluster"].tolist()
 
 
 @pytest.mark.gpu

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.rav import RAV
+from cutaway.engine.methods.rav import RAV, read_views
 from tests.methods.rav.fixtures import blobs
 
 pytestmark = pytest.mark.usefixtures("no_store")
@@ -57,14 +57,40 @@ def test_one_table_in_a_pipeline_is_its_views_in_a_list():
     ],
     ids=["views", "table"],
 )
-def test_other_columns_are_refused_also_after_saving(groups, views, swapped, tmp_path):
+def test_columns_go_by_name_also_after_saving(groups, views, swapped, tmp_path):
     fitted = RAV(3, column_groups=groups, epochs=1).fit(views)
     fitted.save(tmp_path / "rav.safetensors")
     for rav in (fitted, RAV.load(tmp_path / "rav.safetensors")):
         assert (rav.n_features_in_, list(rav.feature_names_in_)) == (15, list(TABLE))
         np.testing.assert_array_equal(rav.predict(views), fitted.labels_)
-        with pytest.raises(CutawayError, match="another order"):
-            rav.predict(swapped)
+        for other in (swapped, TABLE.iloc[:, ::-1].assign(extra="x")):
+            np.testing.assert_array_equal(rav.transform(other), fitted.transform(views))
+        with pytest.raises(CutawayError, match="lacks the column 'b0'"):
+            rav.predict(TABLE.drop(columns="b0"))
+
+
+def test_a_mixed_table_is_remembered(tmp_path):
+    table = pd.DataFrame({"id": range(90), "age": VIEWS[0][:, 0], "spend": VIEWS[0][:, 1]})
+    table["plan"], table["city"] = np.array(["Free", "Pro", "None"])[LABELS], np.resize(["Rome", "Oslo"], 90)
+    fitted = RAV(3, epochs=2).fit(table)
+    fitted.save(tmp_path / "rav.safetensors")
+    table.iloc[:, ::-1].to_csv(tmp_path / "new.csv", index=False)
+    rav, codes, new = RAV.load(tmp_path / "rav.safetensors"), fitted.transform(table), pd.read_csv(tmp_path / "new.csv")
+    assert rav.view_names_ == ["numbers", "categories"] and new["plan"].isna().any()
+    for rows, given in ((slice(None), new), ([4], new[4:5]), ([4], new.iloc[4]), (LABELS == 1, new[LABELS == 1])):
+        np.testing.assert_allclose(rav.transform(given), codes[rows], atol=1e-5)
+    np.testing.assert_allclose(rav.transform(read_views(tmp_path / "new.csv").views), codes, atol=1e-5)
+    with pytest.raises(CutawayError, match="'city' holds the category 'Roma'"):
+        rav.predict(table.replace("Rome", "Roma"))
+
+
+def test_tables_that_share_names_are_never_mixed_up():
+    first, second = (pd.DataFrame(view[:, :2], columns=["p", "q"]).assign(id=range(90)) for view in VIEWS[:2])
+    fitted = RAV(3, epochs=1).fit([first, second])
+    np.testing.assert_array_equal(fitted.transform([first, second]), fitted.transform([v[:, :2] for v in VIEWS[:2]]))
+    for given, message in ((first, "Pass a list"), ([first, second[::-1]], "differ in their column 'id'")):
+        with pytest.raises(CutawayError, match=message):
+            fitted.predict(given)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +99,14 @@ def test_other_columns_are_refused_also_after_saving(groups, views, swapped, tmp
         (lambda: RAV().predict(VIEWS), NotFittedError, "Call fit"),
         (lambda: RAV(2.5).fit(VIEWS), ValueError, "clusters cannot be 2.5"),
         (lambda: RAV(weighting="neighbors").fit(VIEWS), ValueError, "Did you mean 'neighbours'"),
-        (lambda: RAV().fit(TABLE), ValueError, "column_groups"),
+        (lambda: RAV().fit(TABLE.to_numpy()), ValueError, "column_groups"),
+        (lambda: RAV().fit(FRAMES["a"]), ValueError, "only one view"),
+        (lambda: RAV().fit([VIEWS[0], [f"my cats/{n}.JPG" for n in range(90)]]), ValueError, "paths of images"),
+        (
+            lambda: RAV().fit(FRAMES["a"].assign(photo=[f"{n}.png" for n in range(90)])),
+            ValueError,
+            "'photo' holds paths",
+        ),
         (lambda: RAV(column_groups=[["a0"], ["z"]]).fit(TABLE), ValueError, "no column z"),
     ],
 )

@@ -112,11 +112,9 @@ def test_unmatched_ids_categories_text_and_codes(tmp_path):
     }
     second.assign(**extra).to_csv(tmp_path / "b.csv", index=False)
     read = read_views([str(tmp_path / "a.csv"), str(tmp_path / "b.csv")])
-    assert read.ids.tolist() == IDS[1:] + IDS[:1] and np.isnan(read.views["a"][-1]).all()
+    assert read.ids.tolist() == IDS[1:] + IDS[:1] and read.views["a"].iloc[-1].isna().all()
     assert read.summary()[["view", "columns"]].to_numpy().tolist() == [["a", 4], ["b", 17], ["b: note", 1]]
-    assert all(
-        words in " ".join(read.notes) for words in ("lacks 1 id", "'colour' was read as categories", "'sku' looks like")
-    )
+    assert all(words in " ".join(read.notes) for words in ("lacks 1 id", "as categories: colour", "left out: sku"))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +131,7 @@ def test_tables_that_cannot_be_matched_name_the_view(change, message, tmp_path):
     first.to_csv(tmp_path / "a.csv", index=False)
     change(second).to_csv(tmp_path / "b.csv", index=False)
     with pytest.raises(CutawayError, match=message):
-        read_views([str(tmp_path / "a.csv"), str(tmp_path / "b.csv")])
+        read_views([str(tmp_path / "a.csv"), str(tmp_path / "b.csv")]).summary()
 
 
 @pytest.mark.parametrize(
@@ -142,7 +140,7 @@ def test_tables_that_cannot_be_matched_name_the_view(change, message, tmp_path):
         ("a.mat", lambda path: savemat(path, {"Y": Y, "about": "text"}), "holds no views .it has: Y, about"),
         ("a.mat", lambda path: savemat(path, {"X": A, "Y": Y}), "only one view"),
         ("a.mat", lambda path: savemat(path, {"X": cell(A, B[1:])}), "X1 is 12 × 4, X2 is 11 × 15"),
-        ("a.mat", lambda path: path.write_text("not MATLAB " * 30), "cannot be read"),
+        ("a.mat", lambda path: path.write_text("not MATLAB " * 30), "not a MATLAB file"),
         ("a.npz", lambda path: np.savez(path, X=cell(A, B)), "its own array"),
     ],
 )
@@ -150,3 +148,50 @@ def test_files_with_no_usable_views_say_why(name, write, message, tmp_path):
     write(tmp_path / name)
     with pytest.raises(CutawayError, match=message):
         read_views(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("key", ["patient_id", "patient", "key"])
+@pytest.mark.parametrize("index", [True, False])
+def test_views_saved_in_different_orders_are_joined_on_the_patient(key, index, tmp_path):
+    patients = pd.Series(np.arange(12) * 7 + 100, name=key)
+    first, second = (
+        pd.concat([patients, table.iloc[:, :width]], axis=1) for table, width in zip(tables(), (4, 15), strict=True)
+    )
+    first.assign(label=Y).to_csv(tmp_path / "a.csv", index=index)
+    second[::-1].reset_index(drop=True).to_csv(tmp_path / "b.csv", index=index)
+    read = read_views([tmp_path / "a.csv", tmp_path / "b.csv"])
+    assert_clean(read)
+    assert (read.ids.name, read.ids.tolist()) == (key, patients.astype(str).tolist())
+
+
+def test_a_shared_column_that_may_pair_the_rows_is_asked_about():
+    first, second = (
+        pd.DataFrame(view).add_prefix(name).assign(mrn=np.arange(12) * 3) for view, name in ((A, "a"), (B, "b"))
+    )
+    views = [first.assign(label=Y), second[::-1]]
+    with pytest.raises(CutawayError, match="'mrn', 'none' with id_column"):
+        read_views(views)
+    assert_clean(read_views(views, id_column="mrn"))
+    with pytest.raises(CutawayError, match="'mrn', 'id', 'none'"):  # each table has numbered its own rows
+        read_views([view.assign(id=range(12)) for view in views])
+
+
+def test_a_dataframe_is_read_as_its_file_and_a_measured_index_is_a_feature():
+    first, second = tables()
+    assert_clean(read_views(first.join(second.drop(columns="id"))))
+    assert list(read_views([first.assign(index=A[:, 0]), second]).views["X1"])[-1] == "index"
+
+
+def test_a_word_among_numbers_is_refused_by_row():
+    first, second = tables()
+    with pytest.raises(CutawayError, match=r"Row 1 .* 'kg' under 'a0'"):
+        read_views([first.assign(a0=["kg", *A[1:, 0]]), second])
+
+
+@pytest.mark.parametrize("name", ["mask", "missing"])
+@pytest.mark.parametrize("marked", [lambda m: m, lambda m: 1 - m, lambda m: m.T, lambda m: cell(*m.T)], ids=range(4))
+def test_a_mask_makes_the_zeros_missing(name, marked, tmp_path):
+    present = np.stack([np.arange(12) % 4 != 0, np.arange(12) % 4 != 1], 1).astype(float)
+    savemat(tmp_path / "a.mat", {"X": cell(A * present[:, :1], B * present[:, 1:]), "Y": Y, name: marked(present)})
+    for view, whole, mask in zip(read_views(tmp_path / "a.mat").views.values(), (A, B), present.T, strict=True):
+        np.testing.assert_array_equal(view, np.where(mask[:, None], whole, np.nan))

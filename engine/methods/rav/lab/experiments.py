@@ -1,5 +1,6 @@
 """`rav.cluster` and `rav.map`. Labels only score a result."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ def cluster(settings: ClusterSettings, progress: Progress) -> Output:
     progress.stage("Reading the views")
     read = read_views(settings.data, **{name: getattr(settings, name) for name in READING_SETTINGS})
     estimator = _estimator(settings)
-    views = _corrupted(estimator.matrices(read.views, progress), settings)
-    prepared = estimator.prepare(views, progress)
+    views = _corrupted(estimator.matrices(read, progress), settings)
+    prepared = replace(estimator.prepare(views, progress), layout=read.layout)
     snapshots = _Snapshots(estimator, prepared)
     estimator.fit_prepared(prepared, progress, "Training", snapshots)
 
@@ -44,7 +45,7 @@ def cluster(settings: ClusterSettings, progress: Progress) -> Output:
     assignments = _assignments(estimator, prepared, read)
     output = Output(
         metrics=_metrics(by_seed) | {"rows": read.rows, "views": len(views), "clusters": prepared.clusters},
-        tables={"assignments": assignments, "comparison": by_seed, **snapshots.weight_tables()},
+        tables={"assignments": _carried(assignments, read), "comparison": by_seed, **snapshots.weight_tables()},
         arrays=snapshots.arrays() | {"losses": estimator.losses_},
         files={"rav.safetensors": estimator.save},
         artifact="rav",
@@ -134,9 +135,12 @@ def _assignments(estimator: RAV, prepared: PreparedViews, read: Views) -> pd.Dat
     table["dissenting_views"] = by_view.ne(table["cluster"], axis=0).sum(axis=1).astype(int)
     if read.labels is not None:
         table["label"] = pd.array(read.labels, "str")
-    if read.ids is not None:
-        table.insert(0, "id" if read.ids.name in table else read.ids.name, read.ids.reset_index(drop=True))
     return table.join(by_view)
+
+
+def _carried(assignments: pd.DataFrame, read: Views) -> pd.DataFrame:
+    same = ["label"] * (read.label_column == "label")
+    return read.table.carry(assignments, same=same, reserved=["label"]) if read.table else assignments
 
 
 def _warnings(read: Views, prepared: PreparedViews, assignments: pd.DataFrame, settings: ClusterSettings) -> list[str]:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from cutaway.engine.inputs.schema import LABELS_APART, VIEWS
 from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
@@ -15,6 +16,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -76,11 +78,11 @@ class TrainingSettings(Settings):
     device: Device = "auto"
 
 
-class ClusterSettings(TrainingSettings, Learns["RAV"]):
-    data: Annotated[Any, Reference("data", examples=("digits", "tumours"), suffixes=_SUFFIXES, many=True)] = Field(
-        default="digits", title="Views", description="One file that holds every view, or a file for each."
-    )
-    labels: Annotated[Any, Reference("data", suffixes=_SUFFIXES[2:])] = Field(
+class ClusterSettings(TrainingSettings, TableSettings, Learns["RAV"]):
+    data: Annotated[
+        Any, Reference("data", examples=("digits", "tumours"), suffixes=_SUFFIXES, many=True, schema=VIEWS)
+    ] = Field(default="digits", title="Views", description="One file that holds every view, or a file for each.")
+    labels: Annotated[Any, Reference("data", suffixes=_SUFFIXES[2:], schema=LABELS_APART)] = Field(
         default=None, title="Labels, if apart", description="A vector or a table. Labels only score the result."
     )
     label_column: str | None = Field(

@@ -1,97 +1,26 @@
-"""Several views of the same rows, and how they are found among the variables of a .mat or .npz file."""
+"""How views, their labels and their mask are found among the variables of a .mat or .npz file."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from cutaway.engine.errors import InputError, listing
-from cutaway.engine.inputs.schema import plain_name
+from cutaway.engine.inputs.schema import VIEWS, plain_name
+from cutaway.engine.methods.rav.layout import Views, as_labels, as_matrix
 
-MOST_VIEWS = 16
-LABEL_NAMES = (
-    *("label", "labels", "y", "gt", "gnd", "truth", "truelabel", "truelabels", "true_label", "true_labels"),
-    *("groundtruth", "ground_truth", "class", "classes", "classid", "target", "targets"),
-)
+LABEL_NAMES = ("label", "labels", "y", *(name.rstrip("?") for name in VIEWS.roles["label"][2:]))
+_SPARSE_SHARE = 0.2  # of cells that are not zero, under which a view is scaled as word counts
 _CELL_NAMES = ("x", "data", "fea", "views", "features")
 _VIEW_NAME_LISTS = ("view_meaning", "view_names", "viewnames", "viewname", "feanames")
-_NOT_VIEWS = re.compile(r"mask|miss|folds?|index|indices|^ids?$")
-
-
-@dataclass
-class Views:
-    """A view is a matrix with a row per sample (NaN where missing), or a Series of texts still to be embedded."""
-
-    views: dict[str, Any]
-    labels: np.ndarray | None = None  # text; empty where unknown. They only ever score a result.
-    ids: pd.Series | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def rows(self) -> int:
-        return next(iter(self.views.values())).shape[0]
-
-    def summary(self) -> pd.DataFrame:
-        return pd.DataFrame({"view": name, **_describe(view)} for name, view in self.views.items())
-
-
-def require_aligned(views: dict[str, Any]) -> None:
-    if len(views) < 2:
-        found = f"only one view ({listing(views)})" if views else "no view"
-        raise InputError(
-            f"There is {found}, and RAV compares at least two. Add a file, sheet or array for each view, "
-            "or split one table with column_groups."
-        )
-    if len(views) > MOST_VIEWS:
-        raise InputError(f"There are {len(views)} views, and the limit is {MOST_VIEWS}. Join some of them.")
-    rows = {name: view.shape[0] for name, view in views.items()}
-    if len(set(rows.values())) > 1:
-        found = ", ".join(f"{name} has {count:,}" for name, count in rows.items())
-        raise InputError(
-            f"Every view needs one row per sample, but {found}. Remove the extra rows, or give each table an id column."
-        )
-
-
-def as_matrix(view: Any, name: str) -> Any:
-    """A float array or a sparse CSR array. One column may be given as a vector."""
-    try:
-        matrix = sparse.csr_array(view) if sparse.issparse(view) else np.asarray(view)
-        if matrix.dtype.kind == "c":
-            raise ValueError("it is complex")
-        if matrix.dtype != np.float32:
-            matrix = matrix.astype(float if matrix.dtype.itemsize > 2 or matrix.dtype == object else np.float32)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"View {name} is not a matrix of numbers ({str(error)[:80]}). Pass numbers.") from None
-    if matrix.ndim == 0 or 0 in matrix.shape:
-        raise InputError(f"View {name} is empty. Leave it out.")
-    return matrix if matrix.ndim == 2 else matrix.reshape(matrix.shape[0], -1)
-
-
-def as_labels(values: Any) -> np.ndarray:
-    """Labels as text, in which 1, 1.0 and " 1" are one class."""
-    text = pd.Series(np.asarray(values).ravel()).astype("str").fillna("").str.strip()
-    return text.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True).to_numpy(object)
-
-
-def _describe(view: Any) -> dict[str, Any]:
-    if isinstance(view, pd.Series):
-        return {"kind": "text", "rows": len(view), "columns": 1, "missing": int((view == "").sum()), "constant": 0}
-    if sparse.issparse(view):
-        missing, constant = (~np.isfinite(view.data)).sum(), (view.max(0) - view.min(0)).toarray() == 0
-    else:
-        missing, constant = (~np.isfinite(view)).sum(), ~(np.fmax.reduce(view) > np.fmin.reduce(view))
-    kind = "sparse" if sparse.issparse(view) else "numbers"
-    rows, columns = view.shape
-    return {"kind": kind, "rows": rows, "columns": columns, "missing": int(missing), "constant": int(constant.sum())}
+_NOT_VIEWS = re.compile(r"mask|miss|folds?|index|indices|^(ids?|present|observed|available|indicator)$")
 
 
 def views_in(variables: dict[str, Any], file: str, label: str | None, samples: str) -> Views:
     """`samples` says whether samples are a matrix's "rows" or "columns", or is "auto"."""
     by_name = {plain_name(name): name for name in variables}
-    if label and plain_name(label) not in by_name:
+    if label and label != "none" and plain_name(label) not in by_name:
         raise InputError(f"{file} has no variable {label!r}. Choose from: {listing(variables, most=20)}.")
     candidates = [by_name[name] for name in ([plain_name(label)] if label else LABEL_NAMES) if name in by_name]
     vectors = {name: vector for name in candidates if (vector := label_vector(variables[name])) is not None}
@@ -119,7 +48,46 @@ def views_in(variables: dict[str, Any], file: str, label: str | None, samples: s
     if turned:
         notes.append(f"Samples are the columns of: {listing(name for name in matrices if name in turned)}.")
     views = {name: as_matrix(matrix.T if name in turned else matrix, name) for name, matrix in matrices.items()}
-    return Views(views, labels, notes=notes)
+    masks = {name: value for name, value in rest.items() if _NOT_VIEWS.search(plain_name(name))}
+    return Views(_masked(views, masks, file, notes), labels, notes=notes)
+
+
+def _masked(views: dict[str, Any], variables: dict[str, Any], file: str, notes: list[str]) -> dict[str, Any]:
+    """A mask has a 0 or a 1 for each sample and view. A row that it marks as absent becomes missing."""
+    shape, masks = (next(iter(views.values())).shape[0], len(views)), {}
+    for name, value in variables.items():
+        if (
+            isinstance(value, list)
+            and value
+            and all(_is_numeric(each) and each.shape == value[0].shape for each in value)
+        ):
+            value = np.column_stack([_dense(each).ravel() for each in value])
+        if _is_numeric(value) and value.shape in (shape, shape[::-1]) and np.isin(_dense(value), (0, 1)).all():
+            masks[name] = _dense(value if value.shape == shape else value.T) == 1
+        elif re.search("mask|miss|fold", plain_name(name)):
+            notes.append(f"{name!r} is not one mask with a 0 or a 1 for each sample and view, so it was not applied.")
+    if len(masks) > 1:
+        raise InputError(f"{file} holds several masks ({listing(masks)}). Save it with one.")
+    for name, ones in masks.items():
+        # Files mark either the present or the absent. The absent hold nothing, and no sample lacks every view.
+        is_blank = np.column_stack([~(np.asarray(abs(view).sum(1)).ravel() > 0) for view in views.values()])
+        readings = [present for present in (ones, ~ones) if is_blank[~present].all()]
+        readings = readings or [present for present in (ones, ~ones) if present.any(1).all()]
+        if len(readings) != 1 and "miss" in plain_name(name):
+            raise InputError(
+                f"In {name!r} of {file}, 1 could mean present or missing. Save it as mask, with 1 present."
+            )
+        for (title, view), is_present in zip(list(views.items()), [*readings, ones][0].T, strict=True):
+            if sparse.issparse(view) and view.nnz < _SPARSE_SHARE * np.prod(view.shape) and view.min() >= 0:
+                views[title] = sparse.csr_array(view.multiply(is_present[:, None]))  # a row of no words is missing
+            elif not is_present.all():
+                views[title] = np.where(is_present[:, None], _dense(view), np.nan)
+        notes.append(f"The mask {name!r} marks {(~[*readings, ones][0]).sum():,} rows of the views as missing.")
+    return views
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _matrices(variables: dict[str, Any]) -> dict[str, Any]:
@@ -151,7 +119,7 @@ def label_vector(value: Any) -> np.ndarray | None:
     if isinstance(value, list) and value:
         is_one_each = all(isinstance(item, str) or np.size(item) == 1 for item in value)
         return as_labels([np.ravel(item)[0] for item in value]) if is_one_each else label_vector(value[0])
-    value = value.toarray() if sparse.issparse(value) else value
+    value = _dense(value)
     if not isinstance(value, np.ndarray) or value.size < 2:
         return None
     if value.size == max(value.shape):
