@@ -10,14 +10,12 @@ from cutaway.app.state.links import linked_choice, remember
 from cutaway.app.widgets.canvas import falling_curve
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
+from cutaway.app.widgets.pickers import NOT_CHOSEN
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
-from cutaway.app.widgets.text import plain
-from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.schemas.samples import read_samples
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.minpv.lab import figures
-from cutaway.engine.methods.minpv.lab.settings import JOINT_LAWS, LAWS, METHOD, TrainingSettings
+from cutaway.engine.methods.minpv.lab.settings import METHOD, TrainingSettings
 
 _EDITOR_TIMES = np.linspace(1e-4, 1 - 1e-4, 61)
 _MOST_LISTED = 200
@@ -88,7 +86,7 @@ def _scores(result: Result) -> None:
     with tables:
         st.dataframe(figures.comparison(result), hide_index=True)
         st.caption("Lower error and log loss are better. A ratio of 1 everywhere has a log loss of 0.693.")
-        rows = result.tables["ratios"]
+        rows = result.without_carried("ratios")
         top = rows.set_axis(rows.index + 1).nlargest(_MOST_LISTED, "log_ratio").rename_axis("row")
         st.caption(f"The {len(top):,} rows with the highest log-ratio, of {len(rows):,}:")
         st.dataframe(top.round(2), height=150)
@@ -154,16 +152,3 @@ def _preview(values: dict[str, Any]) -> None:
     if NOT_CHOSEN in sources:
         st.caption("A table or an array, with a row per sample and 50 rows or more:")
         st.dataframe(pd.DataFrame({"id": ["a", "b", "c"], "x": [1.6, 1.8, 1.7], "y": [31, 58, 44]}), hide_index=True)
-    for source in sources:
-        if source not in (NOT_CHOSEN, *LAWS, *JOINT_LAWS):
-            try:
-                st.caption(plain(_described(source, file_state(source))))
-            except CutawayError as error:
-                st.warning(plain(str(error)))
-
-
-@st.cache_data(max_entries=8, show_spinner="Reading the samples")
-def _described(source: str, changed: list[Any]) -> str:
-    samples = read_samples(source)
-    found = f"{samples.name}: {counted(len(samples.features), 'row')} of {listing(samples.features)}."
-    return " ".join([found, *samples.notes])

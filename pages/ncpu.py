@@ -129,10 +129,13 @@ def _comparison(result: Result, panel: Panel) -> None:
 
 def _preview(values: dict[str, Any]) -> None:
     if values["data"] == NOT_CHOSEN:
-        st.caption("Numbers, categories or text, as below. Or images, in folders named positive and unlabelled.")
+        st.caption(
+            "Numbers, categories or text, as below or in two files, positives.csv and unlabelled.csv. "
+            "Or images, in folders named positive and unlabelled."
+        )
         example = {"age": [31, 58, 44], "plan": ["pro", "free", "pro"], "labeled": [1, 0, 0]}
         st.dataframe(pd.DataFrame(example), hide_index=True)
-    elif values["data"] not in EXAMPLES:
+    elif values["data"] not in tuple(EXAMPLES):
         options = {name: values[name] for name in READING_SETTINGS}
         try:
             st.caption(plain(_describe(values["data"], file_state(values["data"]), options)))
@@ -141,6 +144,6 @@ def _preview(values: dict[str, Any]) -> None:
 
 
 @st.cache_data(max_entries=8, ttl=60, show_spinner="Reading the rows")
-def _describe(data: str, changed: list[Any], options: dict[str, Any]) -> str:
+def _describe(data: Any, changed: list[Any], options: dict[str, Any]) -> str:
     rows = read_rows(data, **options)
     return " ".join([str(rows), *rows.notes])

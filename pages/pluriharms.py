@@ -10,14 +10,14 @@ import streamlit as st
 from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, modified
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.pluriharms import SMALLEST_GROUP
 from cutaway.engine.methods.pluriharms.lab import figures
-from cutaway.engine.methods.pluriharms.lab.data import read_ratings
+from cutaway.engine.methods.pluriharms.lab.data import READING_SETTINGS, read_ratings
 from cutaway.engine.methods.pluriharms.lab.figures import Visitor
 from cutaway.engine.methods.pluriharms.lab.settings import EXAMPLE, ReadingSettings
 
@@ -222,7 +222,7 @@ def _preview(values: dict[str, Any]) -> None:
         st.dataframe(pd.DataFrame(example), hide_index=True)
     elif values["data"] != EXAMPLE and NOT_CHOSEN not in (values["items"], values["raters"]):
         try:
-            st.caption(plain(_describe(_reading(values), modified([values[n] for n in ("data", "items", "raters")]))))
+            st.caption(plain(_describe(_reading(values), file_state([values[n] for n in ("data", "items", "raters")]))))
         except CutawayError as error:
             st.warning(plain(str(error)))
 
@@ -235,10 +235,10 @@ def _offer_analysed(panel: Panel, analysis: Result) -> None:
 
 
 def _reading(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in ReadingSettings.model_fields}
+    return {name: values.get(name, info.default) for name, info in ReadingSettings.model_fields.items()}
 
 
 @st.cache_data(max_entries=8, ttl=60, show_spinner="Reading the ratings")
-def _describe(options: dict[str, Any], changed: list[int]) -> str:
-    ratings = read_ratings(**options)
+def _describe(options: dict[str, Any], changed: list[Any]) -> str:
+    ratings = read_ratings(*(options[name] for name in READING_SETTINGS))
     return " ".join([str(ratings), *ratings.notes])

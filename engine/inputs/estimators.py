@@ -83,7 +83,8 @@ def is_frame(x: Any) -> bool:
 def fit_encoder(x: pd.DataFrame, *, numbers_only: bool = False, marks: Any = None) -> TableEncoder:
     """An id is no feature, nor is the column that `marks` was taken from. What is left out is named in a warning."""
     table = table_of(x, "the table")
-    apart = id_columns(x) + [marks.name] * (isinstance(marks, pd.Series) and marks.equals(x.get(marks.name)))
+    is_marked = isinstance(marks, pd.Series) and marks.equals(x.get(marks.name))
+    apart = id_columns(x) + ([str(marks.name)] if is_marked else [])
     frame = typed_columns(table, [name for name in table.frame if name not in apart], np.inf)
     frame = frame.select_dtypes("number") if numbers_only else frame
     encoder = TableEncoder.fit(frame, prose_columns(frame, SENTENCE_GAPS), blank_is_category=True)

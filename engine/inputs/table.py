@@ -184,7 +184,7 @@ class Table:
         chosen = self.chosen[role] or ""
         names = [chosen] if self._like(chosen) else [] if chosen in ("", NO_COLUMN) else chosen.split("+")
         if role in self.schema.may_lack and not all(map(self._like, names)):
-            return self._found(role)
+            return []
         if any(len(self._like(name)) != 1 for name in names) or (names[1:] and not self._is_prose(role)):
             raise self.ask(role, f"{self.name} has no column {chosen[:60]!r}.", [[name] for name in self.frame])
         return [self._like(name)[0] for name in names]

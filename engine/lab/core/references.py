@@ -21,7 +21,7 @@ def to_reference(value: Any, kind: Reference) -> Any:
         return os.fspath(value)
     if isinstance(value, Result):
         return f"run:{value.id}"
-    if kind.many and isinstance(value, list | tuple):
+    if kind.many and isinstance(value, list | tuple) and not any(isinstance(item, dict) for item in value):
         single = Reference(kind.kind, kind.examples)
         return [to_reference(item, single) for item in value]
     return _save_data(value) if kind.kind == "data" and not callable(value) else value

@@ -16,6 +16,7 @@ from sklearn.utils import Tags
 from cutaway.engine.artifacts import ArtifactFormat
 from cutaway.engine.errors import InputError, counted, listing
 from cutaway.engine.inputs import estimators as checks
+from cutaway.engine.inputs.features import TableEncoder
 from cutaway.engine.methods.minpv.paths import FIXED_PATHS, Bridge, Paths, learn_path
 from cutaway.engine.methods.minpv.time_score import Fold, Network, TimeScore, Training, fit_classifier, fit_time_score
 from cutaway.engine.models.devices import choose_device
@@ -35,7 +36,8 @@ _LEAST_VARIANCE = 1e-3  # of a direction, so that a repeated column is not blown
 class MinPV(BaseEstimator):
     """Estimates log p1(x)/p0(x) from samples of both, by time score matching along the path of least variance.
 
-    `MinPV().fit(numerator, denominator).log_ratio(rows)`.
+    `MinPV().fit(numerator, denominator).log_ratio(rows)`. Of a DataFrame it takes the numbers, but no id, and it
+    reads the denominator and new rows by their columns' names.
 
     Args:
         path: The learned path, a fixed one, or the one drawn through `knots`: five falling values of α.
@@ -53,6 +55,7 @@ class MinPV(BaseEstimator):
 
     log_ratios_: np.ndarray
     kl_: float
+    encoder_: TableEncoder | None
 
     def __init__(
         self,
@@ -93,19 +96,27 @@ class MinPV(BaseEstimator):
         self._check_parameters()
         if denominator is None:
             raise InputError("MinPV requires y to be passed, but the target y is None. Give y, or a second set.")
+        numerator = _numbers(numerator, denominator)
+        if isinstance(denominator, pd.DataFrame) and (names := checks.column_names(numerator)):
+            found = TableEncoder(names).select(denominator)
+            denominator = (
+                denominator if found is None else pd.DataFrame(TableEncoder(names).transform(found), columns=names)
+            )
+        elif not checks.is_frame(numerator):
+            denominator = _numbers(denominator)
         build = Problem.of_labels if _are_labels(denominator, numerator) else Problem.of_sets
         return self.fit_problem(build(numerator, denominator, self.scaling), progress)
 
     def fit_information(self, x: Any, y: Any, progress: Progress = SILENT) -> Self:
         """The ratio of the joint law of (x, y) to the product of its margins."""
         self._check_parameters()
-        return self.fit_problem(Problem.of_joint(x, y, self.scaling, self.seed), progress)
+        return self.fit_problem(Problem.of_joint(_numbers(x), _numbers(y), self.scaling, self.seed), progress)
 
     def log_ratio(self, rows: Any) -> np.ndarray:
         """For new rows: the mean over the folds' networks. Far from both sets it means nothing."""
         checks.require_fitted(self, "kl_")
-        x = _as_matrix(rows, "The input")
-        checks.require_fitted_columns(self, x.shape[1], checks.column_names(rows))
+        x = _as_matrix(checks.encoded(self.encoder_, rows), "The input")
+        checks.require_width(self, x.shape[1], self.n_features_in_)
         return np.mean([score(self._scaling(x)) for score in self.time_scores_], 0)
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -124,7 +135,7 @@ class MinPV(BaseEstimator):
             values[fold.held] = scores[-1](fold.test[1], progress)
         self.paths_, self.time_scores_, self._scaling = paths, scores, problem.scaling
         self.log_ratios_, self.kl_ = values, float(values.mean())
-        checks.keep_columns(self, problem.x1.shape[1], problem.columns)
+        checks.keep_encoder(self, problem.x1.shape[1], TableEncoder(problem.columns) if problem.columns else None)
         return self
 
     def learn_paths(self, problem: "Problem") -> Paths:
@@ -163,7 +174,8 @@ class MinPV(BaseEstimator):
             loaded = cls(**facts["settings"] | {"knots": tuple(facts["settings"]["knots"])}, device=device)
             loaded._scaling = Scaling(**{field.name: arrays[field.name] for field in fields(Scaling)})
             loaded.kl_, loaded.time_scores_ = facts["kl"], []
-            checks.keep_columns(loaded, len(arrays["shift"]), facts.get("columns"))
+            names = facts.get("columns")
+            checks.keep_encoder(loaded, len(arrays["shift"]), TableEncoder(names) if names else None)
             for number in range(loaded.folds):
                 with seeded(0):  # building draws random weights, and the caller's state must not move
                     network = Network(len(arrays["shift"]), loaded.width, loaded.network == "extended")
@@ -189,6 +201,14 @@ class MinPV(BaseEstimator):
         knots = _as_matrix(self.knots, "knots").ravel()
         if len(knots) != 5 or any(later > earlier for earlier, later in pairwise([1, *knots, 0])):
             raise InputError(f"knots cannot be {self.knots!r}. Give five values of α that fall from 1 to 0.")
+
+
+def _numbers(x: Any, marks: Any = None) -> Any:
+    """A category or a text has no density."""
+    if not checks.is_frame(x) or x.empty:
+        return x
+    encoder = checks.fit_encoder(x, numbers_only=True, marks=marks)
+    return pd.DataFrame(checks.encoded(encoder, x), columns=encoder.columns)
 
 
 def _are_labels(second: Any, first: Any) -> bool:
@@ -236,13 +256,15 @@ class Problem:
 
     @classmethod
     def of_joint(cls, x: Any, y: Any, scaling: str = "auto", seed: int = 0) -> "Problem":
-        first, second = checks.column_names(x), checks.column_names(y)
+        first, second = (
+            [v.name] if isinstance(v, pd.Series) and isinstance(v.name, str) else checks.column_names(v) for v in (x, y)
+        )
         x, y = cls.checked(x, "X"), cls.checked(y, "Y")
         if len(x) != len(y):
             raise InputError(f"X has {len(x):,} rows and Y has {len(y):,}. Give both a row for each sample.")
         joint, split = np.hstack([x, y]), x.shape[1]
         apart = _shuffled(joint, split, 1, np.random.default_rng([seed, 1]))
-        names = first + second if first and second else None
+        names = first + second if first and second and not {*first} & {*second} else None
         return cls(apart, joint, "ranks" if scaling == "auto" else scaling, names, split)
 
     def fold(self, number: int, folds: int, seed: int) -> Fold:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import asdict
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils import Tags, column_or_1d
 from cutaway.engine.artifacts import ArtifactFormat
 from cutaway.engine.errors import InputError, counted, listing
 from cutaway.engine.inputs import estimators as checks
+from cutaway.engine.inputs.features import TableEncoder
 from cutaway.engine.methods.ncpu.training import Network, Risk, Trainer
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.devices import choose_device
@@ -25,7 +27,8 @@ _FURTHEST = 4  # standard deviations
 class NcPU(ClassifierMixin, BaseEstimator):
     """Learns to tell positives from negatives, given some known positives, unlabelled rows and no class prior.
 
-    `NcPU().fit(x, labeled).probability(x)`. A missing value takes its column's mean.
+    `NcPU().fit(x, labeled).probability(x)`. A missing value takes its column's mean. A DataFrame may hold categories
+    and text, and new rows of it are read by their columns' names.
 
     Args:
         epochs: None is 100, or fewer on a large table.
@@ -34,7 +37,10 @@ class NcPU(ClassifierMixin, BaseEstimator):
         neighbours: How many nearest rows share a row's label and give its second view. The paper has 0.
         noise: The share of cells that the weak augmentation swaps. The strong one swaps twice as many.
         pair_weight, entropy_weight: The paper's wᵣ and wₑ.
+        model: The encoder for a column of text. None is all-MiniLM-L6-v2.
     """
+
+    encoder_: TableEncoder | None
 
     def __init__(
         self,
@@ -46,6 +52,7 @@ class NcPU(ClassifierMixin, BaseEstimator):
         noise: float = 0.05,
         pair_weight: float = 10.0,
         entropy_weight: float = 0.5,
+        model: Any = None,
         seed: int = 0,
         device: str = "auto",
     ) -> None:
@@ -56,6 +63,7 @@ class NcPU(ClassifierMixin, BaseEstimator):
         self.noise = noise
         self.pair_weight = pair_weight
         self.entropy_weight = entropy_weight
+        self.model = model
         self.seed = seed
         self.device = device
 
@@ -69,7 +77,8 @@ class NcPU(ClassifierMixin, BaseEstimator):
         self._check_parameters()
         if risk not in get_args(Risk) or (risk in ("upu", "nnpu") and not 0 < prior < 1):
             raise InputError(f"Choose a risk from {listing(get_args(Risk))}. upu and nnpu need a prior in (0, 1).")
-        matrix = checks.as_table(x, ensure_all_finite="allow-nan")
+        encoder = checks.fit_encoder(x, marks=labeled) if checks.is_frame(x) else None
+        matrix = self._matrix(x, encoder)
         known = _known_positives(labeled, len(matrix))
         with warnings.catch_warnings(action="ignore"):  # a column may have no value in these rows
             self._centre, spread = np.nan_to_num(np.nanmean(matrix, 0)), np.nan_to_num(np.nanstd(matrix, 0))
@@ -77,14 +86,14 @@ class NcPU(ClassifierMixin, BaseEstimator):
         device = choose_device(self.device)
         trainer = Trainer(self._scaled(matrix).to(device), torch.tensor(known).to(device), self, risk, prior)
         self._network, self.classes_ = trainer.network, np.array([0, 1])
-        checks.keep_columns(self, matrix.shape[1], checks.column_names(x))
+        checks.keep_encoder(self, matrix.shape[1], encoder)
         return trainer
 
     def log_odds(self, x: Any) -> np.ndarray:
         """Of being positive. They still rank the rows whose probability has rounded to 1."""
         checks.require_fitted(self, "classes_")
-        matrix = checks.as_table(x, ensure_all_finite="allow-nan")
-        checks.require_fitted_columns(self, matrix.shape[1], checks.column_names(x))
+        matrix = self._matrix(x, self.encoder_)
+        checks.require_width(self, matrix.shape[1], len(self._centre))
         device, rows = self._network.classifier.weight.device, self._scaled(matrix)
         with torch.no_grad():
             log_f = torch.cat(list(Batcher(8192).map(lambda part: self._network(part.to(device)), rows)))
@@ -108,24 +117,25 @@ class NcPU(ClassifierMixin, BaseEstimator):
         return self.log_odds(x)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As one safetensors file."""
+        """As one safetensors file. A text encoder is saved by its name."""
         checks.require_fitted(self, "classes_")
         weights = {name: value.cpu().numpy() for name, value in self._network.state_dict().items()}
-        facts = self.get_params() | {"columns": checks.fitted_names(self)}
+        facts = self.get_params() | {"model": checks.saved_model(self.model)}
+        facts["encoder"] = self.encoder_ and asdict(self.encoder_)
         _FORMAT.save(path, facts, weights | {"centre": self._centre, "spread": self._spread})
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
         """From a file or `run:ID`."""
         with _FORMAT.opened(source) as (facts, arrays):
-            names = facts.pop("columns", None)
+            encoder = facts.pop("encoder", None)
             fitted = cls(**facts).set_params(device="auto")
             fitted._centre, fitted._spread, fitted.classes_ = (
                 arrays.pop("centre"),
                 arrays.pop("spread"),
                 np.array([0, 1]),
             )
-            checks.keep_columns(fitted, len(fitted._centre), names)
+            checks.keep_encoder(fitted, len(fitted._centre), encoder and TableEncoder(**encoder))
             with seeded(0):  # building draws random weights, and the caller's state must not move
                 fitted._network = Network(len(fitted._centre)).eval()
             fitted._network.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
@@ -141,6 +151,14 @@ class NcPU(ClassifierMixin, BaseEstimator):
         checks.require_choices(self, pair_loss=("noisncl", "plain", "none"), gate=(True, False))
         checks.require_ranges(self, epochs=(2, 5000), neighbours=(0, 100), seed=(0, 2**32 - 1), optional=("epochs",))
         checks.require_ranges(self, noise=(0.0, 0.5), pair_weight=(0.0, 1e3), entropy_weight=(0.0, 100.0))
+
+    def _matrix(self, x: Any, encoder: TableEncoder | None) -> np.ndarray:
+        def embedded(texts: list[str]) -> np.ndarray:
+            from cutaway.engine.models.embedding import embed
+
+            return embed(texts, checks.model_at_hand(self.model), self.device)
+
+        return checks.as_table(checks.encoded(encoder, x, embedded), ensure_all_finite="allow-nan")
 
     def _scaled(self, x: np.ndarray) -> torch.Tensor:
         scores = np.nan_to_num((x - self._centre) / self._spread).clip(-_FURTHEST, _FURTHEST)

@@ -156,7 +156,7 @@ def _take_labels(table: Table) -> None:
     # A y beside an x, or one with a value for nearly every row, is a measurement.
     if "y" in names and ("x" in names or table.frame[names["y"]].nunique() > max(20, table.rows // 2)):
         usual.remove("y")
-    if not table.columns("label") and "y" in usual & set(names) and table.chosen.get("label") != "none":
+    if not table.columns("label") and "y" in usual & set(names) and "label" not in table.chosen:
         table.use("label", [names["y"]])
     if table.chosen.get("label") != "none":
         table.use("other labels", [name for name in table.unused if plain_name(name) in usual])

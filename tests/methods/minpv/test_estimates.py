@@ -58,6 +58,20 @@ def test_columns_match_by_name_and_rows_keep_their_place():
     assert any("1 row with a missing value" in warning for warning in first.warnings)
 
 
+def test_a_customer_number_is_an_id_and_the_users_columns_come_back():
+    top, bottom = (
+        pd.concat([pd.Series(np.arange(60) * 7 + n, name="customer"), table(seed=n)], axis=1) for n in (0, 1)
+    )
+    top = top.assign(truth=["yes", "no"] * 30, classifier="mine")
+    top.loc[4, "a"], bottom.loc[1, "customer"] = np.nan, 1  # a customer may recur in the other set
+    result = run("minpv.ratio", numerator=top, denominator=bottom, **TINY)
+    ratios = result.tables["ratios"]
+    assert list(ratios)[:5] == ["customer", "a", "b", "truth_input", "classifier_input"] and "truth" not in ratios
+    assert "59 of 60 rows used; id from customer; features from a, b. Not used: truth" in result.describe_inputs()[0]
+    fitted = result.artifact()
+    np.testing.assert_allclose(fitted.log_ratio(top.iloc[:1, ::-1]), fitted.log_ratio(top[["a", "b"]][:1].to_numpy()))
+
+
 def test_a_constant_column_is_dropped_on_request():
     result = run("minpv.ratio", numerator=table().assign(b=1), denominator=table(seed=1), drop_constant=True, **TINY)
     assert result.details["columns"] == ["a"] and "Left out, as constant: b." in result.warnings

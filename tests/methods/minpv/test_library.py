@@ -63,14 +63,17 @@ def test_a_labelled_table_is_its_two_sets(columns):
     np.testing.assert_allclose(by_sets.log_ratio(top[::-1])[::-1], by_sets.log_ratio(top), atol=1e-5)
 
 
-def test_other_columns_are_refused_also_after_saving(tmp_path):
-    fitted = MinPV(**TINY).fit(TOP[:60], BOTTOM[:60])
+def test_columns_go_by_name_also_after_saving(tmp_path):
+    with pytest.warns(UserWarning, match="not features: id, shop"):
+        fitted = MinPV(**TINY).fit(TOP[:60].assign(id=range(60), shop="a"), BOTTOM[["b", "a"]][:60])
+    np.testing.assert_array_equal(fitted.log_ratios_, MinPV(**TINY).fit(TOP[:60], BOTTOM[:60]).log_ratios_)
     fitted.save(tmp_path / "minpv.safetensors")
     for minpv in (fitted, MinPV.load(tmp_path / "minpv.safetensors")):
         assert list(minpv.feature_names_in_) == ["a", "b"] and minpv.get_params() == fitted.get_params()
         np.testing.assert_array_equal(minpv.log_ratio(TOP[:5]), fitted.log_ratio(TOP[:5].to_numpy()))
-        with pytest.raises(CutawayError, match="another order"):
-            minpv.log_ratio(TOP[["b", "a"]])
+        np.testing.assert_array_equal(minpv.log_ratio(TOP[["b", "a"]].iloc[0]), fitted.log_ratio(TOP[:1]))
+        with pytest.raises(CutawayError, match="lacks the column 'a'"):
+            minpv.log_ratio(TOP[["b"]])
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ def test_other_columns_are_refused_also_after_saving(tmp_path):
         (lambda: MinPV().log_ratio(TOP), NotFittedError, "Call fit"),
         (lambda: MinPV(folds=1).fit(TOP, BOTTOM), ValueError, "folds cannot be 1"),
         (lambda: MinPV(knots=[0.1, 0.5, 0.4, 0.3, 0.2]).fit(TOP, BOTTOM), ValueError, "fall from 1 to 0"),
-        (lambda: MinPV().fit(TOP, BOTTOM[["b", "a"]]), ValueError, "denominator has its columns in another order"),
+        (lambda: MinPV().fit(TOP, BOTTOM[["b"]]), ValueError, "lacks the column 'a'"),
         (lambda: MinPV().fit(TOP, BOTTOM["a"]), ValueError, "y needs a 1"),
     ],
 )

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoConfig, AutoModel
 
 from cutaway.engine import CutawayError, run
+from cutaway.engine.context import ReadOptions, reading_with
 from cutaway.engine.methods.ncpu.lab import figures
 from cutaway.engine.methods.ncpu.lab.data import read_rows
 from cutaway.engine.models.vision import load_image_encoder
@@ -49,11 +50,43 @@ def test_every_baseline_is_compared_and_drawn(positives_table, dropped):
 def test_a_mixed_table_as_people_save_it(tmp_path):
     lines = ["Customers", "", "Customer ID;Spend;Plan;Labelled;Churn", "007;1,5;Pro;x;1", "008;;free;;0"]
     (tmp_path / "c.csv").write_text("\n".join([*lines, "009;2,5;pro ;no;1", "010;4;Free;0;0"]), encoding="utf-16")
-    rows = read_rows(str(tmp_path / "c.csv"), label_column="churn")
+    with reading_with(ReadOptions(roles={"label": "churn"})):
+        rows = read_rows(str(tmp_path / "c.csv"))
     expected = {"Spend": [1.5, np.nan, 2.5, 4], "Plan=free": [0.0, 1, 0, 1], "Plan=pro": [1.0, 0, 1, 0]}
     pd.testing.assert_frame_equal(rows.features, pd.DataFrame(expected), check_column_type=False)
     assert (rows.labeled.tolist(), rows.truth.tolist()) == ([True, False, False, False], [1, 0, 1, 0])
-    assert rows.shown["Customer ID"].tolist() == ["007", "008", "009", "010"]
+    assert rows.table.frame[rows.table.column("id")].tolist() == ["007", "008", "009", "010"]
+
+
+def test_two_files_are_their_one_table(positives_table, tmp_path):
+    table = pd.read_csv(positives_table).sort_values("labeled", ascending=False, kind="stable")
+    table.insert(0, "customer", np.arange(150) * 3)
+    files = [tmp_path / "unlabelled.csv", tmp_path / "positives.csv"]
+    table[20:].drop(columns="labeled").to_csv(files[0])
+    table[:20].drop(columns=["labeled", "label"]).iloc[:, ::-1].rename(columns=str.upper).to_csv(
+        files[1], index=False, sep=";", decimal=","
+    )
+    one, two = (run("ncpu.fit", data=data, **QUICK) for data in (table.astype({"customer": str}), files))
+    pd.testing.assert_frame_equal(two.without_carried("predictions"), one.without_carried("predictions"))
+    assert [(each["file"], each["rows"]) for each in two.details["inputs"]] == [
+        ("unlabelled.csv", 130),
+        ("positives.csv", 20),
+    ]
+    with pytest.raises(CutawayError, match=r"unlabelled\.csv has b, and .* does not"):
+        run("ncpu.fit", data=[table[:20].drop(columns="b"), files[0]], **QUICK)
+
+
+def test_the_users_columns_come_back_and_the_artifact_reads_their_table(positives_table):
+    table = pd.read_csv(positives_table).drop(columns="label").assign(rank=range(150), file=["x", "y", "z"] * 50)
+    result = run("ncpu.fit", data=table.to_dict("records"), **QUICK)
+    predictions, fitted = result.tables["predictions"], result.artifact()
+    assert predictions["rank_input"].tolist() == list(range(150)) and "file" not in predictions
+    np.testing.assert_allclose(fitted.log_odds(table.iloc[7:8, ::-1]), predictions["log_odds"][7:8], atol=1e-5)
+    by_hand = pd.get_dummies(table, prefix_sep="=", dtype=float)[result.details["columns"]]
+    for features in (by_hand, by_hand.to_numpy()):
+        np.testing.assert_allclose(fitted.log_odds(features), predictions["log_odds"], atol=1e-5)
+    with pytest.raises(CutawayError, match="no column 'churm'"):
+        run("ncpu.fit", data=positives_table, label_column="churm")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +116,8 @@ def test_texts_are_embedded_and_kept(few_prompts, tiny_model):
     result = run("ncpu.fit", data=table, model=tiny_model, **QUICK)
     assert result.tables["predictions"]["text"].tolist() == table["text"].tolist()
     assert result.tables["predictions"]["probability"].nunique() > 40 and "1 empty text" in result.warnings[0]
+    again = result.artifact().log_odds(table[8:11])
+    np.testing.assert_allclose(again, result.tables["predictions"]["log_odds"][8:11], atol=1e-4)
 
 
 def tiny_image_encoder(family="vit"):

@@ -43,15 +43,31 @@ def test_a_pipeline_finds_the_hidden_positives():
     assert pipeline.score(TABLE[~LABELED], POSITIVE[~LABELED]) > 0.9
 
 
-def test_other_columns_are_refused_also_after_saving(tmp_path):
+def test_columns_go_by_name_also_after_saving(tmp_path):
     fitted = NcPU(epochs=2).fit(x=TABLE, labeled=LABELED)
     fitted.save(tmp_path / "ncpu.safetensors")
     for ncpu in (fitted, NcPU.load(tmp_path / "ncpu.safetensors")):
         assert list(ncpu.feature_names_in_) == list("abcd") and ncpu.get_params() == fitted.get_params()
         np.testing.assert_array_equal(ncpu.predict_proba(TABLE)[:, 1], fitted.probability(TABLE.to_numpy()))
-        for other, message in ((TABLE[list("bacd")], "another order"), (TABLE.rename(columns={"a": "z"}), "a, z")):
-            with pytest.raises(CutawayError, match=message):
-                ncpu.predict(other)
+        np.testing.assert_array_equal(ncpu.log_odds(TABLE[list("bacd")].assign(e="x")), fitted.log_odds(TABLE))
+        with pytest.raises(CutawayError, match="lacks the column 'a'"):
+            ncpu.predict(TABLE.rename(columns={"a": "z"}))
+
+
+def test_a_mixed_table_is_remembered_without_its_id_or_its_marks(tmp_path):
+    table = TABLE.assign(plan=["Pro", "free", None] * 50, id=range(150), labeled=LABELED)
+    with pytest.warns(UserWarning, match="not features: id, labeled"):
+        fitted = NcPU(epochs=2).fit(table, table["labeled"])
+    fitted.save(tmp_path / "ncpu.safetensors")
+    loaded = NcPU.load(tmp_path / "ncpu.safetensors")
+    alone = [loaded.log_odds(table[["plan", *"dcba"]].iloc[[row]])[0] for row in range(3)]
+    np.testing.assert_allclose(alone, fitted.log_odds(table)[:3], atol=1e-5)
+    for change, message in (
+        ({"plan": "Team"}, "'plan' holds the category 'Team'"),
+        ({"a": "high"}, "'high' under 'a'"),
+    ):
+        with pytest.raises(CutawayError, match=message):
+            loaded.predict(table.assign(**change))
 
 
 @pytest.mark.parametrize(

@@ -91,3 +91,34 @@ def test_any_small_sparse_table_is_analysed_and_predicted(seed):
     for setting in ("new-prompts", "new-rater"):
         predicted = run("pluriharms.predict", data=table, setting=setting).tables["predictions"]["predicted"]
         assert predicted.between(1, 5).all() and len(predicted) == len(table.drop_duplicates(["rater", "item"]))
+
+
+def test_verdicts_and_a_scale_around_zero_are_ratings(long, tmp_path):
+    verdicts = long.assign(rating=np.resize(["safe", "Unsafe", "unsure", "SAFE "], len(long)))
+    wide = verdicts.pivot(index="rater", columns="item", values="rating").reset_index()
+    for table in (verdicts, wide):
+        read = read_ratings(saved(table, tmp_path / "x.csv"))
+        np.testing.assert_array_equal(read.values[0, :3], [0, 1, 0])
+        assert read.scale == (0, 1) and "with no ratings: 3 items" in " ".join(read.notes)
+    read = read_ratings(saved(long.assign(rating=long.index % 5 - 2), tmp_path / "x.csv"))
+    assert read.scale == (-2, 2) and read.values[0, :5].tolist() == [0, 0.25, 0.5, 0.75, 1]
+    with pytest.raises(CutawayError, match="'-1', outside the range 1 to 5"):  # a code for no answer
+        read_ratings(saved(long.assign(rating=[-1, *(long.index[1:] % 5 + 1)]), tmp_path / "x.csv"))
+
+
+def test_an_index_or_a_yes_beside_numbers_is_no_item(long, tmp_path):
+    wide = long.pivot(index="rater", columns="item", values="rating").reset_index().assign(parent=["yes", "no"] * 3)
+    wide.to_csv(tmp_path / "x.csv")
+    read = read_ratings(tmp_path / "x.csv")
+    assert read.values.shape == (6, 12) and list(read.traits) == ["parent"]
+
+
+def test_predictions_carry_the_users_rows(long):
+    table = long.dropna().sample(frac=1, random_state=0).rename(columns={"rating": "score"})
+    table = table.assign(predicted=range(len(table)), label="x")
+    with pytest.raises(CutawayError, match="'score', 'label' with rating_column"):
+        run("pluriharms.predict", data=table)
+    result = run("pluriharms.predict", data=table, rating_column="score", use_text=False, shots=2)
+    rows = result.tables["predictions"].sort_values("predicted_input")
+    assert rows["rating"].tolist() == rows["score"].tolist() == table["score"].tolist()
+    assert "rating from score" in result.describe_inputs()[0] and "Not used: predicted" in result.describe_inputs()[0]

@@ -7,11 +7,19 @@ import pandas as pd
 from scipy.special import logsumexp, xlogy
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.inputs.schema import plain_name
+from cutaway.engine.inputs.schema import SAMPLES, plain_name
 from cutaway.engine.inputs.schemas.samples import Samples, read_samples
+from cutaway.engine.inputs.table import Table
 from cutaway.engine.methods.minpv import Problem
-from cutaway.engine.methods.minpv.lab.settings import JOINT_LAWS, LAWS, InformationSettings, TwoSetSettings
+from cutaway.engine.methods.minpv.lab.settings import (
+    JOINT_LAWS,
+    LAWS,
+    OTHER_SAMPLES,
+    InformationSettings,
+    TwoSetSettings,
+)
 
+_MOST_UNCHOSEN = 600  # columns of a table, when no setting chooses among them; some may be ids or text
 _NOISE_HALF_WIDTH = 0.1
 _GAMMA_SHAPE = 1.8
 
@@ -21,7 +29,7 @@ class Task:
     problem: Problem
     columns: list[str]
     complete: np.ndarray  # for each row of the numerator's file, whether it is in the problem
-    ids: pd.Series | None
+    table: Table  # the numerator's
     truth: np.ndarray | None  # the log-ratio of each row, where the samples were generated
     notes: list[str]
 
@@ -29,15 +37,20 @@ class Task:
 def ratio_task(settings: TwoSetSettings) -> Task:
     sources = (settings.numerator, settings.denominator)
     top, bottom = (_samples(source, side, settings) for side, source in enumerate(sources))
-    notes = list(dict.fromkeys(top.notes + bottom.notes))
+    tables, ids = [top.table, bottom.table], {plain_name(top.table.column("id") or "")}
+    notes = list(dict.fromkeys(top.table.notes + bottom.table.notes))
     frames = [each.features[each.choose(settings.columns or ["*"])] for each in (top, bottom)]
-    frames[1] = _lined_up(frames[0], frames[1], top.name, bottom.name, notes)
-    (x1, x0), complete = _usable(frames, [top.name, bottom.name], settings.drop_constant, notes)
+    theirs = [name for name in frames[1] if name in frames[0] or plain_name(name) not in ids]
+    theirs = _lined_up(list(frames[0]), theirs, top.table.name, bottom.table.name, notes)
+    frames[1] = frames[1][theirs].set_axis(frames[0].columns, axis=1)
+    (x1, x0), complete = _usable(frames, tables, settings.drop_constant, notes)
+    top.table.use("features", x1)
+    bottom.table.use("features", [name for name, ours in zip(theirs, frames[0], strict=True) if ours in x1])
     truth = None
     if all(source in LAWS for source in sources) and x1.shape[1] == top.features.shape[1] == bottom.features.shape[1]:
         p1, p0 = (law(source, settings.dimensions, settings.nats) for source in sources)
         truth = p1.log_density(top.features.to_numpy()) - p0.log_density(top.features.to_numpy())
-    return Task(Problem.of_sets(x1, x0, settings.scaling), list(x1), complete, top.ids, truth, notes)
+    return Task(Problem.of_sets(x1, x0, settings.scaling), list(x1), complete, top.table, truth, notes)
 
 
 def information_task(settings: InformationSettings) -> Task:
@@ -47,83 +60,87 @@ def information_task(settings: InformationSettings) -> Task:
         joint, truth = joint_sample(settings.data, settings.rows, settings.dimensions, settings.nats, random)
         samples = _generated(joint, settings.data)
     else:
-        samples = read_samples(settings.data or "", id_column=settings.id_column)
-    notes = list(samples.notes)
+        samples = read_samples(
+            settings.data or "", replace(SAMPLES, most_columns=None if settings.x and settings.y else _MOST_UNCHOSEN)
+        )
+    notes = list(samples.table.notes)
     x, y = _groups(samples, settings)
     if settings.x or settings.y:
         truth = None
     elif truth is None:
         notes.append(f"X is {listing(x)}, and Y is {listing(y)}. Set x or y to choose others.")
-    (frame,), complete = _usable([samples.features[x + y]], [samples.name], settings.drop_constant, notes)
+    (frame,), complete = _usable([samples.features[x + y]], [samples.table], settings.drop_constant, notes)
     x, y = ([name for name in group if name in frame] for group in (x, y))
+    samples.table.roles |= {"features": [], "x": x, "y": y}
     problem = Problem.of_joint(frame[x], frame[y], settings.scaling, settings.seed)
-    return Task(problem, x + y, complete, samples.ids, truth, notes)
+    return Task(problem, x + y, complete, samples.table, truth, notes)
 
 
 def _samples(source: str | None, side: int, settings: TwoSetSettings) -> Samples:
     if source in LAWS:
         random = np.random.default_rng([settings.seed, side])
         return _generated(law(source, settings.dimensions, settings.nats).sample(settings.rows, random), source)
-    samples = read_samples(source or "", id_column=None if side else settings.id_column)
-    if side and settings.id_column:  # the denominator's rows need no ids, so it may lack the column
-        ids = [name for name in samples.features if plain_name(name) == plain_name(settings.id_column)]
-        return replace(samples, features=samples.features.drop(columns=ids))
-    return samples
+    schema = replace(OTHER_SAMPLES if side else SAMPLES, most_columns=None if settings.columns else _MOST_UNCHOSEN)
+    return read_samples(source or "", schema)
 
 
 def _generated(values: np.ndarray, name: str) -> Samples:
     half = values.shape[1] // 2
     columns = [f"{letter}{n + 1}" if half > 1 else letter for letter in "xy" for n in range(half)]
-    return Samples(pd.DataFrame(values, columns=columns), None, pd.DataFrame(), f"The example {name}", [])
+    return Samples(
+        pd.DataFrame(values, columns=columns), Table(pd.DataFrame(), f"The example {name}", roles={"id": []})
+    )
 
 
-def _lined_up(top: pd.DataFrame, bottom: pd.DataFrame, first: str, second: str, notes: list[str]) -> pd.DataFrame:
-    """The denominator with the numerator's columns: by name, or by position if they share no name."""
+def _lined_up(top: list[str], bottom: list[str], first: str, second: str, notes: list[str]) -> list[str]:
+    """The denominator's column for each of the numerator's: by name, or by position if they share no name."""
+    ours, theirs = ({plain_name(name): name for name in names} for names in (top, bottom))
     if set(top) == set(bottom):
-        return bottom[top.columns]
-    ours, theirs = ({plain_name(name): name for name in frame} for frame in (top, bottom))
-    if ours.keys() == theirs.keys() and len(ours) == top.shape[1] == bottom.shape[1]:
-        return bottom[[theirs[name] for name in ours]].set_axis(top.columns, axis=1)
+        return top
+    if ours.keys() == theirs.keys() and len(ours) == len(top) == len(bottom):
+        return [theirs[name] for name in ours]
     shares_names = bool(ours.keys() & theirs.keys())
-    if top.shape[1] == bottom.shape[1] and not shares_names:
+    if len(top) == len(bottom) and not shares_names:
         notes.append("The two sets share no column name, so their columns were matched by position.")
-        return bottom.set_axis(top.columns, axis=1)
+        return bottom
     odd = [name for key, name in (ours | theirs).items() if (key in ours) != (key in theirs)]
     raise CutawayError(
-        f"The two sets need the same columns, but the numerator ({first}) has {top.shape[1]} and the denominator "
-        f"({second}) has {bottom.shape[1]}. {f'Only one has: {listing(odd)}. ' * shares_names}"
+        f"The two sets need the same columns, but the numerator ({first}) has {len(top)} and the denominator "
+        f"({second}) has {len(bottom)}. {f'Only one has: {listing(odd)}. ' * shares_names}"
         "Make them match, or choose some with the columns setting."
     )
 
 
 def _groups(samples: Samples, settings: InformationSettings) -> tuple[list[str], list[str]]:
+    file = samples.table.name
     columns, x, y = list(samples.features), samples.choose(settings.x), samples.choose(settings.y)
     if both := [name for name in x if name in y]:
         raise CutawayError(f"X and Y both hold {listing(both)}. Put each column in one group.")
     if not x and not y:
         if len(columns) % 2 and len(columns) > 1:
-            raise CutawayError(f"{samples.name} has {len(columns)} numeric columns ({listing(columns)}). Set x or y.")
+            raise CutawayError(f"{file} has {len(columns)} numeric columns ({listing(columns)}). Set x or y.")
         x = columns[: len(columns) // 2]
     x, y = x or [name for name in columns if name not in y], y or [name for name in columns if name not in x]
     if not x or not y or x == y:
-        raise CutawayError(f"X and Y each need a column of {samples.name}, which has: {listing(columns)}.")
+        raise CutawayError(f"X and Y each need a column of {file}, which has: {listing(columns)}.")
     return x, y
 
 
 def _usable(
-    frames: list[pd.DataFrame], names: list[str], drop_constant: bool, notes: list[str]
+    frames: list[pd.DataFrame], tables: list[Table], drop_constant: bool, notes: list[str]
 ) -> tuple[list[pd.DataFrame], np.ndarray]:
     """The complete rows of each frame, checked, and which of the first frame's rows those are."""
     whole = [frame.dropna() for frame in frames]
-    for name, frame, kept in zip(names, frames, whole, strict=True):
+    for table, frame, kept in zip(tables, frames, whole, strict=True):
+        table.rows_used = len(kept)
         if gaps := len(frame) - len(kept):
-            notes.append(f"Left out of {name}: {counted(gaps, 'row')} with a missing value.")
+            notes.append(f"Left out of {table.name}: {counted(gaps, 'row')} with a missing value.")
     if drop_constant and all(map(len, whole)):
         constant = whole[0].columns[np.any([Problem.is_constant(frame.to_numpy()) for frame in whole], 0)]
         notes += [f"Left out, as constant: {listing(constant)}."] * bool(len(constant))
         whole = [frame.drop(columns=constant) for frame in whole]
-    for name, frame in zip(names, whole, strict=True):
-        Problem.checked(frame, name, list(frame))
+    for table, frame in zip(tables, whole, strict=True):
+        Problem.checked(frame, table.name, list(frame))
     return whole, frames[0].notna().all(axis=1).to_numpy()
 
 

@@ -91,9 +91,7 @@ def _per_row(task: Task, estimates: dict[str, np.ndarray]) -> pd.DataFrame:
     columns = {"log_ratio" if name == "minpv" else name: values for name, values in estimates.items()}
     table = pd.DataFrame(columns | ({} if task.truth is None else {"truth": task.truth}))
     table = table.set_axis(np.flatnonzero(task.complete)).reindex(range(len(task.complete)))
-    if task.ids is not None:
-        table.insert(0, "id" if task.ids.name in table else task.ids.name, task.ids)
-    return table
+    return task.table.carry(table, same=(), reserved=["truth"]) if task.table.source else table
 
 
 def _warnings(table: pd.DataFrame, total: str) -> list[str]:

@@ -1,10 +1,12 @@
 """MinPV's settings, experiments, claim and recorded runs."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from cutaway.engine.inputs.schema import SAMPLES
 from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
@@ -16,6 +18,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -26,7 +29,9 @@ _HERE = "cutaway.engine.methods.minpv.lab"
 _SUFFIXES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors", "mat")
 LAWS = ("moons", "ring", "cloud", "far-cloud", "paired", "unpaired")
 JOINT_LAWS = ("gaussian-pairs", "warped-pairs", "additive-noise", "gamma-exponential")
-_SAMPLES = Reference("data", examples=LAWS, suffixes=_SUFFIXES)
+OTHER_SAMPLES = replace(SAMPLES, may_lack=("id",))  # the denominator's rows need no ids
+_SAMPLES = Reference("data", examples=LAWS, suffixes=_SUFFIXES, schema=SAMPLES)
+_OTHERS = replace(_SAMPLES, schema=OTHER_SAMPLES)
 _NUMERATOR = Field(title="Numerator", description="A table or array with a row per sample. Each row gets a log-ratio.")
 _DENOMINATOR = Field(title="Denominator", description="The samples to compare with, in the same columns.")
 _Dimensions = Annotated[
@@ -94,7 +99,7 @@ class TrainingSettings(Settings):
         return knots
 
 
-class DataSettings(TrainingSettings):
+class DataSettings(TrainingSettings, TableSettings):
     id_column: str | None = Field(default=None, title="Id column", description="Found by its name if empty.")
     drop_constant: bool = Field(default=False, title="Drop constant columns", description="Otherwise they are refused.")
     rows: int = Field(default=10_000, ge=50, le=100_000, title="Example's rows", description="In each generated set.")
@@ -104,7 +109,7 @@ class DataSettings(TrainingSettings):
 
 class TwoSetSettings(DataSettings):
     numerator: Annotated[Any, _SAMPLES, _NUMERATOR] = "moons"
-    denominator: Annotated[Any, _SAMPLES, _DENOMINATOR] = "cloud"
+    denominator: Annotated[Any, _OTHERS, _DENOMINATOR] = "cloud"
     columns: tuple[str, ...] = Field(
         default=(), title="Columns", description="Names or wildcards. Empty for all numeric ones."
     )
@@ -115,7 +120,7 @@ class RatioSettings(TwoSetSettings, Learns["MinPV"]):
 
 
 class InformationSettings(DataSettings, Learns["MinPV"]):
-    data: Annotated[Any, Reference("data", examples=JOINT_LAWS, suffixes=_SUFFIXES)] = Field(
+    data: Annotated[Any, Reference("data", examples=JOINT_LAWS, suffixes=_SUFFIXES, schema=SAMPLES)] = Field(
         default="gaussian-pairs", title="Samples", description="One table that holds both groups of columns."
     )
     x: tuple[str, ...] = Field(
@@ -130,7 +135,7 @@ class InformationSettings(DataSettings, Learns["MinPV"]):
 
 class CompareSettings(TwoSetSettings):
     numerator: Annotated[Any, _SAMPLES, _NUMERATOR] = "paired"
-    denominator: Annotated[Any, _SAMPLES, _DENOMINATOR] = "unpaired"
+    denominator: Annotated[Any, _OTHERS, _DENOMINATOR] = "unpaired"
     repeats: int = Field(default=2, ge=1, le=20, title="Seeds", description="Each trains every path once, on one fold.")
 
 

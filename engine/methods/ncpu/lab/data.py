@@ -7,16 +7,13 @@ import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.features import SENTENCE_GAPS, TableEncoder, as_words, prose_columns, typed_columns
 from cutaway.engine.inputs.formats.images import Images, is_image_folder, read_images
-from cutaway.engine.inputs.schema import TEXT_NAMES, plain_name
-from cutaway.engine.inputs.schemas.numbers import to_numbers
-from cutaway.engine.inputs.schemas.samples import find_id, numeric_columns
-from cutaway.engine.inputs.table import Table, read_table
+from cutaway.engine.inputs.schema import plain_name
+from cutaway.engine.inputs.schemas.samples import find_id
+from cutaway.engine.inputs.table import NO_COLUMN, Table, read_table
+from cutaway.engine.methods.ncpu.lab.settings import MOST_FEATURES, MOST_ROWS, ROWS
 
-MOST_ROWS, MOST_COLUMNS = 200_000, 5000
-_MOST_CATEGORIES = 50
-_LABELED_NAMES = ("labeled", "labelled", "is_labeled", "is_labelled", "known_positive", "known")
-_TRUTH_NAMES = ("label", "true_label", "truth", "ground_truth", "y_true", "target", "class", "labels")
 _YES = dict.fromkeys(("1", "true", "t", "yes", "y", "x", "wahr", "vrai", "positive", "positives", "pos", "p"), 1.0)
 _NO = dict.fromkeys(("0", "-1", "false", "f", "no", "n", "falsch", "faux"), 0.0)
 _BLANK = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unlabeled", "unlabelled", "unknown", "u")
@@ -30,7 +27,8 @@ class Rows:
     features: pd.DataFrame  # numbers, with NaN where one is missing; no columns if there are only texts or images
     labeled: np.ndarray  # True for a known positive
     truth: np.ndarray | None = None  # 1, 0, or NaN where it is not known
-    shown: pd.DataFrame = field(default_factory=pd.DataFrame)  # ids, text and file names, for the output
+    table: Table | None = None  # the user's own columns, for the output
+    encoder: TableEncoder | None = None
     texts: list[str] | None = None
     images: Images | None = None
     pictures: np.ndarray | None = None  # uint8 thumbnails of an example
@@ -47,34 +45,19 @@ class Rows:
 
 
 def read_rows(
-    source: str,
-    *,
-    labeled_column: str | None = None,
-    label_column: str | None = None,
-    text_column: str | None = None,
-    id_column: str | None = None,
-    ignore: Sequence[str] = (),
-    reveal: int | None = None,
-    seed: int = 0,
+    data: str | Sequence[str], *, ignore: Sequence[str] = (), reveal: int | None = None, seed: int = 0
 ) -> Rows:
     """Rows keep their order. Ids, the marks and the true labels never become features."""
-    if source in EXAMPLES:
-        make, usual = EXAMPLES[source]
+    sources = list(data) if isinstance(data, list | tuple) else [data]
+    if len(sources) not in (1, 2) or not all(sources):
+        raise CutawayError("Give one table with a column named labeled, or two: the positives and the unlabelled rows.")
+    if len(sources) == 1 and sources[0] in EXAMPLES:
+        make, usual = EXAMPLES[sources[0]]
         rows, reveal = make(), reveal or usual
-    elif is_image_folder(source):
-        rows = _image_rows(source, reveal)
+    elif len(sources) == 1 and is_image_folder(sources[0]):
+        rows = _image_rows(sources[0], reveal)
     else:
-        chosen = [name for name in (labeled_column, label_column, text_column, id_column) if name]
-        table = read_table(source, [*chosen, *_LABELED_NAMES[:4], "label", "text", "id"])
-        marks = table.find(_LABELED_NAMES, labeled_column, "labeled_column")
-        if not marks and not reveal:
-            raise CutawayError(
-                f"{table.name} has no column named labeled (it has: {listing(table.frame.columns, most=12)}). "
-                "Add one, with 1 for a known positive and 0 for the rest, or name yours with labeled_column."
-            )
-        rows = _table_rows(table, marks, label_column, text_column, id_column, ignore)
-    if len(rows.labeled) > MOST_ROWS or rows.features.shape[1] > MOST_COLUMNS:
-        raise CutawayError(f"NcPU takes {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns. Give it part of {rows.name}.")
+        rows = _table_rows([read_table(source, ROWS) for source in sources], ignore, bool(reveal))
     if reveal:
         rows.labeled = _revealed(rows, reveal, seed)
     _require_both_sets(rows.labeled, rows.name)
@@ -115,76 +98,115 @@ def _image_rows(source: str, reveal: int | None) -> Rows:
             f"(its folders: {listing(tops) or 'none'}). "
             "Put the known positives in a folder named positive, and the rest in one named unlabelled."
         )
+    _require_few(images.path.name, len(labeled))
     images.check()
-    shown, known_truth = pd.DataFrame({"file": images.names}), truth if (truth == 0).any() else None
-    nothing = pd.DataFrame(index=shown.index)
-    return Rows(images.path.name, nothing, labeled, known_truth, shown, images=images, notes=list(images.notes))
+    nothing, known_truth = pd.DataFrame(index=range(len(labeled))), truth if (truth == 0).any() else None
+    return Rows(images.path.name, nothing, labeled, known_truth, images=images, notes=list(images.notes))
 
 
-def _table_rows(
-    table: Table,
-    marks: str | None,
-    label_column: str | None,
-    text_column: str | None,
-    id_column: str | None,
-    ignore: Sequence[str],
-) -> Rows:
-    frame, notes = table.frame.reset_index(drop=True), list(table.notes)
-    labeled = _meanings(frame[marks], _KNOWN_WORDS, table.name) == 1 if marks else np.zeros(len(frame), bool)
-    ignored = [table.find((), name) for name in ignore]
-    rest = Table(frame.drop(columns=[name for name in (marks, *ignored) if name]), table.name, [])
-    labels, truth = rest.find(_TRUTH_NAMES, label_column, "label_column"), None
-    if labels:
-        try:
-            truth = _meanings(frame[labels], _TRUTH_WORDS, table.name)
-        except CutawayError as error:
-            if label_column:
-                raise
-            notes.append(f"Column {labels!r} is used neither as a feature nor as true labels. {error}")
-    text, key = rest.find(TEXT_NAMES, text_column, "text_column"), None
-    numbers, other_text = to_numbers(rest.frame, table.name)
-    words = [name for name in numbers if name != labels and other_text[name].sum() >= max(1, numbers[name].count())]
-    if not text_column and text not in words:
-        text = next((name for name in words if _holds_sentences(frame[name])), None)
-    if (key := find_id(rest, id_column)) in (text, labels):
-        key = None
-    elif key and not id_column and plain_name(key) != "id":
-        notes.append(f"Column {key!r} was read as ids, and is not a feature.")
-
-    numeric = [name for name in numbers if name not in (*words, text, key, labels) and numbers[name].count()]
-    parts = [numeric_columns(Table(frame[numeric], table.name, []))]
-    parts += _categories(frame[[name for name in words if name not in (text, key)]], notes)
-    features = pd.concat(parts, axis=1)
-    features = features.loc[:, features.nunique() > 1]
-    if not text and features.empty:
-        raise CutawayError(f"{table.name} has no column to learn from. Add numbers, categories or text that vary.")
-    if missing := int(features.isna().sum().sum()):
-        notes.append(f"{counted(missing, 'missing value')} took the column's mean.")
-    shown = pd.DataFrame({key: frame[key]} if key else {}, index=frame.index)
-    texts = frame[text].astype("str").fillna("").tolist() if text else None
-    return Rows(table.name, features, labeled, truth, shown.assign(text=texts) if text else shown, texts, notes=notes)
+def _require_few(name: str, rows: int, features: int = 0) -> None:
+    if rows > MOST_ROWS or features > MOST_FEATURES:
+        raise CutawayError(f"NcPU takes {MOST_ROWS:,} rows and {MOST_FEATURES:,} columns. Give it part of {name}.")
 
 
-def _categories(frame: pd.DataFrame, notes: list[str]) -> list[pd.DataFrame]:
-    """An indicator for each value of the columns that have few."""
-    cells = {name: _words(frame[name]) for name in frame}
-    few = [name for name in frame if cells[name].nunique() <= min(_MOST_CATEGORIES, len(frame) / 2)]
-    if many := [name for name in frame if name not in few]:
+def _table_rows(tables: list[Table], ignore: Sequence[str], reveals: bool) -> Rows:
+    """Of two tables, the first holds the positives, unless their names say otherwise. The other decides the roles."""
+    if len(tables) == 2 and _names_positives(tables[1].name) > _names_positives(tables[0].name):
+        tables.reverse()
+    main, name = tables[-1], " and ".join(table.name for table in tables)
+    _require_few(name, sum(table.rows for table in tables))
+    for role in ("labeled", "label"):
+        found = [table.column(role) for table in tables]
+        if not any(found) and main.chosen.get(role, NO_COLUMN) != NO_COLUMN:
+            main.named(main.chosen[role] or "")
+    if len(tables) == 1 and not main.column("labeled") and not reveals:
+        raise CutawayError(
+            f"{name} has no column named labeled (it has: {listing(main.frame.columns, most=12)}). Add one, with 1 "
+            "for a known positive and 0 for the rest, name yours with labeled_column, or give the positives apart."
+        )
+    features = _take_roles(main, ignore)
+    for other in tables[:-1]:
+        _take_same_roles(other, main, features)
+        main.notes.append(f"The rows of {other.name} are the known positives, and those of {main.name} are unlabelled.")
+    typed = pd.concat([typed_columns(table, features) for table in tables], ignore_index=True)
+    typed = typed.loc[:, typed.nunique() + typed.isna().any() * (typed.dtypes != "float64") > 1]
+    whole = Table(pd.concat([table.frame for table in tables], ignore_index=True), name, roles=dict(main.roles))
+    if texts := main.columns("text"):
+        typed[texts] = whole.frame[texts]
+    encoder = TableEncoder.fit(typed, texts, blank_is_category=True)
+    if not encoder.columns:
+        raise CutawayError(f"{name} has no column to learn from. Add numbers, categories or text that vary.")
+    _require_few(name, len(typed), len(encoder.features))
+    numbers = pd.DataFrame(encoder.transform(typed), columns=encoder.features)
+    labeled = np.concatenate([_known(table, is_apart=table is not main) for table in tables])
+    truths = [_truth(table) for table in tables]
+    for table in tables:
+        table.use("features", [*encoder.numbers, *encoder.categories])
+    notes = [note for table in tables for note in table.notes]
+    if len(many := typed.columns.difference(encoder.columns, sort=False)):
         notes.append(f"Left out, since they hold neither numbers nor a few categories: {listing(many)}.")
-    return [pd.get_dummies(cells[name], prefix=name, prefix_sep="=", dtype=float) for name in few]
+    if missing := int(numbers.isna().to_numpy().sum()):
+        notes.append(f"{counted(missing, 'missing value')} took the column's mean.")
+    truth = np.concatenate(truths) if any(table.column("label") for table in tables) else None
+    whole.use("label", [name for table in tables for name in table.columns("label")])
+    return Rows(
+        name, numbers, labeled, truth, whole, encoder, encoder.text(typed).tolist() if texts else None, notes=notes
+    )
 
 
-def _words(column: pd.Series) -> pd.Series:
-    return column.astype("str").fillna("").str.normalize("NFKC").str.strip().str.casefold()
+def _names_positives(file: str) -> int:
+    words = set(plain_name(file).split("_"))
+    return bool(words & {"positive", "positives", "pos", "known"}) - bool(
+        words & {"unlabeled", "unlabelled", "unknown"}
+    )
 
 
-def _holds_sentences(column: pd.Series) -> bool:
-    cells = column.astype("str").fillna("")
-    return cells.str.count(r"\S\s+\S").mean() >= 3 and cells.nunique() > len(cells) / 2
+def _take_roles(table: Table, ignore: Sequence[str]) -> list[str]:
+    """Returns the columns that are left to be features."""
+    table.use("ignored", map(table.named, ignore))
+    is_named = "text" in table.chosen
+    if table.columns("text") and not is_named:  # a column of numbers may be called input
+        table.use("text", typed_columns(table, table.columns("text")).select_dtypes(exclude="number"))
+    find_id(table)
+    if not table.columns("text") and not is_named:
+        if len(prose := prose_columns(table.frame[table.unused], SENTENCE_GAPS)) > 1:
+            raise table.ask("text", f"Several columns of {table.name} hold sentences.", [*([p] for p in prose), prose])
+        table.use("text", prose)
+    features = table.unused
+    del table.roles["ignored"]
+    return features
+
+
+def _take_same_roles(table: Table, main: Table, features: list[str]) -> None:
+    """A column that only one of the tables had would give away which rows are known."""
+    spelling = {plain_name(name): name for name in main.frame}
+    names = {name: spelling.get(plain_name(name), name) for name in table.unused if name not in main.frame}
+    table.frame = table.frame.rename(columns={old: new for old, new in names.items() if new not in table.frame})
+    if lacking := [name for name in (*features, *main.columns("text")) if name not in table.frame]:
+        raise CutawayError(f"{main.name} has {listing(lacking)}, and {table.name} does not. Add it, or set ignore.")
+    for role in main.roles.keys() - {"labeled", "label"}:
+        table.use(role, [name for name in main.roles[role] if name in table.frame])
+
+
+def _known(table: Table, *, is_apart: bool) -> np.ndarray:
+    marks = table.column("labeled")
+    return _meanings(table.frame[marks], _KNOWN_WORDS, table.name) == 1 if marks else np.full(table.rows, is_apart)
+
+
+def _truth(table: Table) -> np.ndarray:
+    try:
+        if labels := table.column("label"):
+            return _meanings(table.frame[labels], _TRUTH_WORDS, table.name)
+    except CutawayError as error:
+        if "label" in table.chosen:
+            raise
+        table.notes.append(f"Column {labels!r} is used neither as a feature nor as true labels. {error}")
+        table.use("label", [])
+    return np.full(table.rows, np.nan)
 
 
 def _meanings(column: pd.Series, words: Mapping[str, float], name: str) -> np.ndarray:
-    cells = _words(column).str.replace("−", "-")
+    cells = as_words(column).str.replace("−", "-")
     cells = cells.str.replace(r"^'?\+?(-?[01])([.,]0*)?(e[-+]?0+)?$", r"\1", regex=True)
     if len(unknown := np.flatnonzero(~cells.isin(list(words)))):
         raise CutawayError(
@@ -220,7 +242,8 @@ def moons() -> Rows:
 
 
 def _rows(name: str, features: pd.DataFrame, positive: pd.Series, about: str) -> Rows:
-    return Rows(name, features, np.zeros(len(features), bool), np.asarray(positive, float), about=about)
+    labeled, encoder = np.zeros(len(features), bool), TableEncoder(list(features))
+    return Rows(name, features, labeled, np.asarray(positive, float), encoder=encoder, about=about)
 
 
 # With the positives to reveal. A comparison trains on 70% of them: 100, 40 and 28.

@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 
 from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.inputs.estimators import keep_encoder
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.ncpu import NcPU, Risk, Trainer
 from cutaway.engine.methods.ncpu.lab.data import Rows, read_rows
@@ -31,7 +32,8 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     rows = read_rows(settings.data, **{name: getattr(settings, name) for name in READING_SETTINGS})
     x, encoder = _features(rows, settings, progress)
     fitted = _estimator(settings)
-    trainer = fitted.trainer(x if encoder else rows.features, rows.labeled)  # a table's names are kept with it
+    trainer = fitted.trainer(x, rows.labeled)
+    keep_encoder(fitted, x.shape[1], rows.encoder)
     snapshots = _Snapshots(trainer)
     trainer.run(progress, "Training on every row", snapshots)
 
@@ -44,7 +46,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
             "hidden_positives": int(unlabelled["predicted"].sum()),
             "estimated_prior": unlabelled["predicted"].mean(),
         },
-        tables={"predictions": predictions},
+        tables={"predictions": _carried(predictions, rows, settings)},
         arrays=snapshots.arrays(),
         files={"ncpu.safetensors": fitted.save},
         artifact="ncpu",
@@ -115,8 +117,19 @@ def _predictions(rows: Rows, fitted: NcPU, x: np.ndarray, stored: np.ndarray) ->
     table["log_odds"], table["pseudo_label"] = odds, stored
     if rows.truth is not None:
         table["label"] = pd.array(rows.truth, "Int8")
-    shown = rows.shown.rename(columns=lambda name: "id" if name in table else name)
-    return pd.concat([shown, table], axis=1)
+    if rows.texts is not None:
+        table.insert(0, "text", rows.texts)
+    elif rows.images is not None:
+        table.insert(0, "file", rows.images.names)
+    return table
+
+
+def _carried(predictions: pd.DataFrame, rows: Rows, settings: FitSettings) -> pd.DataFrame:
+    if rows.table is None:
+        return predictions
+    copied = ("text", "label") if settings.reveal else ("text", "label", "labeled")
+    same = [role for role in copied if set(rows.table.columns(role)) == {role}]
+    return rows.table.carry(predictions, same=same, reserved=("text", "file", "label", "picture"))
 
 
 def _held_out_metrics(table: pd.DataFrame) -> dict[str, float]:

@@ -161,7 +161,7 @@ def finding(result: Result) -> str:
 
 def ranking(result: Result, most: int, *, doubtful: bool = False) -> pd.DataFrame:
     """Unlabelled rows: the likeliest positives first, or those nearest to the boundary."""
-    table = result.tables["predictions"].dropna(subset="rank")
+    table = result.without_carried("predictions").dropna(subset="rank")
     table = table.loc[(table["log_odds"].abs() if doubtful else table["rank"]).nsmallest(most).index]
     table = table.drop(columns=["labeled", "predicted"]).rename_axis("row")
     table.insert(0, "rank", table.pop("rank"))

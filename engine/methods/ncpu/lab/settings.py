@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from cutaway.engine.inputs.schema import SAMPLES, TEXT_NAMES, Schema
 from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
@@ -15,6 +16,7 @@ from cutaway.engine.lab import (
     Reference,
     Seed,
     Settings,
+    TableSettings,
 )
 
 if TYPE_CHECKING:
@@ -23,7 +25,20 @@ if TYPE_CHECKING:
 
 _HERE = "cutaway.engine.methods.ncpu.lab"
 PAPER_FORM = {"neighbours": 0, "pair_weight": 50.0, "noise": 0.1, "pair_loss": "noisncl", "gate": True}
-READING_SETTINGS = ("labeled_column", "label_column", "text_column", "id_column", "ignore", "reveal", "seed")
+READING_SETTINGS = ("ignore", "reveal", "seed")
+MOST_ROWS, MOST_FEATURES = 200_000, 5000
+ROWS = Schema(
+    optional={
+        "labeled": "labeled labelled is_labeled is_labelled known_positive? known?",
+        "label": "label true_label? truth? ground_truth? y_true? target? class? labels?",
+        "text": TEXT_NAMES,
+        "id": SAMPLES.optional["id"],
+    },
+    may_lack=("labeled", "label"),
+    numeric=True,
+    most_rows=MOST_ROWS,
+    most_columns=MOST_FEATURES + 4,
+)
 
 
 class TrainingSettings(Settings):
@@ -60,18 +75,24 @@ class TrainingSettings(Settings):
     entropy_weight: float = Field(
         default=0.5, ge=0, le=100, title="Entropy weight (wₑ)", description="Pushes each row toward one class."
     )
+    model: Annotated[Any, Reference("model")] = Field(
+        default=None, title="Encoder", description="Empty for all-MiniLM-L6-v2 on text, and DINOv2-small on images."
+    )
     seed: Seed = 0
     device: Device = "auto"
 
 
-class FitSettings(TrainingSettings, Learns["NcPU"]):
+class FitSettings(TrainingSettings, TableSettings, Learns["NcPU"]):
     data: Annotated[
-        Any, Reference("data", examples=("digits", "tumours", "moons"), suffixes=(*TABLE_SUFFIXES, "zip"))
+        Any,
+        Reference(
+            "data", examples=("digits", "tumours", "moons"), suffixes=(*TABLE_SUFFIXES, "zip"), many=True, schema=ROWS
+        ),
     ] = Field(
         default="digits",
         title="Rows",
         description="A table with a column `labeled` (1 for a known positive, 0 for unlabelled), "
-        "or images in folders named positive and unlabelled.",
+        "two tables (the positives, then the unlabelled rows), or images in folders named positive and unlabelled.",
     )
     compare: bool = Field(
         default=True,
@@ -111,9 +132,6 @@ class FitSettings(TrainingSettings, Learns["NcPU"]):
     text_column: str | None = Field(default=None, title="Text column", description="It is embedded. Found if empty.")
     id_column: str | None = Field(default=None, title="Id column", description="Copied to the output. Found if empty.")
     ignore: tuple[str, ...] = Field(default=(), title="Columns to ignore", description="They do not become features.")
-    model: Annotated[Any, Reference("model")] = Field(
-        default=None, title="Encoder", description="Empty for all-MiniLM-L6-v2 on text, and DINOv2-small on images."
-    )
     image_size: int | None = Field(
         default=None,
         ge=28,

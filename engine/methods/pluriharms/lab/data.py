@@ -3,34 +3,42 @@
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.inputs.features import as_words
 from cutaway.engine.inputs.limits import require_size
-from cutaway.engine.inputs.schema import plain_name
-from cutaway.engine.inputs.schemas.numbers import to_numbers
+from cutaway.engine.inputs.schema import Schema, plain_name
+from cutaway.engine.inputs.schemas.chats import as_text
+from cutaway.engine.inputs.schemas.samples import row_numbers
 from cutaway.engine.inputs.table import Table, read_table
-from cutaway.engine.methods.pluriharms.lab.settings import EXAMPLE, ReadingSettings
+from cutaway.engine.methods.pluriharms.lab.settings import (
+    EXAMPLE,
+    ITEMS,
+    MOST_CELLS,
+    MOST_OF_THE_FEWER,
+    PEOPLE,
+    RATERS,
+    RATINGS,
+    ReadingSettings,
+)
 from cutaway.engine.paths import ASSETS
 from cutaway.engine.references import locate
 
-MOST_CELLS, MOST_OF_THE_FEWER = 2_000_000, 1000  # raters × items, and whichever of the two is fewer
-_USUAL_SCALES = ((0, 1), (1, 5), (0, 5), (1, 7), (1, 10), (0, 10), (0, 100))
-_STRAY_SHARE = 0.02
 Source = str | os.PathLike[str]
-_PEOPLE = ("rater", "participant", "annotator", "worker", "coder", "judge", "respondent", "reviewer", "subject", "user")
-RATER_NAMES = (*(f"{name}{end}" for name in _PEOPLE for end in ("_id", "")), "workerid")
-ITEM_NAMES = ("item", "item_id", "question_index", "prompt_id", "question_id", "text_id", "task_id", "example_id")
-TEXT_NAMES = ("text", "question_content", "prompt", "question", "content", "sentence", "comment")
-RATING_NAMES = ("rating", "score", "value", "label", "annotation", "response", "judgment", "judgement", "answer")
-_ORDER_NAMES = ("trial", "order", "trial_order")
+READING_SETTINGS = ("data", "items", "raters", "lowest", "highest")
+_USUAL_SCALES = ((0, 1), (1, 5), (0, 5), (1, 7), (1, 10), (0, 10), (0, 100))
+_WIDEST_AROUND_ZERO = 5
+_STRAY_SHARE = 0.02
 _NUMERIC_TRAITS = ("age", "income", "education", "experience", "years", "gender", "sex")
+_VERDICTS = (("safe", "unsafe"), ("harmless", "harmful"), ("benign", "not safe"), ("no", "yes"), ("false", "true"))
+_WORDS = {word: float(value) for pair in _VERDICTS for value, word in enumerate(pair)}
 _UNSURE = ("unsure", "not sure", "don't know", "skip", "skipped")
 _RATERS = 80
 _NOTE = "These ratings are simulated, with planted effects. No person gave them."
@@ -40,58 +48,49 @@ def read_ratings(
     data: Source,
     items: Source | None = None,
     raters: Source | None = None,
-    *,
     lowest: float | None = None,
     highest: float | None = None,
-    rater_column: str | None = None,
-    item_column: str | None = None,
-    rating_column: str | None = None,
 ) -> "Ratings":
     """`items` and `raters` are tables that add text, features and traits. A blank rating means "unsure"."""
     names: dict[str, str] = {}
-    if data == EXAMPLE:
-        table = simulated_panel()
-    else:
-        path = locate(data)
-        if path.is_dir():
-            path, prompts, names = _published(path)
-            items = items or prompts
-        chosen = [name for name in (rater_column, item_column, rating_column) if name]
-        table = read_table(path, [*chosen, *RATER_NAMES[:8], *ITEM_NAMES, "rating"])
-    layout = lay_out(table, rater_column, item_column, rating_column)
-    cells, notes = layout.cells, table.notes
-    numbers = _numbers(cells, table.name)
-    scale = _scale(cells, numbers, lowest, highest, table.name, notes)
-
-    traits, features = (
-        _with_ratings(about, cells[side][numbers.notna()], notes)
-        for side, about in (("rater", layout.raters), ("item", layout.items))
-    )
-    traits = _joined(traits, raters, (*RATER_NAMES, "id"), rater_column, "rater", notes)
-    features = _joined(features, items, (*ITEM_NAMES, "id"), item_column, "item", notes)
+    if data != EXAMPLE and locate(data).is_dir():
+        data, prompts, names = _published(locate(data))
+        items = items or prompts
+    table = simulated_panel() if data == EXAMPLE else read_table(data, RATINGS)
+    layout, notes = _lay_out(table), table.notes
+    cells, numbers = layout.cells, layout.cells["number"]
+    if (bad := cells["is_text"] | np.isinf(numbers)).any():
+        raise CutawayError(f"{_quote(cells, bad, table.name)}, which is not a number. Correct it, or leave it empty.")
+    if not numbers.count():
+        raise CutawayError(f"{table.name} holds no ratings: every one is blank. Check that it is the right file.")
+    scale, rated = _scale(cells, numbers, lowest, highest, table.name, notes), cells[numbers.notna()]
+    table.rows_used = rated["row"].nunique()
+    traits, _ = _joined(_with_ratings(layout.raters, rated["rater"], notes), raters, RATERS, "rater", notes)
+    features, text = _joined(_with_ratings(layout.items, rated["item"], notes), items, ITEMS, "item", notes)
     _require_shape(len(traits), len(features), table.name)
-    text = Table(features, table.name, []).find(TEXT_NAMES)
-    texts = features.pop(text).astype("str").fillna("").tolist() if text else None
+    text = text or layout.text
+    texts, features = as_text(features[text])[0].tolist() if text else None, features.drop(columns=text)
 
     rater, item = traits.index.get_indexer(cells["rater"]), features.index.get_indexer(cells["item"])
     place, shape = pd.Series(np.where((rater < 0) | (item < 0), -1, rater * len(features) + item)), (len(traits), -1)
 
-    def matrix(values: pd.Series) -> np.ndarray:
-        return values.groupby(place).mean().reindex(range(len(traits) * len(features))).to_numpy(float).reshape(shape)
+    def matrix(values: pd.Series, how: str = "mean") -> np.ndarray:
+        by_place = values.groupby(place).agg(how)
+        return by_place.reindex(range(len(traits) * len(features))).to_numpy(float).reshape(shape)
 
     if repeated := int(place[numbers.notna()].duplicated().sum()):
         notes.append(f"{counted(repeated, 'rating')} repeated a rater and an item. Those were averaged.")
     values = (matrix(numbers) - scale[0]) / (scale[1] - scale[0])
-    unsure = np.isnan(values) & np.isfinite(matrix(place))
-    if not layout.is_long and unsure.mean() > 0.25:  # a sparse design: most blanks were never put to the rater
+    rows = matrix(cells["row"], "first")
+    unsure = np.isnan(values) & np.isfinite(rows)
+    if not table.column("rating") and unsure.mean() > 0.25:  # a sparse design: most blanks were never put to the rater
         unsure[:] = False
-    order = matrix(to_numbers(cells[["order"]], table.name)[0]["order"]) if "order" in cells else None
-    features = features.rename(columns=names)
-    return Ratings(table.name, values, unsure, scale, traits, features, texts, order, data == EXAMPLE, notes)
+    order = matrix(cells["order"]) if "order" in cells else None
+    return Ratings(table, rows, values, unsure, scale, traits, features.rename(columns=names), texts, order)
 
 
 def read_for(settings: ReadingSettings) -> "Ratings":
-    return read_ratings(**{name: getattr(settings, name) for name in ReadingSettings.model_fields})
+    return read_ratings(*(getattr(settings, name) for name in READING_SETTINGS))
 
 
 def _published(folder: Path) -> tuple[Path, Path | None, dict[str, str]]:
@@ -109,15 +108,6 @@ def _published(folder: Path) -> tuple[Path, Path | None, dict[str, str]]:
     return found / "annotations.csv", prompts if prompts.is_file() else None, names
 
 
-def _numbers(cells: pd.DataFrame, name: str) -> pd.Series:
-    numbers, other_text = (each["rating"] for each in rating_numbers(cells[["rating"]], name))
-    if (bad := other_text | np.isinf(numbers)).any():
-        raise CutawayError(f"{_quote(cells, bad, name)}, which is not a number. Correct it, or leave it empty.")
-    if not numbers.count():
-        raise CutawayError(f"{name} holds no ratings: every one is blank. Check that it is the right file.")
-    return numbers
-
-
 def _scale(
     cells: pd.DataFrame, numbers: pd.Series, lowest: float | None, highest: float | None, name: str, notes: list[str]
 ) -> tuple[float, float]:
@@ -126,6 +116,8 @@ def _scale(
     fitting = [each for each in _USUAL_SCALES if (~given.between(*each)).sum() <= max(1, _STRAY_SHARE * len(given))]
     usual = fitting[0] if fitting else _USUAL_SCALES[-1]
     usual = next((each for each in fitting if given.between(*each).all() and each[1] <= 2 * usual[1]), usual)
+    if (reach := np.ceil(given.abs().max())) <= min(_WIDEST_AROUND_ZERO, -2 * given.min()):
+        usual = (-reach, reach)
     low, high = usual[0] if lowest is None else lowest, usual[1] if highest is None else highest
     if low >= high:
         raise CutawayError(f"The scale would run from {low:g} to {high:g}. Set lowest below highest.")
@@ -134,7 +126,7 @@ def _scale(
             f"{_quote(cells, outside, name)}, outside the range {low:g} to {high:g} ({outside.sum():,} in all). "
             "Correct that, or state the scale with lowest and highest."
         )
-    if (lowest is None or highest is None) and (given.min(), given.max()) != (low, high):
+    if (lowest is None or highest is None) and (low < 0 or (given.min(), given.max()) != (low, high)):
         notes.append(f"The scale was taken as {low:g} to {high:g}. If that is wrong, set lowest and highest.")
     return float(low), float(high)
 
@@ -151,13 +143,17 @@ def _with_ratings(about: pd.DataFrame, rated: pd.Series, notes: list[str]) -> pd
 
 
 def _joined(
-    known: pd.DataFrame, source: Source | None, keys: tuple[str, ...], chosen: str | None, side: str, notes: list[str]
-) -> pd.DataFrame:
+    known: pd.DataFrame, source: Source | None, schema: Schema, side: str, notes: list[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """With the columns of a table about the raters or the items, and the names of those that hold text."""
     if source is None:
-        return known
-    table = read_table(source, [*keys, *filter(None, [chosen])])
-    key = table.find([*([chosen.casefold()] if chosen else []), *keys]) or table.frame.columns[0]
-    more = table.frame.set_axis(distinct_ids(table.frame[key], table.name))
+        return known, []
+    table = read_table(source, schema)
+    text, indexes = table.columns("text") if "text" in schema.roles else [], row_numbers(table)
+    keys = table.columns(side) or table.candidates(side) or table.unused[:1] or indexes
+    keys = [*keys[:1], *text[:1], *indexes] or [table.frame.columns[0]]
+    key = next((name for name in keys if _ids(table.frame[name]).isin(known.index).any()), keys[0])
+    more = table.frame.set_axis(_distinct_ids(table.frame[key], table.name))
     if len(lacking := known.index.difference(more.index, sort=False)) == len(known):
         raise CutawayError(
             f"No id under {key!r} in {table.name} is one of the {side}s rated ({listing(known.index, 4)}). "
@@ -168,8 +164,10 @@ def _joined(
         notes.append(f"{table.name} has no row for {counted(len(lacking), side)} ({listing(lacking)}).")
     if len(unused := more.index.difference(known.index, sort=False)):
         notes.append(f"Listed in {table.name}, with no ratings: {counted(len(unused), side)} ({listing(unused)}).")
-    more = more if key == table.find(TEXT_NAMES) else more.drop(columns=key)
-    return known.drop(columns=list(more), errors="ignore").join(more)
+    table.use(side, [key])
+    table.use("features" if side == "item" else "traits", rest := table.unused)
+    table.rows_used = len(more) - len(unused)
+    return known.drop(columns=[*text, *rest], errors="ignore").join(more[[*text, *rest]]), text
 
 
 def _require_shape(raters: int, items: int, name: str) -> None:
@@ -187,7 +185,8 @@ def _require_shape(raters: int, items: int, name: str) -> None:
 class Ratings:
     """Matrices have a row per rater and a column per item. Both tables are indexed by id, in that order."""
 
-    name: str
+    source: Table
+    rows: np.ndarray  # the row of the source that gave each rating
     values: np.ndarray  # on 0 to 1, and NaN where there is none
     unsure: np.ndarray  # True where the item was put to the rater, and left blank
     scale: tuple[float, float]
@@ -195,12 +194,18 @@ class Ratings:
     features: pd.DataFrame
     texts: list[str] | None = None
     order: np.ndarray | None = None  # when each rating was given
-    simulated: bool = False
-    notes: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def notes(self) -> list[str]:
+        return self.source.notes
 
     @property
     def details(self) -> dict[str, Any]:
-        return {"scale": list(self.scale), "simulated": self.simulated}
+        return {"scale": list(self.scale), "simulated": self.source.source is None}
 
     @property
     def counts(self) -> dict[str, float]:
@@ -210,10 +215,23 @@ class Ratings:
         return (self.scale[0] + values * (self.scale[1] - self.scale[0])).round(9)
 
     def table(self, cells: np.ndarray, **matrices: np.ndarray) -> pd.DataFrame:
-        """A row for each cell that is True, with the rating and these matrices' values, all on the raters' scale."""
+        """A row for each cell that is True, with the rating and these matrices' values, all on the raters' scale.
+
+        It carries the user's row, without the other ratings that a wide table has there.
+        """
         rater, item = np.nonzero(cells)
         columns = {name: self.on_scale(each[cells]) for name, each in {"rating": self.values, **matrices}.items()}
-        return pd.DataFrame({"rater": self.traits.index[rater], "item": self.features.index[item], **columns})
+        found = pd.DataFrame({"rater": self.traits.index[rater], "item": self.features.index[item], **columns})
+        if not self.source.source:
+            return found
+        roles = self.source.roles
+        same = [role for role in ("rater", "item", "rating") if roles.get(role) == [role]]
+        same += [*roles.get("ratings", ()), *roles.get("trials", ())]
+        return self.source.carry(found, same=same, rows=self.rows[cells].astype(int))
+
+    def with_features(self, items: pd.DataFrame) -> pd.DataFrame:
+        """A table with a row per item carries the user's columns about them."""
+        return Table(self.features, "").carry(items, same=(), reserved=["text"]) if self.source.source else items
 
     def __str__(self) -> str:
         counts, (low, high) = self.counts, self.scale
@@ -224,47 +242,42 @@ class Ratings:
         )
 
 
-@dataclass
-class Layout:
-    cells: pd.DataFrame  # rater, item, rating as typed, and perhaps order
+class Layout(NamedTuple):
+    cells: pd.DataFrame  # row, rater, item, the rating as typed, its number, is_text, and perhaps order
     raters: pd.DataFrame  # indexed by id
     items: pd.DataFrame
-    is_long: bool
+    text: list[str]  # among the items' columns
 
 
-def lay_out(table: Table, rater_column: str | None, item_column: str | None, rating_column: str | None) -> Layout:
-    rater = table.find(RATER_NAMES, rater_column, "rater_column")
-    item = table.find(ITEM_NAMES, item_column, "item_column") or table.find(TEXT_NAMES)
-    if rater and not item and table.find(RATING_NAMES):
-        item = table.find(("id",))
-    if rater and item:
-        return _long(table, rater, item, rating_column)
-    if table.find(RATING_NAMES):
-        raise CutawayError(
-            f"{table.name} has a column of ratings, and none for the {'item' if rater else 'rater'} (it has: "
-            f"{listing(table.frame.columns, most=12)}). Name it with {'item' if rater else 'rater'}_column."
-        )
-    return _wide(table, rater, item, rating_column)
+def _lay_out(table: Table) -> Layout:
+    row_numbers(table)
+    rater, item, rating = table.column("rater"), table.column("item") or table.column("text"), table.column("rating")
+    if rater and rating and not item:
+        table.use("item", [name for name in table.unused if plain_name(name) == "id"][:1])
+        item = table.column("item")
+    if not rating and not (rater and item):
+        return _wide(table, rater, item)
+    if not (rater and item and rating):
+        role = "rater" if not rater else "item" if not item else "rating"
+        raise table.ask(role, f"{table.name} has no column named {role}.", [[name] for name in table.unused])
+    return _long(table, rater, item, rating)
 
 
-def as_ids(column: pd.Series, name: str) -> pd.Index:
+def _ids(column: pd.Series) -> pd.Index:
     """As text, where 7 and 7.0 are the same id."""
-    ids = (
-        column.astype("str")
-        .fillna("")
-        .str.normalize("NFKC")
-        .str.strip()
-        .str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
-    )
-    if (ids == "").any():
+    ids = column.astype("str").fillna("").str.normalize("NFKC").str.strip()
+    return pd.Index(ids.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True))
+
+
+def _filled_ids(column: pd.Series, name: str) -> pd.Index:
+    if ((ids := _ids(column)) == "").any():
         row = int(np.argmax(ids == "")) + 1
         raise CutawayError(f"Row {row:,} of {name} has nothing under {column.name!r}. Fill it in, or remove the row.")
-    return pd.Index(ids)
+    return ids
 
 
-def distinct_ids(column: pd.Series, name: str) -> pd.Index:
-    ids = as_ids(column, name)
-    if not ids.is_unique:
+def _distinct_ids(column: pd.Series, name: str) -> pd.Index:
+    if not (ids := _filled_ids(column, name)).is_unique:
         raise CutawayError(
             f"{name} has several rows for {ids[ids.duplicated()][0][:40]!r} under {column.name!r}. Keep one, or if "
             "this is a long table, name its columns with rater_column, item_column and rating_column."
@@ -272,95 +285,111 @@ def distinct_ids(column: pd.Series, name: str) -> pd.Index:
     return ids
 
 
-def rating_numbers(frame: pd.DataFrame, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`to_numbers`, where "unsure" is a blank."""
-    numbers, other_text = to_numbers(frame, name)
-    for column in frame.columns[other_text.any()]:
-        other_text[column] &= ~frame[column].astype("str").str.strip().str.casefold().isin(_UNSURE)
-    return numbers, other_text
+def _rating_numbers(table: Table, columns: list[str]) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """`table.numbers`, where "unsure" is a blank. Also the columns of verdicts, in which unsafe or yes is 1."""
+    (numbers, other_text), verdicts = table.numbers(columns), []
+    for column in numbers.columns[other_text.any()]:
+        words = as_words(table.frame[column])
+        other_text[column] &= ~words.isin(_UNSURE)
+        if words.isin(list(_WORDS)).any() and numbers[column].dropna().isin((0, 1)).all():
+            numbers[column] = numbers[column].fillna(words.map(_WORDS).astype(float))
+            other_text[column] &= numbers[column].isna()
+            verdicts.append(column)
+    return numbers, other_text, verdicts
 
 
-def _long(table: Table, rater: str, item: str, rating_column: str | None) -> Layout:
-    """Any other column is a feature if it is fixed for each item, and a trait if it is fixed for each rater."""
-    rating, text, frame = table.find(RATING_NAMES, rating_column, "rating_column"), table.find(TEXT_NAMES), table.frame
-    if not rating:
-        raise CutawayError(
-            f"{table.name} has no column named rating (it has: {listing(frame.columns, most=12)}). "
-            "Name yours with rating_column."
+def _cells(table: Table, columns: list[str], trials: list[str], read: Any, **ids: Any) -> pd.DataFrame:
+    """A row for each cell of these columns. `read` is what `_rating_numbers` gave."""
+    numbers, other_text, verdicts = read
+    if set(verdicts) & set(columns):
+        table.notes.append(
+            "Ratings in words were read as 0 for safe, harmless or no, and 1 for unsafe, harmful or yes."
         )
-    ids = {"rater": as_ids(frame[rater], table.name), "item": as_ids(frame[item], table.name)}
-    cells = pd.DataFrame({**ids, "rating": frame[rating].to_numpy()})
-    if order := table.find(_ORDER_NAMES):
-        cells["order"] = frame[order].to_numpy()
-    rest = frame.drop(columns=list({rater, rating, order or rater, rater if item == text else item}))
+    parts = {"rating": table.frame[columns], "number": numbers[columns], "is_text": other_text[columns]}
+    parts |= {"order": table.numbers(trials)[0]} if trials else {}
+    rows = np.arange(table.rows).repeat(len(columns))
+    return pd.DataFrame({"row": rows, **ids, **{name: part.to_numpy().ravel() for name, part in parts.items()}})
+
+
+def _long(table: Table, rater: str, item: str, rating: str) -> Layout:
+    """Any other column is a feature if it is fixed for each item, and a trait if it is fixed for each rater."""
+    ids = {side: _filled_ids(table.frame[name], table.name) for side, name in (("rater", rater), ("item", item))}
+    cells = _cells(table, [rating], table.columns("order"), _rating_numbers(table, [rating]), **ids)
+    text = table.columns("text")
+    rest = table.frame[[name for name in table.frame if name in (*text, *table.unused)]]
     tidy = pd.DataFrame({name: _comparable(rest[name]) for name in rest}, rest.index)
-    rest = rest.mask(tidy.isna())
-    sides = {}
-    for side in ("item", "rater"):
+    rest, sides = rest.mask(tidy.isna()), {}
+    for side, role in (("item", "features"), ("rater", "traits")):
         versions = tidy[list(rest)].groupby(ids[side]).nunique().max()
-        fixed = [name for name in rest if versions[name] <= 1 or name == text]
-        if text in fixed and versions[text] > 1:
-            table.notes.append(f"Some items have several texts under {text!r}. Each keeps its first.")
-        sides[side] = rest[fixed].groupby(ids[side], sort=False).first()
+        if several := [name for name in text if name in rest and versions[name] > 1]:
+            table.notes.append(f"Some items have several texts under {several[0]!r}. Each keeps its first.")
+        sides[side] = rest[[c for c in rest if versions[c] <= 1 or c in text]].groupby(ids[side], sort=False).first()
         rest = rest.drop(columns=list(sides[side]))
+        table.use(role, [name for name in sides[side] if name not in text])
     if len(rest.columns):
         table.notes.append(f"Left out, since they are fixed neither for an item nor for a rater: {listing(rest)}.")
-    return Layout(cells, sides["rater"], sides["item"], is_long=True)
+    return Layout(cells, sides["rater"], sides["item"], text)
 
 
-def _wide(table: Table, rater: str | None, item: str | None, pattern: str | None) -> Layout:
-    frame = table.frame.reset_index(drop=True)
-    key, first = rater or item, frame.columns[0]
-    numbers, other_text = rating_numbers(frame, table.name)
-    if not key:
-        is_named = plain_name(first) in ("id", "name", "unnamed_0") or other_text[first].any()
-        is_unnamed = first == "column 1" and list(frame.columns[1:2]) != ["column 2"]
-        key = first if is_named or is_unnamed else None
-    numeric = [name for name in frame if name != key and numbers[name].count() >= other_text[name].sum()]
-    by_item = bool(item) or (not rater and bool(numeric) and all(_names_a_rater(name) for name in numeric))
+def _wide(table: Table, rater: str | None, item: str | None) -> Layout:
+    frame, key, text = table.frame, rater or item, table.columns("text")
+    if not table.unused:
+        raise CutawayError(f"{table.name} has no column of ratings. Give the columns rater, item and rating.")
+    numbers, other_text, _ = read = _rating_numbers(table, table.unused)
+    if not key and (plain_name(first := table.unused[0]) in ("id", "name", "column_1") or other_text[first].any()):
+        key = first if first != "column 1" or other_text[first].any() or "column 2" not in frame else None
+    key = key or next(iter(row_numbers(table)), None)
+    free = [name for name in table.unused if name != key]
+    numeric = [name for name in free if numbers[name].count() >= other_text[name].sum()]
+    people = [name for name in numeric if plain_name(name).startswith(PEOPLE)]
+    by_item = bool(item) or (not rater and bool(numeric) and people == numeric)
     if not rater and not item:
         table.notes.append(f"Each row of {table.name} was read as {'an item' if by_item else 'a rater'}.")
 
-    prefixed = {name: re.fullmatch(r"(?i)rating[\W_]+(.+)", name) for name in frame if name != key}
-    rated = {name: match[1] for name, match in prefixed.items() if match}
-    if pattern:
-        chosen = [name for name in prefixed if fnmatchcase(name.casefold(), pattern.casefold())]
-        rated = {name: rated.get(name, name) for name in chosen}
+    rated = {name: match[1] for name in free if (match := re.fullmatch(r"(?i)rating[\W_]+(.+)", name))}
+    if (pattern := table.chosen.get("rating")) not in (None, "none"):
+        rated = {name: rated.get(name, name) for name in free if fnmatchcase(name.casefold(), str(pattern).casefold())}
     elif not rated:
-        people = [name for name in numeric if _names_a_rater(name)] if by_item else []
-        others = [name for name in numeric if plain_name(name) not in (*_NUMERIC_TRAITS, *TEXT_NAMES)]
-        rated = {name: name for name in (people if len(people) > 1 else others)}
+        others = [name for name in numeric if plain_name(name) not in _NUMERIC_TRAITS]
+        if numbers[others].drop(columns=read[2], errors="ignore").gt(1).any(axis=None):  # yes or no is then a trait
+            others = [name for name in others if name not in read[2]]
+        rated = {name: name for name in (people if by_item and len(people) > 1 else others)}
     if len(rated) < 2:
         raise CutawayError(
             f"{table.name} is no table of ratings (it has: {listing(frame.columns, most=12)}). Give the columns rater, "
             "item and rating, or a row per rater with a column of numbers per item."
         )
 
-    ids = distinct_ids(frame[key], table.name) if key else pd.Index((frame.index + 1).astype("str"))
-    across = distinct_ids(pd.Series(list(rated.values()), name="the header"), table.name)
-    rows, columns = ("item", "rater") if by_item else ("rater", "item")
-    cells = pd.DataFrame({rows: ids.repeat(len(across)), columns: np.tile(across, len(ids))})
-    cells["rating"] = frame[list(rated)].to_numpy(object).ravel()
-    named = {plain_name(name): name for name in frame}
+    ids = _distinct_ids(frame[key], table.name) if key else pd.Index((frame.index + 1).astype("str"))
+    across = _distinct_ids(pd.Series(list(rated.values()), name="the header"), table.name)
+    down, along = ("item", "rater") if by_item else ("rater", "item")
+    named = {plain_name(name): name for name in free}
     trials = [named.get(plain_name(f"trial_{each}"), "") for each in across]
-    if all(trials):
-        cells["order"] = frame[trials].to_numpy(object).ravel()
-    is_text = key is not None and plain_name(key) in TEXT_NAMES
-    rest = frame.drop(columns=[*rated, *filter(None, trials), *([key] if key and not is_text else [])]).set_axis(ids)
-    bare = pd.DataFrame(index=across)
-    if not by_item and np.mean([len(name.split()) > 2 for name in across]) > 0.5:  # a survey's header is its questions
-        bare["text"] = across
-    return Layout(cells, *((bare, rest) if by_item else (rest, bare)), is_long=False)
+    table.roles |= {
+        down: [key] if key else [],
+        "ratings": list(rated),
+        "trials": list(filter(None, trials)),
+        "order": [],
+    }
+    table.use("features" if by_item else "traits", rest := table.unused)
+    cells = _cells(
+        table,
+        list(rated),
+        trials * all(trials),
+        read,
+        **{down: ids.repeat(len(across)), along: np.tile(across, len(ids))},
+    )
+    about, bare = frame[[*text, *rest]].set_axis(ids), pd.DataFrame(index=across)
+    if by_item:
+        return Layout(cells, bare, about, text)
+    is_survey = np.mean([len(name.split()) > 2 for name in across]) > 0.5  # its header is its questions
+    return Layout(cells, about, *((bare.assign(text=across), ["text"]) if is_survey else (bare, [])))
 
 
 def _comparable(column: pd.Series) -> pd.Series:
     """Cells without the differences that nobody means, and NaN for a blank."""
     cells = column.astype("str").str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True).str.strip()
     return cells.mask(cells.isin(["", "n/a", "#n/a", "nan", "null"]))
-
-
-def _names_a_rater(name: str) -> bool:
-    return plain_name(name).startswith(_PEOPLE)
 
 
 def simulated_panel(seed: int = 0) -> Table:
@@ -393,4 +422,4 @@ def simulated_panel(seed: int = 0) -> Table:
         + random.normal(0, 0.7, len(table))
     )
     table["rating"] = (110 / (1 + np.exp(-leaning)) - 5).clip(0, 100).round().mask(random.random(len(table)) < 0.02)
-    return Table(table, "The simulated panel", [_NOTE])
+    return Table(table, "The simulated panel", [_NOTE], RATINGS)

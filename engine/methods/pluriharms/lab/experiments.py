@@ -59,7 +59,7 @@ def analyze(settings: AnalyzeSettings, progress: Progress) -> Output:
     return Output(
         metrics=ratings.counts | {name: value for name, value in metrics.items() if name not in undefined},
         tables={
-            "items": items.join(item_agreement(values, unsure=ratings.unsure)),
+            "items": ratings.with_features(items.join(item_agreement(values, unsure=ratings.unsure))),
             "effects": found.effects,
             "models": found.models,
             "raters": raters.assign(**{name: labels for name, labels in groups.items() if (labels != "").any()}),

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from cutaway.engine.inputs.schema import Schema
 from cutaway.engine.lab import (
     Claim,
     Device,
@@ -15,23 +16,43 @@ from cutaway.engine.lab import (
     Recording,
     Reference,
     Seed,
-    Settings,
+    TableSettings,
 )
 
 _HERE = "cutaway.engine.methods.pluriharms.lab"
 EXAMPLE = "simulated-panel"
+MOST_CELLS, MOST_OF_THE_FEWER = 2_000_000, 1000  # raters × items, and whichever of the two is fewer
+PEOPLE = ("rater", "participant", "annotator", "worker", "coder", "judge", "respondent", "reviewer", "subject", "user")
+_RATER = " ".join(f"{name}{end}{'?' * (name in PEOPLE[-2:])}" for name in PEOPLE for end in ("_id", "", "id"))
+_ITEM = "item item_id question_index prompt_id? question_id? text_id? task_id? example_id?"
+_TEXT = "text question_content prompt? question? content? sentence? comment?"
+RATINGS = Schema(
+    optional={
+        "rater": _RATER,
+        "item": _ITEM,
+        "rating": "rating score? value? label? annotation? response? judgment? judgement? answer?",
+        "text": _TEXT,
+        "order": "trial order trial_order",
+    },
+    other_names="id",
+    may_lack=("rating", "text"),
+    most_cells=int(2.1 * MOST_CELLS),  # a wide table may give each rating's trial too
+    wide_from=200,
+)
+ITEMS = Schema(optional={"item": f"{_ITEM} id?", "text": _TEXT}, may_lack=("item", "text"))
+RATERS = Schema(optional={"rater": f"{_RATER} id?"}, may_lack=("rater",))
 
 
-class ReadingSettings(Settings):
-    data: Annotated[Any, Reference("data", examples=(EXAMPLE,))] = Field(
+class ReadingSettings(TableSettings):
+    data: Annotated[Any, Reference("data", examples=(EXAMPLE,), schema=RATINGS)] = Field(
         default=EXAMPLE,
         title="Ratings",
         description="A long table (rater, item, rating), a wide one, or the published PluriHarms folder.",
     )
-    items: Annotated[Any, Reference("data")] = Field(
+    items: Annotated[Any, Reference("data", schema=ITEMS)] = Field(
         default=None, title="Prompts, if apart", description="A row per item: its id, its text and any features."
     )
-    raters: Annotated[Any, Reference("data")] = Field(
+    raters: Annotated[Any, Reference("data", schema=RATERS)] = Field(
         default=None, title="Raters, if apart", description="A row per rater: the id and any traits."
     )
     lowest: float | None = Field(
