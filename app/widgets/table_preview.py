@@ -9,6 +9,7 @@ import streamlit as st
 from cutaway.app.widgets.form import setting_widget
 from cutaway.app.widgets.pickers import file_state
 from cutaway.app.widgets.text import plain
+from cutaway.engine.context import read_options
 from cutaway.engine.errors import AmbiguityError, CutawayError
 from cutaway.engine.inputs.formats.arrays import is_array_file
 from cutaway.engine.inputs.formats.tables import Source
@@ -68,8 +69,11 @@ def table_preview(experiment: Experiment, values: Mapping[str, Any], key: str, f
     folded = st.expander("How the file is read", key=f"{key.rpartition('.')[0]}.reading", on_change="rerun")
     with folded:
         for role, column in shown.roles.items() if folded.open and shown.head is not None else ():
-            choices, widget = list(dict.fromkeys([column, *map(str, shown.head), NO_COLUMN])), f"{key}.role.{role}"
-            st.selectbox(f"Column of the {role}", choices, key=widget, on_change=choose, args=[role, widget])
+            named, widget = read_options().roles.get(role), f"{key}.role.{role}"
+            choices = list(dict.fromkeys([named, None, *map(str, shown.head), NO_COLUMN]))
+            words = {None: "Find it" if named else f"Found: {column}"}
+            options = {"key": widget, "on_change": choose, "args": [role, widget]}
+            st.selectbox(f"Column of the {role}", choices, 0, lambda choice, w=words: w.get(choice, choice), **options)
         for name, info in list(TableSettings.model_fields.items())[1:] if folded.open else ():
             if (entered := setting_widget(info, values[name], f"{key}.{name}")) != values[name]:
                 fill(**{name: entered})
