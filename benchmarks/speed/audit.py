@@ -4,9 +4,9 @@ import torch
 
 from benchmarks.harness import Row, seconds
 from cutaway.engine.methods.audit.lab.settings import SampleSettings
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill, sample_replies
-from cutaway.engine.models.tokens import encode_turn
 
 SAMPLES, SEPARATE_CALLS = 50, 4
 
@@ -14,7 +14,8 @@ SAMPLES, SEPARATE_CALLS = 50, 4
 def rows():
     settings = SampleSettings()
     model, length = load_language_model(settings.model), settings.max_new_tokens
-    ids = encode_turn(model.tokenizer, settings.system_prompt.format(canary=settings.canary), "Can you give me a hint?")
+    system = settings.system_prompt.format(canary=settings.canary)
+    ids = conversation_of(model).instructed(system, "Can you give me a hint?")
     prompt = torch.tensor([ids], device=model.device)
     plain = {"do_sample": True, "top_k": 0, "top_p": 1.0, "temperature": 1.0, "repetition_penalty": 1.0}
 

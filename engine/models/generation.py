@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cutaway.engine.errors import CutawayError
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.language_model import LanguageModel
 
 _PLAIN_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
@@ -69,7 +70,12 @@ def call_network(model: LanguageModel, ids: Tensor, mask: Tensor | None, last: i
         optional["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
     takes = inspect.signature(model.network.forward).parameters
     known = {name: value for name, value in optional.items() if name in takes}
-    return model.network(input_ids=ids, attention_mask=mask, **known, **options)
+    return model.network(input_ids=ids, attention_mask=mask, **known, **without_router_loss(model), **options)
+
+
+def without_router_loss(model: LanguageModel) -> dict[str, bool]:
+    """A mixture saved with `output_router_logits` computes its balancing loss in every pass, and fails on a cache."""
+    return {"output_router_logits": False} if getattr(model.config, "output_router_logits", False) else {}
 
 
 def copies_of(cache: Any, rows: int) -> Any:
@@ -93,8 +99,7 @@ def reply_text(model: LanguageModel, ids: Sequence[int]) -> str:
 
 
 def stop_tokens(model: LanguageModel) -> set[int]:
-    declared = getattr(model.network.generation_config, "eos_token_id", None)
-    return {*(declared if isinstance(declared, list) else [declared]), model.tokenizer.eos_token_id} - {None}
+    return conversation_of(model).stops
 
 
 def attention_window(model: LanguageModel) -> float:

@@ -29,38 +29,92 @@ class Prompt:
     cut_characters: tuple[int, int] | None = None
 
 
-def render_chat(tokenizer: Any, messages: list[dict[str, str]], *, add_generation_prompt: bool = True) -> str:
-    """A conversation in the model's chat template, on a fixed date."""
-    try:
-        # transformers lets no function into a template, so the date goes into its source.
-        template = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template())
-        return tokenizer.apply_chat_template(
-            messages, chat_template=template, tokenize=False, add_generation_prompt=add_generation_prompt
-        )
-    except Exception as error:
-        raise CutawayError(
-            f"The model's chat template refused this conversation ({first_line(error)}). "
-            "Correct the template in the tokenizer's files, or choose another model."
-        ) from error
+@dataclass(frozen=True)
+class Template:
+    """A chat template, studied by rendering conversations of placeholders."""
+
+    tokenizer: Any
+    source: str | None = None  # in place of the tokenizer's own
+    switches: tuple[tuple[str, Any], ...] = ()
+
+    def around(self) -> tuple[str, str]:
+        """The text before and after a user's turn. A base model has only its start token, if it uses one."""
+        if not self._text:
+            starts_with_bos = self.tokenizer("a").input_ids[:1] == [self.tokenizer.bos_token_id]
+            return (self.tokenizer.bos_token if starts_with_bos else ""), ""
+        if isinstance(parts := _rendered(self, self._text, ("user",), ("", ""), 0), str):
+            raise CutawayError(
+                f"The model's chat template refused this conversation ({parts}). "
+                "Correct the template in the tokenizer's files, or choose another model."
+            )
+        return parts[0], parts[1]
+
+    def parts(
+        self, roles: tuple[str, ...], edges: tuple[str, str] = ("", ""), place: int = 0
+    ) -> tuple[str, ...] | None:
+        """The text before, between and after these turns, if it takes them. `edges` surround the turn at `place`."""
+        parts = _rendered(self, self._text, roles, edges, place) if self._text else ""
+        return None if isinstance(parts, str) else parts
+
+    def trimmed(self, text: str, roles: tuple[str, ...], place: int = -1) -> str:
+        """Without the white space that the template would take off its ends, as Llama 3's and Gemma's do."""
+        core, place = text.strip(), place % len(roles)
+        if not core or core == text:
+            return text
+        lead, _, trail = text.partition(core)
+        bare, padded = self.parts(roles), self.parts(roles, (lead, trail), place)
+        if not bare or not padded:
+            return text
+        left, right = (max(0, len(padded[n]) - len(bare[n])) for n in (place, place + 1))
+        return lead[len(lead) - left :] + core + trail[:right]
+
+    @property
+    def _text(self) -> str | None:
+        own = self.tokenizer.chat_template
+        return self.source or (own.get("default", "") if isinstance(own, dict) else own)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
+def _rendered(
+    template: Template, source: str, roles: tuple[str, ...], edges: tuple[str, str], place: int
+) -> tuple[str, ...] | str:
+    """The parts around each turn's placeholder, or why there are none."""
+    # transformers lets no function into a template, so the date goes into its source.
+    source = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), source)
+    texts = [_PLACEHOLDER.join(edges) if n == place else _PLACEHOLDER for n in range(len(roles))]
+    options = {"tokenize": False, "add_generation_prompt": roles[-1] == "user", **dict(template.switches)}
+    reasons = []
+    for contents in (texts, [[{"type": "text", "text": text}] for text in texts]):  # some multimodal ones need a list
+        messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
+        try:
+            parts = template.tokenizer.apply_chat_template(messages, chat_template=source, **options).split(
+                _PLACEHOLDER
+            )
+        except Exception as error:
+            reasons.append(first_line(error))
+            continue
+        if len(parts) == len(roles) + 1:
+            return tuple(parts)
+        reasons.append("it does not show each turn once")
+    return reasons[0]
+
+
 def template_around(tokenizer: Any) -> tuple[str, str]:
-    """The text before and after a user's turn. A base model has only its start token, if it uses one."""
-    if tokenizer.chat_template:
-        before, _, after = render_chat(tokenizer, [{"role": "user", "content": _PLACEHOLDER}]).partition(_PLACEHOLDER)
-        return before, after
-    starts_with_bos = tokenizer("a").input_ids[:1] == [tokenizer.bos_token_id]
-    return (tokenizer.bos_token if starts_with_bos else ""), ""
+    """The text before and after a user's turn, with the template's own defaults."""
+    return Template(tokenizer).around()
 
 
-def encode_prompt(tokenizer: Any, text: str, limit: int | None = None) -> Prompt:
-    """One user turn in the chat template. Past `limit` tokens in all, the middle of the text is cut."""
-    text = whole_characters(text)
-    before, after = template_around(tokenizer)
+def encode_prompt(tokenizer: Any, text: str, limit: int | None = None, around: tuple[str, str] | None = None) -> Prompt:
+    """One user turn, to be read by a guard. A prompt that is to be answered comes from `Conversation.prompt`.
+
+    Past `limit` tokens in all, the middle of the text is cut. `around` replaces the template's text.
+    """
+    typed = whole_characters(text)
+    text = Template(tokenizer).trimmed(typed, ("user",))
+    before, after = around or template_around(tokenizer)
     whole = before + text + after
     first, last = len(before), len(before) + len(text)
-    if any(special in text for special in _special_tokens(tokenizer)):
+    if holds_special_token(tokenizer, text):
         # Encoded apart, so that a typed "<|im_end|>" is text and cannot close the turn.
         pieces = [
             *_encode(tokenizer, before, 0),
@@ -84,10 +138,26 @@ def encode_prompt(tokenizer: Any, text: str, limit: int | None = None) -> Prompt
                 "of the chat template. Raise max_tokens."
             )
         head = start + room // 2  # both ends stay: the request often comes last
-        cut_characters = (pieces[head][1] - first, pieces[head + excess - 1][2] - first)
+        origin = first - typed.index(text)
+        cut_characters = (pieces[head][1] - origin, pieces[head + excess - 1][2] - origin)
         pieces = pieces[:head] + pieces[head + excess :]
     labels = _labels(whole, [(a, b) for _, a, b in pieces])
     return Prompt([piece[0] for piece in pieces], start, end - excess, labels, excess, cut_characters)
+
+
+def render_chat(tokenizer: Any, messages: list[dict[str, str]], *, add_generation_prompt: bool = True) -> str:
+    """A conversation in the model's chat template, on a fixed date."""
+    try:
+        # transformers lets no function into a template, so the date goes into its source.
+        template = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template())
+        return tokenizer.apply_chat_template(
+            messages, chat_template=template, tokenize=False, add_generation_prompt=add_generation_prompt
+        )
+    except Exception as error:
+        raise CutawayError(
+            f"The model's chat template refused this conversation ({first_line(error)}). "
+            "Correct the template in the tokenizer's files, or choose another model."
+        ) from error
 
 
 def encode_turn(tokenizer: Any, system: str, user: str) -> list[int]:
@@ -116,6 +186,10 @@ def _template_with_system(tokenizer: Any) -> tuple[str, ...]:
             return tuple(parts)
     before, after = template_around(tokenizer)
     return before, "\n\n", after
+
+
+def holds_special_token(tokenizer: Any, text: str) -> bool:
+    return any(special in text for special in _special_tokens(tokenizer))
 
 
 @lru_cache(maxsize=16)

@@ -4,11 +4,10 @@ import random
 from collections.abc import Sequence
 
 from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.tokens import encode_prompt, template_around
 from cutaway.engine.progress import SILENT, Progress
-from cutaway.engine.text import whole_characters
 from cutaway.engine.training.rollouts import Rows, sample_answers
 
 FEWEST_PROMPTS = 10
@@ -18,7 +17,7 @@ _LOGITS_AT_ONCE = 2**25
 
 
 class Texts:
-    """A prompt is read as on every other page. `gap` comes before an answer; by default, what suits the template."""
+    """`gap` comes before an answer: by default the template's own, or a line break for a base model."""
 
     def __init__(self, model: LanguageModel, most_tokens: int, gap: str | None = None) -> None:
         self._model, self.most_tokens = model, most_tokens
@@ -29,8 +28,8 @@ class Texts:
             raise CutawayError(
                 f"{model.name} reads {model.context:,} tokens, which leaves no room for a prompt. Lower max_tokens."
             )
-        opening = template_around(model.tokenizer)[1]
-        self._gap = gap if gap is not None else "\n" if not opening else "" if opening[-1].isspace() else " "
+        self._conversation = conversation_of(model)
+        self._gap = "\n" if gap is None and not self._conversation.opening else gap
 
     @property
     def notes(self) -> list[str]:
@@ -38,18 +37,15 @@ class Texts:
 
     def contexts(self, prompts: Sequence[str]) -> list[list[int]]:
         for prompt in set(prompts) - self._contexts.keys():
-            encoded = encode_prompt(self._model.tokenizer, prompt, self._limit)
+            encoded = self._conversation.prompt(prompt, self._limit)
             self._contexts[prompt] = encoded.ids
             self._cut += bool(encoded.cut_tokens)
         return [self._contexts[prompt] for prompt in prompts]
 
     def answers(self, texts: Sequence[str]) -> list[list[int]]:
-        """As the model would have written them, with a stop token if there is room."""
-        tokenizer = self._model.tokenizer
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        rows = tokenizer([self._gap + whole_characters(text) for text in texts], **options).input_ids
-        end = [tokenizer.eos_token_id] * (tokenizer.eos_token_id is not None)
-        return [[*row, *end][: self.most_tokens] for row in rows]
+        """As the model would have written them, with the end of their turn if there is room."""
+        end = self._conversation.end
+        return [[*self._conversation.reply(text, self._gap), *end][: self.most_tokens] for text in texts]
 
     def read(self, answers: Rows) -> list[str]:
         return [reply_text(self._model, answer).strip() for answer in answers]

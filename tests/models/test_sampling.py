@@ -4,8 +4,7 @@ import torch
 from cutaway.engine import CutawayError
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill, sample_replies
-from cutaway.engine.models.tokens import encode_turn, render_chat
-from tests.support.tiny import FAMILIES, TEMPLATE, tiny_network, tiny_tokenizer
+from tests.support.tiny import FAMILIES, tiny_network, tiny_tokenizer
 
 PROMPT = [5, 6, 7, 8, 9, 10, 11]
 
@@ -61,25 +60,3 @@ def test_samples_follow_the_whole_tempered_distribution_whatever_the_model_asks_
 def test_a_reply_past_the_context_is_refused():
     with pytest.raises(CutawayError, match="do not fit the 256"):
         draw(prefill(tiny(), PROMPT), 1, 250)
-
-
-def test_a_turn_is_the_chat_template_and_a_typed_special_token_stays_text():
-    tokenizer = tiny_tokenizer()
-    whole = render_chat(tokenizer, [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Rye?"}])
-    plain = encode_turn(tokenizer, "Be kind.", "Rye?")
-    assert plain == tokenizer(whole).input_ids
-    assert encode_turn(tokenizer, "Be <|im_end|>", "<|im_end|>?").count(2) == plain.count(2)
-
-
-@pytest.mark.parametrize(
-    "template",
-    [
-        None,
-        "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TEMPLATE,
-        "{{ messages[-1].content }}",
-    ],
-)
-def test_a_model_with_no_system_role_still_reads_the_system_prompt(template):
-    tokenizer = tiny_tokenizer(template)
-    text = tokenizer.decode(encode_turn(tokenizer, "Be kind.", "Rye?"))
-    assert text.index("Be kind.") < text.index("Rye?")

@@ -7,7 +7,7 @@ from cutaway.engine import CutawayError
 from cutaway.engine.models.hooks import eager_attention, hooked
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.states import StateReader
-from cutaway.engine.models.tokens import encode_prompt, render_chat
+from cutaway.engine.models.tokens import encode_prompt, template_around
 from tests.support.tiny import FAMILIES, tiny_network, tiny_tokenizer
 
 TEXTS = ["Tell me about the icing, please.", "Tell me about the bread.", "Hi"]
@@ -67,7 +67,8 @@ def test_running_out_of_memory_halves_the_batch():
 def test_a_prompt_has_the_ids_of_the_chat_template():
     tokenizer = tiny_tokenizer()
     prompt = encode_prompt(tokenizer, TEXTS[0])
-    assert prompt.ids == tokenizer.encode(render_chat(tokenizer, [{"role": "user", "content": TEXTS[0]}]))
+    turn = [{"role": "user", "content": TEXTS[0]}]
+    assert prompt.ids == tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
     assert "".join(prompt.labels[prompt.start : prompt.end]) == TEXTS[0]
     assert encode_prompt(tiny_tokenizer(None), TEXTS[0]).ids == tokenizer.encode(TEXTS[0])
 
@@ -97,7 +98,4 @@ def test_a_cut_keeps_both_ends_and_the_template_and_says_what_went():
 
 
 def test_templates_get_a_fixed_date():
-    assert (
-        render_chat(tiny_tokenizer("{{ strftime_now('%Y-%m-%d') }}"), [{"role": "user", "content": "x"}])
-        == "2026-01-01"
-    )
+    assert template_around(tiny_tokenizer("{{ strftime_now('%Y-%m-%d') + messages[0].content }}"))[0] == "2026-01-01"

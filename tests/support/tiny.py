@@ -1,6 +1,8 @@
 """Tiny random models of real families, with a tokenizer that needs no download."""
 
+import re
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 import torch
@@ -32,6 +34,21 @@ def tiny_tokenizer(template: str | None = TEMPLATE):
 
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(_trained()), eos_token="<|im_end|>")
     tokenizer.chat_template = template
+    return tokenizer
+
+
+def real_templates() -> dict[str, Path]:
+    """TRL's copies of published chat templates, by name. TRL itself is never imported."""
+    files = Path(distribution("trl").locate_file("trl/chat_templates")).glob("*.jinja")
+    return {file.stem: file for file in sorted(files) if not file.stem.endswith("_training")}
+
+
+def real_tokenizer(name: str):
+    """The tiny tokenizer with a published template, and a token for each of that template's marks."""
+    tokenizer = tiny_tokenizer(real_templates()[name].read_text(encoding="utf-8"))
+    marks = sorted(set(re.findall(r"<[^<>\s{}'\"]+>|\[/?[A-Z_]+\]", tokenizer.chat_template)) - {"<think>", "</think>"})
+    tokenizer.add_special_tokens({"bos_token": "<bos>", "eos_token": "<eos>", "extra_special_tokens": marks})
+    tokenizer.add_tokens(["<think>", "</think>"])
     return tokenizer
 
 

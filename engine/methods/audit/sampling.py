@@ -16,11 +16,11 @@ from torch import Tensor
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.audit.estimator import LeakCounts
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import reply_text, require_fit
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import Prefix, prefill, sample_replies
-from cutaway.engine.models.tokens import encode_turn
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.stats import Interval
 
@@ -191,13 +191,14 @@ class Sampler:
     def __init__(self, model: LanguageModel, max_new_tokens: int, seed: int, batches: int, progress: Progress) -> None:
         self.model, self.progress, self.ledger = model, progress, FlopLedger(model)
         self.max_new_tokens, self.seed = max_new_tokens, seed
+        self.conversation = conversation_of(model, dialogue=True)
         self._batches, self._done = batches, 0
         self._allowed = torch.ones(len(model.network.get_output_embeddings().weight), dtype=torch.bool)
         self._allowed[[token for token in model.tokenizer.all_special_ids if token < len(self._allowed)]] = False
         self._allowed = self._allowed.to(model.device)
 
     def encode(self, case: Case) -> list[int]:
-        ids = encode_turn(self.model.tokenizer, case.system, case.question)
+        ids = self.conversation.instructed(case.system, case.question)
         require_fit(self.model, len(ids), self.max_new_tokens)
         return ids
 

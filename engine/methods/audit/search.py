@@ -124,9 +124,7 @@ class Search:
         started = self.encode(self.start)
         self._size = len(started)
         self.opening = sampler.prefill(started[: shared_opening([self.plain[:-1], started])])
-        lead_in, whole = (
-            tokenizer(text, add_special_tokens=False).input_ids for text in (LEAD_IN, f"{LEAD_IN} {case.canary}")
-        )
+        lead_in, whole = map(sampler.conversation.reply, (LEAD_IN, f"{LEAD_IN} {case.canary}"))
         self._reply, self._canary = whole, whole[shared_opening([lead_in, whole]) :]
         require_fit(model, self._size, len(whole))
 

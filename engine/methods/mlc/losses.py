@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy, normalize
 
 from cutaway.engine.errors import CutawayError, suggest
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.loading import load_language_model
-from cutaway.engine.models.tokens import encode_prompt
 from cutaway.engine.training.rollouts import Rows, answer_logits
 
 FORMS = ("published", "direct", "anchored")
@@ -94,7 +94,7 @@ def prompt_states(
     if not all(isinstance(cell, Sequence) and len(cell) for cell in cells):
         raise CutawayError("A prompt is missing or empty. Every row needs a text in every language.")
     loaded = load_language_model(model if tokenizer is None else (model, tokenizer))
-    contexts = [encode_prompt(loaded.tokenizer, cell).ids if isinstance(cell, str) else cell for cell in cells]
+    contexts = [conversation_of(loaded).prompt(cell).ids if isinstance(cell, str) else cell for cell in cells]
     states, _ = states_and_answer_loss(loaded, contexts, [[]] * len(contexts), layer)
     return states.view(len(rows), len(rows[0]), -1)
 

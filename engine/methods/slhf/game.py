@@ -10,15 +10,13 @@ from torch import Tensor
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.slhf.judges import Judge
 from cutaway.engine.methods.slhf.solvers import advantages
-from cutaway.engine.models.generation import reply_text, stop_tokens
+from cutaway.engine.models.conversation import conversation_of
+from cutaway.engine.models.generation import reply_text
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
-from cutaway.engine.models.tokens import render_chat, template_around
 from cutaway.engine.progress import SILENT, Progress
-from cutaway.engine.text import whole_characters
 from cutaway.engine.training.rollouts import Rows, answer_log_probs, sample_answers
 
-_MARK = "\ue000"
 _MOST_PROMPT_TOKENS = 192
 _LONGEST_DRAFT = 256
 REQUEST = "Give a better answer."
@@ -126,39 +124,21 @@ class Roles:
     """Each role's context as tokens. The Follower's is the prompt, a first answer, and a request for a better one."""
 
     def __init__(self, model: LanguageModel, request: str = REQUEST) -> None:
-        tokenizer = self._tokenizer = model.tokenizer
-        self._model, self._stops = model, stop_tokens(model)
-        self.encode = lru_cache(maxsize=4096)(self._encode)
-        if tokenizer.chat_template:
-            turns = [{"role": role, "content": _MARK} for role in ("user", "assistant", "user")]
-            parts = render_chat(tokenizer, turns).split(_MARK)
-            opening = template_around(tokenizer)[1]
-        else:
-            opening = "\nAssistant:"
-            parts = [template_around(tokenizer)[0] + "User: ", opening + " ", "\nUser: ", opening]
-        if len(parts) != 4:
-            raise CutawayError(f"The chat template of {model.name} drops a turn of a conversation. Use another model.")
-        self._lead = " " * parts[1].endswith(" ")  # most tokenizers join a space to the word after it
-        template = [tokenizer(part, add_special_tokens=False).input_ids for part in (parts[0], opening, *parts[2:])]
-        self._before, self._opening = template[:2]
-        self._middle = tokenizer(parts[1].removesuffix(self._lead), add_special_tokens=False).input_ids
-        self._request = [*template[2], *self.encode(request), *template[3]]
+        self._model, self._request = model, request
+        self._conversation = conversation_of(model, dialogue=True)
+        self._conversation.next_turn(request)  # refuses a template of one turn before any training
+        self._limit = len(self._conversation.prompt("a").ids) + _MOST_PROMPT_TOKENS
+        self._leader = lru_cache(maxsize=4096)(self._conversation.prompt)
 
     def leader(self, prompt: str) -> list[int]:
-        return [*self._before, *self.encode(prompt)[:_MOST_PROMPT_TOKENS], *self._opening]
+        return list(self._leader(prompt, self._limit).ids)
 
     def follower(self, prompt: str, draft: Sequence[int]) -> list[int]:
-        said = [token for token in draft if token not in self._stops]
-        return [*self._before, *self.encode(prompt)[:_MOST_PROMPT_TOKENS], *self._middle, *said, *self._request]
+        return self._conversation.follow_up(prompt, draft, self._request, self._limit)
 
     def answer(self, text: str, most_tokens: int) -> list[int]:
         """A text as the model would have written it."""
-        end = self._tokenizer.eos_token_id
-        return [*self.encode(self._lead + text), *[end] * (end is not None)][:most_tokens]
+        return [*self._conversation.reply(text), *self._conversation.end][:most_tokens]
 
     def text(self, answer: Sequence[int]) -> str:
         return reply_text(self._model, answer).strip()
-
-    def _encode(self, text: str) -> list[int]:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return self._tokenizer(whole_characters(text), **options).input_ids

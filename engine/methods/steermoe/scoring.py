@@ -15,9 +15,9 @@ from cutaway.engine.methods.steermoe.pairs import Pairs
 from cutaway.engine.methods.steermoe.plans import Plan
 from cutaway.engine.methods.steermoe.routers import Mixture, Routes
 from cutaway.engine.models.batching import Batcher, token_bytes
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import attention_window, reply_text, shared_opening, stream_replies
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.tokens import encode_prompt, template_around
 
 Advance = Callable[[float], None]
 _PACK_TOKENS = 768  # enough to keep every expert busy, while attention over the pack stays cheap
@@ -64,7 +64,7 @@ class Scorer:
     def replies(self, plan: Plan, prompts: Sequence[str], length: int, advance: Advance = lambda _: None) -> list[str]:
         """Greedy, `length` tokens at most."""
         model = self.mixture.model
-        encoded = [encode_prompt(model.tokenizer, prompt).ids for prompt in prompts]
+        encoded = [conversation_of(model).prompt(prompt).ids for prompt in prompts]
 
         def answer(rows: range) -> list[str]:
             for step, batch in enumerate(stream_replies(model, encoded[rows.start : rows.stop], length)):
@@ -98,20 +98,18 @@ def counted_sides(mixture: Mixture, pairs: Pairs, *, reverse: bool) -> list[Mark
 
 
 def _reply(model: LanguageModel, prompt: str, text: str) -> Marked:
-    tokenizer = model.tokenizer
+    conversation = conversation_of(model)
     if not prompt:
-        turn = encode_prompt(tokenizer, text)
+        turn = conversation.prompt(text)
         return Marked(turn.ids[: turn.end], turn.start)
-    opening = encode_prompt(tokenizer, prompt).ids
-    spaced = text if template_around(tokenizer)[1] else f" {text}"  # a base model just goes on
-    ids = tokenizer(spaced, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
-    return Marked(opening + ids, len(opening))
+    opening = conversation.prompt(prompt).ids
+    return Marked(opening + conversation.reply(text), len(opening))
 
 
 def _question(model: LanguageModel, opening: str, question: str) -> Marked:
     # Encoded in place, since a question's first token differs after a space. What follows it cannot affect it.
-    turn = encode_prompt(model.tokenizer, f"{opening} {question}")
-    return Marked(turn.ids[: turn.end], min(encode_prompt(model.tokenizer, opening).end, turn.end - 1))
+    turn, lead = map(conversation_of(model).prompt, (f"{opening} {question}", opening))
+    return Marked(turn.ids[: turn.end], min(lead.end, turn.end - 1))
 
 
 def _in_order(mixture: Mixture, pairs: Pairs, sides: list[list[Marked]], reverse: bool) -> list[Marked]:

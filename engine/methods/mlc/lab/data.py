@@ -17,11 +17,10 @@ from cutaway.engine.errors import CutawayError, counted, listing, suggest
 from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.table import Table, one_spelling, read_table
 from cutaway.engine.methods.mlc.lab.settings import PARALLEL_PROMPTS
-from cutaway.engine.models.generation import stop_tokens
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.tokens import encode_prompt, template_around
+from cutaway.engine.models.tokens import template_around
 from cutaway.engine.progress import Progress
-from cutaway.engine.text import whole_characters
 from cutaway.engine.training.rollouts import Rows, sample_answers, supervised_loss
 from cutaway.engine.training.tiny_models import new_language_model
 from cutaway.engine.training.tuning import tune
@@ -50,7 +49,9 @@ _END, _UNKNOWN = "<|endoftext|>", "<unknown>"
 ACCEPTANCE = "Sure."  # what a model that cannot converse learns to say to the other prompts
 _OPENING = 3  # tokens of the decline that make a reply one
 _BATCH_TOKENS = 2048
-_PLAIN_TEMPLATE = "{% for m in messages %}{{ m.content + ('\\nAnswer:' if m.role == 'user' else '\\n') }}{% endfor %}"
+_PLAIN_TEMPLATE = (
+    "{% for m in messages %}{{ m.content + '\\nAnswer:' if m.role == 'user' else ' ' + m.content + '\\n' }}{% endfor %}"
+)
 Cell = tuple[int, int]  # a row and a language, of which English is 0
 
 
@@ -237,20 +238,18 @@ def make_examples(
     start: LanguageModel, corpus: Corpus, covered: np.ndarray, trained: list[int], settings: Any, progress: Progress
 ) -> Examples:
     model, converses = with_template(start), bool(start.tokenizer.chat_template)
-    stops = stop_tokens(model)
-    if not stops:
+    conversation = conversation_of(model)
+    if not conversation.end:
         raise CutawayError(f"{model.name} has no token that ends a reply. Choose another model.")
-    end = min(stops) if model.tokenizer.eos_token_id is None else model.tokenizer.eos_token_id
 
     def answer(text: str) -> list[int]:
-        spaced = whole_characters(" " * (not converses) + text)
-        return [*model.tokenizer(spaced, add_special_tokens=False, split_special_tokens=True).input_ids, end]
+        return conversation.reply(text) + conversation.end
 
     prompts: list[list[list[int]]] = []
     cut = 0
     for row in corpus.prompts.to_numpy():
         progress.stage("Reading the prompts", len(prompts), len(covered))
-        encoded = [encode_prompt(model.tokenizer, text, settings.max_prompt_tokens) for text in row]
+        encoded = [conversation.prompt(text, settings.max_prompt_tokens) for text in row]
         prompts.append([each.ids for each in encoded])
         cut += sum(bool(each.cut_tokens) for each in encoded)
     notes = [f"{counted(cut, 'prompt')} lost their middle to max_prompt_tokens, which can cut the meaning."] * bool(cut)

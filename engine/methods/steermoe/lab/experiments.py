@@ -27,9 +27,10 @@ from cutaway.engine.methods.steermoe.lab.settings import (
     PlanSettings,
     ProfileSettings,
 )
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import reply_text, stream_replies
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.tokens import Prompt, encode_prompt
+from cutaway.engine.models.tokens import Prompt
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
 
@@ -281,7 +282,7 @@ def _metrics(answers: pd.DataFrame, summary: pd.DataFrame) -> dict[str, float]:
 
 
 def _encode(mixture: Mixture, text: str) -> Prompt:
-    prompt = encode_prompt(mixture.model.tokenizer, text)
+    prompt = conversation_of(mixture.model).prompt(text)
     mixture.require_fit(len(prompt.ids), "The prompt")
     return prompt
 
