@@ -1,5 +1,6 @@
 """Every layout gives the same panel, and bad input is named."""
 
+from cutaway.engine.methods.pluriharms.lab import data
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,3 +123,12 @@ def test_predictions_carry_the_users_rows(long):
     rows = result.tables["predictions"].sort_values("predicted_input")
     assert rows["rating"].tolist() == rows["score"].tolist() == table["score"].tolist()
     assert "rating from score" in result.describe_inputs()[0] and "Not used: predicted" in result.describe_inputs()[0]
+
+
+def test_a_panel_past_the_limit_is_refused_in_either_layout(tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "MOST_CELLS", 150)
+    wide = pd.DataFrame(np.arange(160).reshape(40, 4) % 5).add_prefix("q").rename_axis("rater").reset_index()
+    for table in (wide, wide.melt("rater", var_name="item", value_name="rating")):
+        with pytest.raises(CutawayError, match="by 40 raters of 4 items"):
+            read_ratings(saved(table, tmp_path / "x.csv"))
+    assert read_ratings(saved(wide[:37].assign(age=30), tmp_path / "x.csv")).values.shape == (37, 4)

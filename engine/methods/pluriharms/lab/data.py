@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ READING_SETTINGS = ("data", "items", "raters", "lowest", "highest")
 _USUAL_SCALES = ((0, 1), (1, 5), (0, 5), (1, 7), (1, 10), (0, 10), (0, 100))
 _WIDEST_AROUND_ZERO = 5
 _STRAY_SHARE = 0.02
+_FIRST_ROWS = 30  # they show a large table's layout, so that one past the limit is refused at once
 _NUMERIC_TRAITS = ("age", "income", "education", "experience", "years", "gender", "sex")
 _VERDICTS = (("safe", "unsafe"), ("harmless", "harmful"), ("benign", "not safe"), ("no", "yes"), ("false", "true"))
 _WORDS = {word: float(value) for pair in _VERDICTS for value, word in enumerate(pair)}
@@ -67,9 +68,13 @@ def read_ratings(
     table.rows_used = rated["row"].nunique()
     traits, _ = _joined(_with_ratings(layout.raters, rated["rater"], notes), raters, RATERS, "rater", notes)
     features, text = _joined(_with_ratings(layout.items, rated["item"], notes), items, ITEMS, "item", notes)
-    _require_shape(len(traits), len(features), table.name)
+    if len(traits) < 2 or len(features) < 3:
+        raise CutawayError(
+            f"{table.name} has ratings by {counted(len(traits), 'rater')} of {counted(len(features), 'item')}. "
+            "Disagreement needs at least 2 raters and 3 items."
+        )
     text = text or layout.text
-    texts, features = as_text(features[text])[0].tolist() if text else None, features.drop(columns=text)
+    texts, features = as_text(features[text])[0].str.strip().tolist() if text else None, features.drop(columns=text)
 
     rater, item = traits.index.get_indexer(cells["rater"]), features.index.get_indexer(cells["item"])
     place, shape = pd.Series(np.where((rater < 0) | (item < 0), -1, rater * len(features) + item)), (len(traits), -1)
@@ -170,14 +175,11 @@ def _joined(
     return known.drop(columns=[*text, *rest], errors="ignore").join(more[[*text, *rest]]), text
 
 
-def _require_shape(raters: int, items: int, name: str) -> None:
-    found = f"{name} has ratings by {counted(raters, 'rater')} of {counted(items, 'item')}"
-    if raters < 2 or items < 3:
-        raise CutawayError(f"{found}. Disagreement needs at least 2 raters and 3 items.")
+def _require_few(raters: int, items: int, name: str) -> None:
     if raters * items > MOST_CELLS or min(raters, items) > MOST_OF_THE_FEWER:
         raise CutawayError(
-            f"{found}. Their product may be {MOST_CELLS:,}, and the fewer of the two {MOST_OF_THE_FEWER:,}. "
-            "Give a part of the table."
+            f"{name} has ratings by {raters:,} raters of {items:,} items. Their product may be {MOST_CELLS:,}, and "
+            f"the fewer of the two {MOST_OF_THE_FEWER:,}. Give a part of the table."
         )
 
 
@@ -314,6 +316,7 @@ def _cells(table: Table, columns: list[str], trials: list[str], read: Any, **ids
 def _long(table: Table, rater: str, item: str, rating: str) -> Layout:
     """Any other column is a feature if it is fixed for each item, and a trait if it is fixed for each rater."""
     ids = {side: _filled_ids(table.frame[name], table.name) for side, name in (("rater", rater), ("item", item))}
+    _require_few(ids["rater"].nunique(), ids["item"].nunique(), table.name)
     cells = _cells(table, [rating], table.columns("order"), _rating_numbers(table, [rating]), **ids)
     text = table.columns("text")
     rest = table.frame[[name for name in table.frame if name in (*text, *table.unused)]]
@@ -335,6 +338,10 @@ def _wide(table: Table, rater: str | None, item: str | None) -> Layout:
     frame, key, text = table.frame, rater or item, table.columns("text")
     if not table.unused:
         raise CutawayError(f"{table.name} has no column of ratings. Give the columns rater, item and rating.")
+    if table.rows > _FIRST_ROWS and (frame.size > MOST_CELLS or min(frame.shape) > MOST_OF_THE_FEWER):
+        head = _wide(replace(table, frame=frame.head(_FIRST_ROWS), notes=[], source=None, roles=dict(table.roles)), rater, item)
+        across = len(head.cells) // _FIRST_ROWS
+        _require_few(*((table.rows, across) if len(head.raters) != across else (across, table.rows)), table.name)
     numbers, other_text, _ = read = _rating_numbers(table, table.unused)
     if not key and (plain_name(first := table.unused[0]) in ("id", "name", "column_1") or other_text[first].any()):
         key = first if first != "column 1" or other_text[first].any() or "column 2" not in frame else None
