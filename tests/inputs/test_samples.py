@@ -88,3 +88,15 @@ def test_arrays_that_are_not_one_matrix_are_refused(tmp_path):
     for name, message in (("two.npz", r"several arrays \(a, b\)"), ("cube.npy", r"shape \(2, 2, 2\)")):
         with pytest.raises(CutawayError, match=message):
             read_samples(tmp_path / name)
+
+
+@pytest.mark.parametrize("text", ["a,customer\n0.5,17\n1.5,4\n2.5,9\n", "customer,a\n17.0,0.5\n,1.5\n9.0,2.5\n"])
+def test_a_customer_number_is_the_id_in_any_place_and_with_a_gap(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    samples = read_samples(tmp_path / "a.csv")
+    assert (samples.table.column("id"), samples.features.to_dict("list")) == ("customer", {"a": [0.5, 1.5, 2.5]})
+
+
+def test_a_first_column_of_sentences_is_no_id(tmp_path):
+    (tmp_path / "a.csv").write_text("review,stars\nThe rye was stale,1\nGood buns as ever,5\n")
+    assert read_samples(tmp_path / "a.csv").table.column("id") is None

@@ -15,6 +15,7 @@ from cutaway.engine.inputs.formats.rows import distinct_names, to_parts
 from cutaway.engine.inputs.formats.tables import Source
 from cutaway.engine.inputs.limits import require_shape
 from cutaway.engine.inputs.schema import SAMPLES, Schema, plain_name
+from cutaway.engine.inputs.schemas.numbers import MISSING
 from cutaway.engine.inputs.table import Table, join_parts, read_table
 from cutaway.engine.references import locate
 
@@ -108,6 +109,7 @@ def find_id(table: Table) -> str | None:
         return table.column("id")
     leading = [name for name in table.frame.columns[:3] if name in table.unused and table.frame.shape[1] > 1][:1]
     named = [name for name in table.unused if plain_name(name).endswith("_id") and table.frame[name].is_unique]
+    named = named or [name for name in table.unused if len(table.unused) > 1 and _numbers_entities(table.frame[name])]
     if len(found := [name for name in leading if _names_rows(table, name)] or named) > 1:
         raise table.ask("id", f"Several columns of {table.name} could be the id.", [[name] for name in found])
     table.use("row numbers", indexes if found else indexes[1:])
@@ -126,15 +128,22 @@ def _is_index(frame: pd.DataFrame, name: str) -> bool:
 
 def _names_rows(table: Table, name: str) -> bool:
     cells, plain = table.frame[name].astype("str").fillna("").str.strip(), plain_name(name)
-    is_named = plain.endswith("_id") or (
-        _ENTITY.fullmatch(plain) and cells.str.fullmatch(r"\d+").all() and cells.is_unique
-    )
+    is_named = plain.endswith("_id") or _numbers_entities(table.frame[name])
     if is_named or (cells.is_unique and cells.str.contains(r"[a-df-zA-DF-Z_]|^0\d+$").all() and word_gaps(cells) < 2):
         return True
     if _counts_rows(cells):
         problem = f"Column {name!r} of {table.name} counts the rows, so it could be the id or, with no id, a feature."
         raise table.ask("id", problem, [[name], []])
     return False
+
+
+def _numbers_entities(column: pd.Series) -> bool:
+    """A column such as `patient`, with a whole number of its own in each row that has one."""
+    if not _ENTITY.fullmatch(plain_name(str(column.name))):
+        return False
+    cells = column.astype("str").fillna("").str.strip().str.casefold()
+    cells = cells[~cells.isin(MISSING)]
+    return len(cells) > 0 and cells.is_unique and bool(cells.str.fullmatch(r"\d+([.,]0)?").all())
 
 
 def word_gaps(cells: pd.Series) -> float:

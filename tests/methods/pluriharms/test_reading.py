@@ -1,11 +1,11 @@
 """Every layout gives the same panel, and bad input is named."""
 
-from cutaway.engine.methods.pluriharms.lab import data
 import numpy as np
 import pandas as pd
 import pytest
 
 from cutaway.engine import CutawayError, run
+from cutaway.engine.methods.pluriharms.lab import data
 from cutaway.engine.methods.pluriharms.lab.data import read_ratings
 
 

@@ -48,7 +48,7 @@ def read_rows(
     data: str | Sequence[str], *, ignore: Sequence[str] = (), reveal: int | None = None, seed: int = 0
 ) -> Rows:
     """Rows keep their order. Ids, the marks and the true labels never become features."""
-    sources = list(data) if isinstance(data, list | tuple) else [data]
+    sources: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     if len(sources) not in (1, 2) or not all(sources):
         raise CutawayError("Give one table with a column named labeled, or two: the positives and the unlabelled rows.")
     if len(sources) == 1 and sources[0] in EXAMPLES:

@@ -339,7 +339,9 @@ def _wide(table: Table, rater: str | None, item: str | None) -> Layout:
     if not table.unused:
         raise CutawayError(f"{table.name} has no column of ratings. Give the columns rater, item and rating.")
     if table.rows > _FIRST_ROWS and (frame.size > MOST_CELLS or min(frame.shape) > MOST_OF_THE_FEWER):
-        head = _wide(replace(table, frame=frame.head(_FIRST_ROWS), notes=[], source=None, roles=dict(table.roles)), rater, item)
+        head = _wide(
+            replace(table, frame=frame.head(_FIRST_ROWS), notes=[], source=None, roles=dict(table.roles)), rater, item
+        )
         across = len(head.cells) // _FIRST_ROWS
         _require_few(*((table.rows, across) if len(head.raters) != across else (across, table.rows)), table.name)
     numbers, other_text, _ = read = _rating_numbers(table, table.unused)
