@@ -13,13 +13,13 @@ import pandas as pd
 
 from cutaway.engine.context import read_options, reading_with
 from cutaway.engine.errors import InputError, counted, listing
-from cutaway.engine.inputs.features import typed_columns
+from cutaway.engine.inputs.features import require_no_image_paths, typed_columns
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays, read_variables
 from cutaway.engine.inputs.formats.rows import distinct_names
 from cutaway.engine.inputs.schema import LABELS_APART, VIEWS, plain_name
 from cutaway.engine.inputs.schemas.samples import find_id, row_numbers
 from cutaway.engine.inputs.table import Table, read_table, read_tables, table_of
-from cutaway.engine.methods.rav.layout import LONE_COLUMNS, Views, as_labels, as_matrix, require_aligned
+from cutaway.engine.methods.rav.layout import LEFT_OVER, Views, as_labels, as_matrix, require_aligned
 from cutaway.engine.methods.rav.variables import LABEL_NAMES, label_vector, views_in
 from cutaway.engine.references import locate
 
@@ -136,6 +136,8 @@ def _views_of_tables(tables: dict[str, Table], groups: Sequence[str]) -> Views:
             read.notes.append(f"Labels are from column {label!r} of {name}.")
         if table.unused:
             frames[name] = typed_columns(table, table.unused, np.inf).reindex(places[name]).reset_index(drop=True)
+        elif (key := table.column("id")) and sum(key in other.frame for other in tables.values()) == 1:
+            require_no_image_paths(table.frame[[key]])  # they match no other table, so they were meant as a view
         carried.append(whole.drop(columns=table.columns("id") if table.column("id") else []))
     if groups and len(frames) > 1:
         raise InputError("column_groups splits one table, and there are several. Leave it empty.")
@@ -234,9 +236,12 @@ def _split_columns(name: str, frame: pd.DataFrame, groups: Sequence[str], notes:
     prefixes = pd.Series({column: re.split(r"[\W_]|(?<=\D)(?=\d+$)", column.casefold())[0] for column in frame})
     if ((sizes := prefixes.value_counts()) > 1).sum() < 2:
         return {name: frame}
-    prefixes = prefixes.where(prefixes.map(sizes) > 1, LONE_COLUMNS)
+    prefixes = prefixes.where(prefixes.map(sizes) > 1, "other columns")
     notes.append("Columns were grouped by the start of their names. Set column_groups to group them otherwise.")
-    return {prefix: frame[prefixes.index[prefixes == prefix]] for prefix in prefixes.unique()}
+    views = {prefix: frame[prefixes.index[prefixes == prefix]] for prefix in prefixes.unique()}
+    for prefix, view in views.items():
+        view.attrs = {LEFT_OVER: prefix == "other columns"}
+    return views
 
 
 def digits() -> Views:

@@ -254,6 +254,9 @@ class RAV(ClusterMixin, BaseEstimator):
                 checks.require_width(self, self._table(views).shape[1], self.n_features_in_)
             named = self._named(views, checks.fitted_names(self))
         # The first release kept no layout, so its objects go by the views as they come.
+        sources = list(dict.fromkeys(name.partition(": ")[0] for name in self.view_names_))
+        if not self.layout_ and len(named) == len(sources) and set(named) != set(sources):
+            named = dict(zip(sources, named.values(), strict=True))
         parted = (self.layout_ or Layout.fit(named, [])).apply(named)
         if set(parted) == set(self.view_names_):
             parted = {name: parted[name] for name in self.view_names_}

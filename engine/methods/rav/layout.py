@@ -21,7 +21,7 @@ from cutaway.engine.inputs.features import (
 from cutaway.engine.inputs.table import Table, table_of
 
 MOST_VIEWS = 16
-LONE_COLUMNS = "other columns"  # the view of those whose names start like no other
+LEFT_OVER = "left over"  # in the attrs of a view whose columns fell into no group. They last through slices and lists.
 _LEAST_GAPS = 0.3  # between words, in a cell of free text
 
 
@@ -60,6 +60,7 @@ class Views:
 class Layout:
     """For each view, the name of what it comes from, and the encoder that reads it if that is a table."""
 
+    sources: list[str]
     parts: dict[str, tuple[str, TableEncoder | None]]
     is_one_table: bool  # every view comes from columns, and a column's name means the same in all
 
@@ -71,15 +72,15 @@ class Layout:
             encoders = _encoders(name, view, notes, len(given) == 1) if isinstance(view, pd.DataFrame) else {name: None}
             parts |= {title: (name, encoder) for title, encoder in encoders.items()}
         if not all(isinstance(view, pd.DataFrame) for view in given.values()):
-            return cls(parts, is_one_table=False)
+            return cls(list(given), parts, is_one_table=False)
         seen: dict[str, pd.Series] = {}
         columns = (column for view in given.values() for column in table_of(view, "").frame.items())
-        return cls(parts, all(seen.setdefault(str(name), cells).equals(cells) for name, cells in columns))
+        return cls(list(given), parts, all(seen.setdefault(str(name), cells).equals(cells) for name, cells in columns))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         parts = {view: (name, encoder and TableEncoder(**encoder)) for view, (name, encoder) in saved["parts"].items()}
-        return cls(parts, saved["is_one_table"])
+        return cls(saved["sources"], parts, saved["is_one_table"])
 
     @property
     def columns(self) -> list[str] | None:
@@ -89,10 +90,12 @@ class Layout:
 
     def apply(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Each view as a matrix, or as a Series of texts. Columns are found by name, and anything else by place."""
-        sources = list(dict.fromkeys(name for name, _ in self.parts.values()))
+        sources = self.sources
         frames = [table_of(view, "").frame for view in given.values() if isinstance(view, pd.DataFrame)]
         if len(frames) < len(given) == len(self.parts) != len(sources):  # a table that the caller has parted already
-            return replace(self, parts={view: (view, each) for view, (_, each) in self.parts.items()}).apply(given)
+            return Layout(list(self.parts), {view: (view, e) for view, (_, e) in self.parts.items()}, False).apply(
+                given
+            )
         own = given if set(sources) <= set(given) else dict(zip(sources, given.values(), strict=False))
         whole = None
         if self.is_one_table and len(frames) == len(given):
@@ -126,13 +129,14 @@ def without_shared_ids(given: dict[str, Any]) -> dict[str, Any]:
 def _encoders(name: str, view: pd.DataFrame, notes: list[str], is_alone: bool) -> dict[str, TableEncoder]:
     table = table_of(view, f"view {name}")
     frame = typed_columns(table, table.unused, np.inf)
-    if name == LONE_COLUMNS and len(constant := frame.columns[frame.nunique() <= 1]):
+    is_left_over = view.attrs.get(LEFT_OVER)
+    if is_left_over and len(constant := frame.columns[frame.nunique() <= 1]):
         notes.append(f"Left out, as constant: {listing(constant)}.")
         frame = frame.drop(columns=constant)
     whole = TableEncoder.fit(frame, prose_columns(frame, _LEAST_GAPS))
     if is_alone or not whole.columns:
         require_no_image_paths(frame.drop(columns=whole.columns))
-    if not whole.columns and name != LONE_COLUMNS:
+    if not whole.columns and not is_left_over:
         raise InputError(f"View {name} holds no numbers, categories or text to cluster on. Leave it out.")
     if len(unused := frame.columns.difference(whole.columns, sort=False)):
         notes.append(f"In {name}, these look like codes, dates or file names, and were left out: {listing(unused)}.")

@@ -84,6 +84,13 @@ def test_a_mixed_table_is_remembered(tmp_path):
         rav.predict(table.replace("Rome", "Roma"))
 
 
+def test_the_views_of_a_table_may_be_listed_and_sliced_and_a_column_of_ticks_is_no_view():
+    views = list(read_views(TABLE.assign(status="checked")).views.values())
+    fitted = RAV(3, epochs=1).fit([view[:60] for view in views])
+    np.testing.assert_array_equal(fitted.transform([view[60:] for view in views]), fitted.transform(TABLE[60:]))
+    assert len(fitted.view_names_) == 3
+
+
 def test_tables_that_share_names_are_never_mixed_up():
     first, second = (pd.DataFrame(view[:, :2], columns=["p", "q"]).assign(id=range(90)) for view in VIEWS[:2])
     fitted = RAV(3, epochs=1).fit([first, second])

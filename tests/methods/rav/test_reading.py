@@ -124,6 +124,7 @@ def test_unmatched_ids_categories_text_and_codes(tmp_path):
         (lambda b: b.assign(id="007"), "View b has the id '007' more than once"),
         (lambda b: b.assign(id=[f"x{n}" for n in range(12)]), "shares no id"),
         (lambda b: b[["id"]], "only one view"),
+        (lambda b: pd.DataFrame({"photo": b["id"] + ".png", "label": Y}), "'photo' holds paths of images"),
     ],
 )
 def test_tables_that_cannot_be_matched_name_the_view(change, message, tmp_path):
