@@ -79,7 +79,7 @@ def measure(lab: str, links: list[str]) -> dict[str, object]:
         times["30 in one instant, a run each"] = list(room.map(visit, links))
         times["30 in one instant, the same link"] = list(room.map(visit, [links[0]] * VISITORS))
         jobs.open("jobs")
-        assert any("graphshield.fit** :gray[for" in text for text in jobs.texts()), "The long job ended too soon."
+        assert any("fit** :gray[for" in text for text in jobs.texts()), "The long job ended too soon."
         list(room.map(trace, range(VISITORS)))
         jobs.open("jobs")
         lanes = [text.replace("\\", "") for text in jobs.texts() if text.startswith("The worker holds")]

@@ -52,7 +52,7 @@ def _queue(lane: Lane) -> None:
     for place, job in own:
         with st.container(horizontal=True, vertical_alignment="center"):
             since = f" :gray[for {_duration(time.time() - job.started_at)}]" if job.started_at else ""
-            st.markdown(f"**{job.experiment}**{since}", width="stretch")
+            st.markdown(f"**{plain(job.title)}**{since}", width="stretch")
             stopping = job.cancelled_at is not None
             st.button("Cancel", key=f"cancel.{job.id}", on_click=JOBS.cancel, args=[job.id], disabled=stopping)
         progress_bar(job.progress(), place)
@@ -87,7 +87,7 @@ def _ending(job: Job) -> None:
     took = f"took {_duration(ended - job.started_at)}, " if job.started_at else ""
     with st.container(horizontal=True, vertical_alignment="center"):
         when = f":gray[{took}{_duration(time.time() - ended)} ago]"
-        st.markdown(f"{_BADGES[job.state]} **{job.experiment}** {when} {plain(job.error or '')}", width="content")
+        st.markdown(f"{_BADGES[job.state]} **{plain(job.title)}** {when} {plain(job.error or '')}", width="content")
         if job.run_id and st.button("Open", key=f"open.{job.id}", type="tertiary", icon=":material/arrow_forward:"):
             go_to("history", runs=job.run_id)
 

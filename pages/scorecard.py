@@ -1,6 +1,7 @@
 """The scorecard: every claim beside what was measured, and a way to test them on your own model or data."""
 
 from collections.abc import Hashable, Mapping
+from math import inf
 from typing import Any
 
 import streamlit as st
@@ -12,7 +13,8 @@ from cutaway.app.widgets.exports import export_tab
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.results import VERDICT_COLOURS, origin, tables_tab
 from cutaway.app.widgets.text import plain
-from cutaway.engine.lab import RECORDED_SCORECARD, Result, in_words, method_title, methods, runs_within, tally
+from cutaway.engine.context import visitor_limits
+from cutaway.engine.lab import RECORDED_SCORECARD, Result, in_words, load, method_title, methods, runs_within, tally
 
 
 def render() -> None:
@@ -47,13 +49,22 @@ def render() -> None:
 
 def _controls(panel: Panel) -> None:
     st.markdown("**Test them yourself**")
-    start = [name for name in panel.values["methods"] if name in methods()]
+    limits, claims = visitor_limits(), load(RECORDED_SCORECARD).tables["claims"]
+    seconds, most = dict(zip(claims["method"], claims["seconds"], strict=True)), limits.job_seconds if limits else inf
+    offered = [name for name in methods() if seconds.get(name, 0) <= most]
+    start = [name for name in panel.values["methods"] if name in offered]
     key = f"scorecard.methods.{panel.edition}"
-    st.session_state.setdefault(key, start)
-    chosen = st.multiselect("Methods", list(methods()), None, method_title, key=key, placeholder="All", wrap=True)
-    changes = {} if panel.result.recorded else panel.values["changes"]
-    panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed={"methods": chosen, "changes": changes})
-    st.caption("All of it takes about an hour on two cores. If you cancel, it goes on from there the next time.")
+    st.session_state.setdefault(
+        key, start or (sorted(offered, key=lambda n: seconds.get(n, inf))[:3] if limits else [])
+    )
+    chosen = st.multiselect("Methods", offered, None, method_title, key=key, placeholder="All", wrap=True)
+    total = sum(seconds.get(name, 0) for name in chosen or methods())
+    took = f"These took {f'{total:.0f} s' if total < 120 else f'{total / 60:.0f} minutes'} when they were recorded."
+    problem = f"{took} This demo stops a job after {most:g} s, so choose fewer." if total > most else None
+    fixed = {"methods": chosen, "changes": {} if panel.result.recorded else panel.values["changes"]}
+    panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed=fixed, problem=problem)
+    if not problem:
+        st.caption(f"{took} If you cancel, it goes on from there the next time.")
 
 
 def _claim(row: Mapping[Hashable, Any], held: set[str]) -> None:

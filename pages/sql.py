@@ -42,13 +42,14 @@ def render() -> None:
             + f"Yours have: {plain(', '.join(tables))}." * bool(tables)
         )
     with main:
-        usual = next(iter(EXAMPLES)) if entries else list(EXAMPLES)[-1]
+        usual = st.session_state.setdefault("sql.usual", next(iter(EXAMPLES)) if entries else list(EXAMPLES)[-1])
         example = st.pills("Examples", list(EXAMPLES), default=usual, required=True, key="example", bind="query-params")
-        with st.form("query", border=False):
-            query = st.text_area("Query", EXAMPLES[example or usual], "content", key=f"query.{example}")
-            with st.container(horizontal=True, vertical_alignment="center"):
-                pressed = st.form_submit_button("Run the query", type="primary")
-                st.caption(f"DuckDB's SQL: one SELECT, {SQL_SECONDS:g} s, {SQL_MEMORY_MB} MB and no files.")
+        if st.session_state.get("sql.example") != example:
+            st.session_state.update({"sql.example": example, "query": EXAMPLES[example or usual]})
+        query = st.text_area("Query", height="content", key="query", persist_state="session")
+        with st.container(horizontal=True, vertical_alignment="center"):
+            pressed = st.button("Run the query", type="primary")
+            st.caption(f"DuckDB's SQL: one SELECT, {SQL_SECONDS:g} s, {SQL_MEMORY_MB} MB and no files.")
     if pressed or st.session_state.get("sql.query") != query:
         try:
             st.session_state["sql.answer"] = run_query(query).frame()

@@ -1,5 +1,7 @@
 """Sweeps: a grid over any experiment's settings, and the spread of what comes out."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
 import streamlit as st
@@ -17,16 +19,18 @@ from cutaway.engine.lab import (
     RECORDED_SWEEP,
     Experiment,
     HostOnly,
+    Job,
     Result,
+    check_values,
     choices_of,
     count_points,
     describe,
     find_sweepable,
     marker,
     plain_type,
+    read_run,
     read_values,
     runs_within,
-    spread,
     sweepable,
     usual_x,
     write_values,
@@ -41,7 +45,10 @@ def render() -> None:
     with side:
         _controls(panel)
     with main:
-        _picture(panel.result)
+        if panel.job:
+            _under_way(panel.job)
+            return
+        view = _picture(panel.result)
         origin(panel.result)
     tables, export = st.tabs(["Tables", "Export"], key="footer", on_change="rerun")
     if tables.open:
@@ -49,7 +56,7 @@ def render() -> None:
             tables_tab(panel.result)
     if export.open:
         with export:
-            export_tab(panel.result, {})
+            export_tab(panel.result, {}, **view)
 
 
 def _controls(panel: Panel) -> None:
@@ -74,6 +81,7 @@ def _controls(panel: Panel) -> None:
     try:
         grid = {name: read_values(experiment, name, text) for name, text in texts.items()}
         label = f"Run {counted(count_points(experiment, grid, fixed), 'point')}"
+        check_values(experiment, grid, fixed)
     except CutawayError as error:
         problem = str(error)
     plan = {"experiment": experiment.name, "grid": grid, "fixed": fixed}
@@ -88,7 +96,18 @@ def _values_box(experiment: Experiment, name: str, values: list[Any] | None, key
     return st.text_input(f"Values of {name.replace('_', ' ')}", key=f"{key}.{name}", help=about)
 
 
-def _picture(result: Result) -> None:
+@st.fragment(run_every=1)
+def _under_way(job: Job) -> None:
+    finished, total = 0, math.prod(map(len, job.settings["grid"].values()))
+    with suppress(CutawayError, KeyError):  # there is no preview yet, or a newer one has replaced it
+        so_far = read_run(job.folder / job.progress()["preview"])
+        finished = int(so_far.metrics["done"] + so_far.metrics["reused"])
+        chart(so_far.figure(), "running")
+    st.caption(f"{finished:,} of {counted(total, 'point')} finished. They are kept if you cancel.")
+
+
+def _picture(result: Result) -> dict[str, Any]:
+    """Returns the view, as `Result.figure` takes it."""
     axes, metrics = result.details["axes"], result.details["metrics"]
     settings = [axis for axis in axes if axis != "seed"]
     left, middle, right = st.columns([2, 1.3, 1.5], vertical_alignment="bottom")
@@ -99,13 +118,18 @@ def _picture(result: Result) -> None:
     x = links.linked_choice(middle.selectbox, "Against", across, usual_x(result), name="x", key=f"x.{result.id}")
     along = None
     if x in metrics and len(settings) > 1:
-        along = middle.selectbox("Each line follows", settings, key=f"along.{result.id}")
-    logs = right.pills("Logarithmic", ["across", "up"], selection_mode="multi", key=f"log.{result.id}")
+        options: dict[str, Any] = {"name": "along", "key": f"along.{result.id}"}
+        along = links.linked_choice(middle.selectbox, "Each line follows", settings, settings[0], **options)
+    sides = ["across", "up"]
+    start = [side for side in sides if side in st.query_params.get("log", "").split(",")]
+    logs = right.pills("Logarithmic", sides, selection_mode="multi", default=start, key=f"log.{result.id}")
+    links.remember("log", ",".join(logs) or None)
+    view = {"metrics": shown, "x": x, "along": along, "log_x": "across" in logs, "log_y": "up" in logs}
 
     def pick(runs: list[str]) -> None:
         st.session_state["sweep.picked"] = next(iter(runs), None)
 
-    chart(spread(result, shown, x, along, "across" in logs, "up" in logs), "sweep", pick)
+    chart(result.figure(**view), "sweep", pick)
     held, counts = runs_within(result), result.metrics
     st.caption(
         f"{plain(result.settings['experiment'])} at {counted(int(counts['points']), 'point')}. Diamonds are means over "
@@ -113,3 +137,4 @@ def _picture(result: Result) -> None:
     )
     if (picked := st.session_state.pop("sweep.picked", None)) in held:
         go_to("history", runs=picked)
+    return view

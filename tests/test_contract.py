@@ -15,11 +15,12 @@ from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.context import acting_for
 from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab.access import limits as demo
-from cutaway.engine.lab.access.sharing import references_in, share
+from cutaway.engine.lab.access.sharing import share
 from cutaway.engine.lab.core.references import to_reference
 from cutaway.engine.lab.core.registry import methods
 from cutaway.engine.lab.export.code import as_command, as_python
 from cutaway.engine.lab.export.report import report
+from cutaway.engine.lab.store.dependencies import references_in
 from cutaway.engine.lab.store.inputs import save_input
 from cutaway.engine.paths import ASSETS
 from cutaway.engine.references import locate
@@ -128,7 +129,7 @@ def test_a_demos_visitor_can_run_it_on_uploads(experiment, tiny, tiny_model):
             return [as_visitors(item, kind) for item in value]
         value = to_reference(value, kind)
         if isinstance(value, str) and value.startswith("run:"):
-            share([earlier := load(value.partition("/")[0])])
+            share([(earlier := load(value.partition("/")[0])).id])
             models.extend(each for each in references_in(earlier.experiment, earlier.settings) if Path(each).is_dir())
         elif isinstance(value, str) and Path(value).is_dir():
             models.append(value)

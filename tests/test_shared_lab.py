@@ -91,6 +91,7 @@ def test_a_visitors_run_is_theirs_until_they_share_it(browser, empty_home):
             ann.get_by_role("button", name="Bundle").click()
         assert points.encode() in Path(bundle.value.path()).read_bytes()
         ann.get_by_role("button", name="Share this view").click()
+        expect(ann.get_by_text("· shared")).to_be_visible()
         bob.goto(ann.locator("code", has_text=lab).inner_text())
         expect(bob.get_by_text("· shared")).to_be_visible()
         bob.goto("/history")

@@ -6,14 +6,17 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
-from cutaway.engine import experiments, load, run, runs
+from cutaway.engine import context, experiments, load, run, runs
+from cutaway.engine.lab import RECORDED_SWEEP, Limits, report
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.store.history import find_runs
+from cutaway.engine.plots import answers
 from tests.support.browser import settle
 
 
@@ -96,6 +99,56 @@ def test_the_sql_examples_answer(example, visit):
     run("glass.sample", samples=50, steps=2)
     app = visit("sql", {"example": list(EXAMPLES)[example]})
     assert not app.error and len(app.dataframe[0].value) > 0
+
+
+def test_bars_with_one_label_are_not_added_up():
+    bars = answers.draw(pd.DataFrame({"name": ["a", "a"], "size": [80, 30]}), "Bars", "name", "size").data[0]
+    assert dict(zip(bars.x, bars.y, strict=True)) == {"a": 80, "a (2)": 30}
+
+
+def test_a_sweeps_link_holds_its_log_axes_and_its_grid_but_no_text(visit):
+    plan = {"run.experiment": "audit.sample", "run.grid": '{"seed":[4,5]}', "run.fixed": '{"prompt":"my secret"}'}
+    app = visit("sweep", {"run": "rgone", "log": "up"} | plan)
+    assert draft(app, "sweep.run")["grid"] == {"seed": [4, 5]} and "secret" not in str(address(app))
+    assert json.loads(app.get("plotly_chart")[0].proto.spec)["layout"]["yaxis"]["type"] == "log"
+    assert b'"type":"log"' in report([load(RECORDED_SWEEP)], log_y=True).rpartition(b"<body>")[2]
+
+
+def test_a_demo_offers_only_what_can_finish(visit, monkeypatch):
+    monkeypatch.setattr(context, "_limits", Limits())
+    monkeypatch.setattr(context, "_identify", lambda: "ann")
+    app = visit("scorecard", {})
+    assert "MinPV" not in app.multiselect[0].options and not app.warning
+    app.multiselect[0].set_value([]).run()
+    assert "144 minutes" in app.warning[0].value
+    app = visit("audit", {"open": "audit-budget"})
+    assert "stops a job after 300 s" in app.warning[0].value
+    assert any(button.disabled for button in app.button if button.key and button.key.endswith(":start"))
+
+
+@pytest.mark.browser
+def test_a_typed_query_and_ticks_are_found_again(page):
+    def go(name):
+        page.get_by_text("Your runs", exact=True).first.click()
+        page.get_by_role("link", name=name).click()
+        page.wait_for_url(f"**/{name.lower()}*")
+
+    for seed in (8101, 8102):
+        run("glass.sample", samples=50, steps=2, seed=seed)
+    page.goto("/sql")
+    page.get_by_role("textbox", name="Query").fill("SELECT 41 + 1 AS mine")
+    go("History")
+    for number, seed in enumerate(("8101", "8102"), 1):
+        page.get_by_role("textbox", name="Search").fill(seed)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("1 run,")).to_be_visible()
+        page.wait_for_timeout(1000)
+        page.get_by_test_id("stDataFrame").first.click(position={"x": 16, "y": 52})
+        expect(page.get_by_role("button", name=f"Untick {number} run")).to_be_visible()
+    go("SQL")
+    expect(page.get_by_role("textbox", name="Query")).to_have_value("SELECT 41 + 1 AS mine")
+    go("History")
+    expect(page.get_by_text("What differs")).to_be_visible()
 
 
 @pytest.mark.browser

@@ -4,12 +4,13 @@ import json
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 import streamlit as st
 
-from cutaway.engine.lab import Experiment, Reference, choices_of, describe, marker
+from cutaway.engine.lab import Experiment, Reference, choices_of, describe, experiments, is_study, marker, methods
 from cutaway.engine.references import is_hub_id
 
 T = TypeVar("T")
@@ -115,6 +116,10 @@ def _checked(experiment: Experiment, name: str, value: Any) -> Any:
         return _UNFIT
     info = experiment.settings.model_fields[name]
     reference = marker(info, Reference)
+    if is_study(experiment.name) and reference is None:
+        if isinstance(value, dict):
+            return {key: each for key, each in value.items() if _is_in_our_words([key, each])}
+        return value if _is_in_our_words(value) else _UNFIT
 
     def is_public(item: Any) -> bool:
         if isinstance(item, list):
@@ -127,3 +132,20 @@ def _checked(experiment: Experiment, name: str, value: Any) -> Any:
         return is_hub or item in reference.examples or (item.startswith("run:") and reference.kind != "data")
 
     return value if is_public(value) else _UNFIT
+
+
+def _is_in_our_words(value: Any) -> bool:
+    """Whether part of a study's plan holds only numbers and the names that the lab itself uses."""
+    if isinstance(value, list | dict):
+        return all(map(_is_in_our_words, [*value, *value.values()] if isinstance(value, dict) else value))
+    return not isinstance(value, str) or value in _our_words()
+
+
+@cache
+def _our_words() -> set[Any]:
+    words: set[Any] = {*methods(), *experiments()}
+    for experiment in experiments().values():
+        for name, info in experiment.settings.model_fields.items():
+            reference = marker(info, Reference)
+            words |= {name, *choices_of(info), *(reference.examples if reference else ())}
+    return words

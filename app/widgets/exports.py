@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
@@ -14,15 +15,30 @@ import streamlit as st
 from cutaway.app.widgets.text import plain
 from cutaway.engine.context import HOST, acting_for, current_owner
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.lab import Result, as_command, as_python, csv_bytes, lineage, load, report, share, write_bundle
+from cutaway.engine.lab import (
+    Contents,
+    Result,
+    as_command,
+    as_python,
+    bundle_contents,
+    csv_bytes,
+    is_private,
+    lineage,
+    load,
+    report,
+    report_lines,
+    share,
+    undo_share,
+    write_bundle,
+)
 
 Downloads = Mapping[str, Callable[[], bytes]]
 
 
-def export_tab(result: Result, extra: Downloads) -> None:
-    if missing := result.missing_parts():
-        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Delete it, and run it again.")
-    handouts([result])
+def export_tab(result: Result, extra: Downloads, **view: Any) -> None:
+    """`view` says how the report's figure is drawn."""
+    result.require_whole()
+    handouts([result], **view)
     files: dict[str, Callable[[], bytes]] = {}
     for name in result.tables:
         files[f"{name}.csv"] = partial(_table_bytes, result, name)
@@ -40,47 +56,53 @@ def export_tab(result: Result, extra: Downloads) -> None:
     command.code(as_command(result), "bash", wrap_lines=True)
 
 
-def handouts(results: Sequence[Result]) -> None:
+def handouts(results: Sequence[Result], **view: Any) -> None:
     """The link to this view, and these runs as a report and as a bundle."""
     stem = results[0].id if len(results) == 1 else "comparison"
-    is_shared_lab = current_owner() != HOST
     all_columns = any("carried" in each.details for each in results) and st.checkbox(
         "Keep my own columns in the report and the bundle",
         help="Otherwise they hold what the run made, and no upload that has a column which the run did not use.",
     )
+    contents = bundle_contents(results, all_columns=all_columns)
+    if contents.partial and st.checkbox("Put the fitting data of the runs that were used in the bundle"):
+        contents = bundle_contents(results, all_columns=all_columns, fitting_data=True)
     with st.container(horizontal=True):
-        wanted = st.button(
-            "Share this view" if is_shared_lab else "Link to this view",
-            icon=":material/link:",
-            help="Lets anyone with the link open these runs, and the files and runs that they used."
-            if is_shared_lab
-            else None,
-        )
-        download(
-            "Report",
-            partial(report, results, all_columns=all_columns),
-            f"{stem}.html",
-            help="One HTML file that opens offline.",
-        )
-        about = "A zip file that another lab imports, with the uploads and runs that were used."
-        download("Bundle", partial(_bundle_bytes, results, all_columns), f"{stem}.zip", help=about)
+        if current_owner() == HOST:
+            wanted = st.button("Link to this view", icon=":material/link:")
+        else:
+            about = "Lets anyone with the link open these runs, and the files and runs that they used."
+            wanted = st.button("Share this view", icon=":material/link:", help=about, on_click=_share, args=[results])
+        write_report = partial(report, results, all_columns=all_columns, **view)
+        download("Report", write_report, f"{stem}.html", help="One HTML file that opens offline.")
+        download("Bundle", partial(_bundle_bytes, contents), f"{stem}.zip", help="A zip file that another lab imports.")
     if wanted:
-        if is_shared_lab:
-            _share([*results, *_runs_in_address()])
+        if current_owner() != HOST:
+            _say_what_is_shared(results)
         kept = {name: value for name, value in st.query_params.items() if not name.endswith("_job")}
         st.code(f"{st.context.url}?{urlencode(kept, safe=',:/')}".rstrip("?"), None, wrap_lines=True)
+    lists = {"report": report_lines(results, all_columns=all_columns), "bundle": contents.lines()}
+    for column, (name, lines) in zip(st.columns(2), lists.items(), strict=True):
+        column.caption(f"**The {name} will hold**\n" + "".join(f"\n- {plain(line)}" for line in lines))
 
 
-def _share(results: list[Result]) -> None:
+def _share(results: Sequence[Result]) -> None:
+    """A callback, so that the whole page is drawn after it."""
+    try:
+        st.session_state["newly shared"] = share(each.id for each in (*results, *_runs_in_address()))
+    except CutawayError as error:
+        st.toast(plain(str(error)))
+
+
+def _say_what_is_shared(results: Sequence[Result]) -> None:
     """The address may hold runs of the page's other sections too, so say just what was opened up."""
-    share(results)
-    runs, inputs = lineage(results)
-    if runs:
+    runs, inputs = lineage([*results, *_runs_in_address()])
+    if runs := [each for each in runs if not is_private(each)]:
         files = f", with {counted(len(inputs), 'upload')}" * bool(inputs)
         with st.container(horizontal=True, vertical_alignment="center"):
             named = listing((f"{each.experiment} {each.id}" for each in runs), most=20)
             st.caption(plain(f"Anyone with the link can now open: {named}{files}."))
-            st.button("Undo", icon=":material/lock:", on_click=share, args=[results, False])
+            if new := st.session_state.pop("newly shared", None):
+                st.button("Undo", icon=":material/lock:", on_click=undo_share, args=[new])
 
 
 def download(label: str, content: Callable[[], bytes], name: str, **options: str) -> None:
@@ -102,9 +124,9 @@ def _runs_in_address() -> list[Result]:
     return found
 
 
-def _bundle_bytes(results: Sequence[Result], all_columns: bool) -> bytes:
+def _bundle_bytes(contents: Contents) -> bytes:
     content = io.BytesIO()
-    write_bundle(results, content, all_columns=all_columns)
+    write_bundle(contents, content)
     return content.getvalue()
 
 

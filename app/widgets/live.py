@@ -33,6 +33,6 @@ def show_progress(job: Job, ahead: int, key: str, *, with_texts: bool = True) ->
         for column, (name, text) in zip(st.columns(len(texts)), texts.items(), strict=True):
             column.caption(plain(name))
             column.text(text)
-    if "preview" in state:
+    if "preview" in state and job.experiment != "sweep":  # its page draws that as the main chart
         with suppress(CutawayError):  # a newer preview has replaced it
             chart(read_run(job.folder / state["preview"]).figure(), key=f"{key}.preview")

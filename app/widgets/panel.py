@@ -16,9 +16,9 @@ from cutaway.app.widgets.live import show_progress
 from cutaway.app.widgets.pickers import NOT_CHOSEN
 from cutaway.app.widgets.table_preview import table_preview
 from cutaway.app.widgets.text import plain
-from cutaway.engine.context import reading_with
+from cutaway.engine.context import reading_with, visitor_limits
 from cutaway.engine.errors import CutawayError, listing
-from cutaway.engine.lab import Job, Jobs, Lane, Result, describe, find_experiment, load, options_for_reading
+from cutaway.engine.lab import Job, Jobs, Lane, Result, describe, find_experiment, load, options_for_reading, run_of_job
 from cutaway.engine.paths import new_id
 from cutaway.engine.references import WITHHELD
 
@@ -34,6 +34,7 @@ class _State:
     draft: dict[str, Any] = field(default_factory=dict)  # the form's values, which outlast its widgets
     usual: dict[str, Any] = field(default_factory=dict)  # the form's values when a link names none
     defaults: dict[str, Any] = field(default_factory=dict)  # for settings that are newer than a stored run
+    is_watching: bool = False  # another tab started the job, so this one may start its own
     is_missing: bool = False  # the link's run is not here
     edition: int = 0  # a new one makes the widgets start again from the draft
 
@@ -60,6 +61,8 @@ class Panel:
             st.session_state[name] = _State(wanted.id, edition=edition)
         elif name not in st.session_state:
             st.session_state[name] = _State(st.query_params.get(key, recorded), st.query_params.get(f"{key}_job"))
+            if not {key, f"{key}_job"} & st.query_params.keys() and (job := JOBS.under_way(experiment, f".{key}")):
+                st.session_state[name] = _State(recorded, job.id, is_watching=True)
         self._state: _State = st.session_state[name]
         self.job = self._follow_job()
         self._result = self._open_result()
@@ -109,9 +112,9 @@ class Panel:
             if table_preview(self.experiment, self.values, key, self.fill) and preview:
                 preview(self.values)
         lacks_file = any(state.draft[name] == NOT_CHOSEN for name in self.experiment.references())
-        if problem:
+        if problem := problem or self._too_long_for_demo():
             st.warning(plain(problem))
-        must_wait = bool(self.job or lacks_file or problem)
+        must_wait = bool((self.job and not state.is_watching) or lacks_file or problem)
         if st.button(label, key=f"{key}:start", type="primary", width="stretch", disabled=must_wait):
             self._submit(lane=lane)
             st.rerun()
@@ -166,7 +169,7 @@ class Panel:
             job = JOBS.submit(
                 self.experiment.name, self._state.draft, slot=slot, keep=keep, lane=lane, fresh=self._fresh
             )
-            self._state.job_id, self._state.message = job.id, None
+            self._state.job_id, self._state.message, self._state.is_watching = job.id, None, False
         except CutawayError as error:
             self._state.message = ("error", str(error))
 
@@ -175,14 +178,16 @@ class Panel:
         if state.job_id is None:
             return None
         job = JOBS.get(state.job_id)
-        if job is None or job.experiment != self.experiment.name:
+        if job is None and (made := run_of_job(state.job_id)):
+            state.run_id = made.id
+        elif job is None or job.experiment != self.experiment.name:
             state.message = ("info", "That job is not here: the lab was restarted, or it is not yours. Start it again.")
         elif job.active:
             return job
-        elif job.run_id:
-            state.run_id = job.run_id
         else:
-            state.message = ("error", job.error) if job.error else ("info", "Cancelled.")
+            state.run_id = job.run_id or state.run_id
+            if job.state != "done":
+                state.message = ("error", job.error) if job.error else ("info", "Cancelled.")
         state.job_id = None
         return None
 
@@ -217,6 +222,18 @@ class Panel:
             links.remember(name, value)
         shown = self._result.settings if self._result else {}
         links.write_settings(self.key, self.experiment, self._state.draft, self._state.usual, shown)
+
+    def _too_long_for_demo(self) -> str | None:
+        """The example's settings are the only ones whose time is known."""
+        state, limits = self._state, visitor_limits()
+        if not limits or not self._recorded or state.draft | {"seed": 0} != state.usual | {"seed": 0}:
+            return None
+        if (seconds := load(self._recorded).provenance.get("seconds") or 0) <= limits.job_seconds:
+            return None
+        return (
+            f"These settings took {seconds:,.0f} s on two cores, and this demo stops a job after "
+            f"{limits.job_seconds:g} s. Choose smaller ones, or run Cutaway on your own machine."
+        )
 
     def _is_out_of_date(self) -> bool:
         with suppress(CutawayError):

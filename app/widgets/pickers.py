@@ -83,13 +83,20 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
         return value
     saved = st.session_state.setdefault("uploads", {})
     for upload in uploads:
-        if upload.file_id not in saved:
+        if not _is_kept(saved.get(upload.file_id)):
             try:
                 saved[upload.file_id] = save_input(upload.name, upload.getvalue())
             except CutawayError as error:
                 st.error(plain(str(error)))
                 return NOT_CHOSEN
     return _one_or_many([saved[upload.file_id] for upload in uploads])
+
+
+def _is_kept(reference: str | None) -> bool:
+    """Emptying the trash in another tab removes an upload that no run has used yet."""
+    with suppress(CutawayError):
+        return bool(reference and locate(reference))
+    return False
 
 
 def _one_or_many(sources: list[str]) -> Any:

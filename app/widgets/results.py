@@ -9,7 +9,16 @@ from cutaway.app.state.opening import run_to_open
 from cutaway.app.widgets.exports import Downloads, export_tab
 from cutaway.app.widgets.text import plain
 from cutaway.engine.context import HOST, current_owner
-from cutaway.engine.lab import Result, find_experiment, find_method, is_private, judge_runs, method_of
+from cutaway.engine.lab import (
+    Result,
+    find_experiment,
+    find_method,
+    is_private,
+    judge_runs,
+    label_problem,
+    method_of,
+    read_label,
+)
 from cutaway.engine.paths import ASSETS
 
 VERDICT_COLOURS = {"holds": "blue", "does not hold": "orange", "unclear": "gray"}
@@ -45,7 +54,8 @@ def origin(result: Result) -> None:
     st.caption(plain(" · ".join(filter(None, [*parts, took, seen]))))
     for line in () if result.recorded else result.describe_inputs():
         st.caption(plain(line))
-    for warning in result.warnings:
+    damage = [] if result.recorded else [result.damage(), label_problem(result.id, read_label(result.id))]
+    for warning in filter(None, [*damage, *result.warnings]):
         st.caption(f":orange[:material/warning:] {plain(warning)}")
 
 

@@ -27,6 +27,7 @@ from cutaway.engine.lab import (
     find_runs,
     import_bundle,
     is_known,
+    label_problem,
     label_run,
     load,
     methods,
@@ -35,8 +36,8 @@ from cutaway.engine.lab import (
     run_query,
     save_to,
     share,
+    stop_sharing,
     texts_of,
-    tidy,
     trash,
 )
 
@@ -82,13 +83,14 @@ def add_commands(commands: Any) -> None:
     add("delete", _delete, "Move runs to the trash.").add_argument("ids", nargs="+", metavar="ID")
     add("restore", _restore, "Take runs out of the trash.").add_argument("ids", nargs="+", metavar="ID")
     disk = add("disk", _disk, "Show disk use, and free some.", with_json=True)
-    disk.add_argument("--empty-trash", action="store_true", help="For good. Also drops inputs that no run uses.")
+    disk.add_argument("--empty-trash", action="store_true", help="For good. Also temporary runs and unused inputs.")
 
     exporting = add("export", _export, "Write a run to a folder, a bundle (.zip) or a report (.html).")
     exporting.add_argument("ids", nargs="+", metavar="ID")
     exporting.add_argument("--to", type=Path, required=True, metavar="FOLDER|FILE.zip|FILE.html")
     exporting.add_argument("--overwrite", action="store_true", help="Replace files of the same names.")
     exporting.add_argument("--all-columns", action="store_true", help="Keep your own columns in a report or a bundle.")
+    exporting.add_argument("--fitting-data", action="store_true", help="Bundle the rows behind earlier runs too.")
 
     importing = add("import", _import, "Add a bundle's runs to the history.")
     importing.add_argument("file", type=Path, metavar="FILE.zip")
@@ -109,16 +111,16 @@ def _runs(options: argparse.Namespace) -> None:
         [run.id + " *" * label.pinned, _when(run.created), run.experiment, decimal(run.size), label.name]
         for run, label in ((each.run, each.label) for each in shown if not each.run.problem)
     ]
+    problems = [each.problem for each in shown] + [each.run.problem for each in found[len(shown) :]]
     if rows:
         print_table(["id", "made", "experiment", "size", "name"], rows)
     print(f"{len(rows):,} of {counted(len(found), 'run')}, {decimal(sum(each.run.size for each in found))}.")
-    print_notes([each.run.problem for each in found if each.run.problem][:20])
+    print_notes(list(filter(None, problems))[:20])
 
 
 def _show(options: argparse.Namespace) -> None:
     result = load(options.id)
-    if missing := result.missing_parts():
-        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Delete it, and run it again.")
+    result.require_whole()
     label = read_label(result.id)
     about = {"id": result.id, "experiment": result.experiment, "created": result.created}
     about |= label.model_dump(include={"name", "note", "pinned"})
@@ -133,7 +135,7 @@ def _show(options: argparse.Namespace) -> None:
         print_table([title, ""], values.items(), cut=False)
     if is_known(result.experiment):
         print(f"\n{printable(as_command(result))}")
-    print_notes(result.warnings)
+    print_notes([*result.warnings, *filter(None, [label_problem(result.id, label)])])
 
 
 def _compare(options: argparse.Namespace) -> None:
@@ -169,7 +171,7 @@ def _label(options: argparse.Namespace) -> None:
         raise CutawayError("Say what to change: --name, --note, --pin, --no-pin, --share or --no-share.")
     label_run(options.id, name=options.name, note=options.note, pinned=options.pin)
     if options.share is not None:
-        share([load(options.id)], options.share)
+        (share if options.share else stop_sharing)([load(options.id).id])
 
 
 def _delete(options: argparse.Namespace) -> None:
@@ -185,7 +187,6 @@ def _restore(options: argparse.Namespace) -> None:
 def _disk(options: argparse.Namespace) -> None:
     if options.empty_trash:
         removed, kept = empty_trash()
-        tidy()
         used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
         print_notes([f"Removed {counted(len(removed), 'run')}.{used}"])
     use = disk_use()
@@ -196,14 +197,15 @@ def _disk(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    written, notes = save_to(
+    written = save_to(
         [load(each) for each in options.ids],
         options.to.expanduser(),
         overwrite=options.overwrite,
         all_columns=options.all_columns,
+        fitting_data=options.fitting_data,
+        tell=lambda lines: print_notes([f"It will hold: {' '.join(lines)}"]),
     )
     print("\n".join(map(str, written)))
-    print_notes(notes)
 
 
 def _import(options: argparse.Namespace) -> None:

@@ -6,7 +6,7 @@ from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.lab.access.limits import Limits
-    from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share
+    from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share, stop_sharing, undo_share
     from cutaway.engine.lab.core.claims import judge_runs
     from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Method, Recording
     from cutaway.engine.lab.core.keys import VERSION, versions
@@ -48,10 +48,11 @@ if TYPE_CHECKING:
     )
     from cutaway.engine.lab.export.bundle import MOST_GB, import_bundle, write_bundle
     from cutaway.engine.lab.export.code import as_command, as_python
+    from cutaway.engine.lab.export.contents import Contents, bundle_contents, report_lines
     from cutaway.engine.lab.export.files import csv_bytes, require_unused, save_to
     from cutaway.engine.lab.export.report import report, run_title
-    from cutaway.engine.lab.jobs.queue import Job, Jobs
-    from cutaway.engine.lab.store.cleanup import disk_use, empty_trash, remove_expired, tidy
+    from cutaway.engine.lab.jobs.queue import Job, Jobs, run_of_job
+    from cutaway.engine.lab.store.cleanup import empty_trash, remove_expired, restore, trash
     from cutaway.engine.lab.store.comparison import MOST_RUNS, Line, compare_runs, texts_of
     from cutaway.engine.lab.store.history import (
         MOST_NAME,
@@ -59,20 +60,29 @@ if TYPE_CHECKING:
         Entry,
         Shelf,
         find_runs,
+        fold_points,
         is_own,
+        label_problem,
         label_run,
-        restore,
-        trash,
+        with_points,
     )
     from cutaway.engine.lab.store.index import all_runs
     from cutaway.engine.lab.store.inputs import save_input
     from cutaway.engine.lab.store.labels import read_label
     from cutaway.engine.lab.store.runs import load, read_run
     from cutaway.engine.lab.store.sql import SQL_COLUMNS, SQL_MEMORY_MB, SQL_ROWS, SQL_SECONDS, run_query
+    from cutaway.engine.lab.store.usage import disk_use
     from cutaway.engine.lab.studies.calls import scorecard, sweep
     from cutaway.engine.lab.studies.cluster import SHARE_ROWS, lend_workers, split_among_workers
     from cutaway.engine.lab.studies.figures import spread, usual_x
-    from cutaway.engine.lab.studies.grid import count_points, find_sweepable, read_values, sweepable, write_values
+    from cutaway.engine.lab.studies.grid import (
+        check_values,
+        count_points,
+        find_sweepable,
+        read_values,
+        sweepable,
+        write_values,
+    )
     from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, STUDIES, ScorecardSettings
     from cutaway.engine.lab.studies.wording import in_words, method_title, tally
     from cutaway.engine.references import locate
@@ -96,6 +106,7 @@ __all__ = [
     "TABLE_SUFFIXES",
     "VERSION",
     "Claim",
+    "Contents",
     "Device",
     "Dtype",
     "Entry",
@@ -126,6 +137,8 @@ __all__ = [
     "as_command",
     "as_python",
     "built_in_methods",
+    "bundle_contents",
+    "check_values",
     "choices_of",
     "compare_runs",
     "count_points",
@@ -138,6 +151,7 @@ __all__ = [
     "find_method",
     "find_runs",
     "find_sweepable",
+    "fold_points",
     "import_bundle",
     "in_words",
     "is_known",
@@ -147,6 +161,7 @@ __all__ = [
     "is_storable",
     "is_study",
     "judge_runs",
+    "label_problem",
     "label_run",
     "lend_workers",
     "lineage",
@@ -164,9 +179,11 @@ __all__ = [
     "read_values",
     "remove_expired",
     "report",
+    "report_lines",
     "require_unused",
     "restore",
     "run",
+    "run_of_job",
     "run_query",
     "run_title",
     "runs_within",
@@ -177,14 +194,16 @@ __all__ = [
     "some_text",
     "split_among_workers",
     "spread",
+    "stop_sharing",
     "sweep",
     "sweepable",
     "tally",
     "texts_of",
-    "tidy",
     "trash",
+    "undo_share",
     "usual_x",
     "versions",
+    "with_points",
     "write_bundle",
     "write_values",
 ]

@@ -25,6 +25,9 @@ def draw(table: pd.DataFrame, kind: str, x: str, y: str, group: str | None = Non
     for name, rows in table.groupby(group, dropna=False) if group else [("", table)]:
         rows = rows.sort_values(x) if kind == "Lines" else rows
         across = [theme.literal(each) if isinstance(each, str) else each for each in rows[x]]
+        if kind == "Bars":  # bars with one label would be drawn as their sum
+            seen = rows.groupby(x, dropna=False).cumcount() + 1
+            across = [f"{a} ({n})" if n > 1 else a for a, n in zip(across, seen, strict=True)]
         common: dict[str, Any] = {"x": across, "name": theme.literal(str(name))}
         if kind == "Histogram":
             traces.append(go.Histogram(**common))
@@ -33,4 +36,6 @@ def draw(table: pd.DataFrame, kind: str, x: str, y: str, group: str | None = Non
         else:
             traces.append(go.Scatter(y=rows[y], mode="markers" if kind == "Points" else "lines+markers", **common))
     titles = {"xaxis_title": theme.literal(x), "yaxis_title": "rows" if kind == "Histogram" else theme.literal(y)}
-    return theme.styled(go.Figure(traces), 360, showlegend=bool(group), **titles)
+    if kind == "Bars" and table.duplicated([x, *filter(None, [group])]).any():
+        titles["xaxis_type"] = "category"
+    return theme.styled(go.Figure(traces), 360, barmode="group", showlegend=bool(group), **titles)

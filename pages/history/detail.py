@@ -23,7 +23,7 @@ from cutaway.engine.lab import (
     method_of,
     read_label,
     run_title,
-    share,
+    stop_sharing,
 )
 from cutaway.engine.text import as_text
 from cutaway.pages.history.listing import select
@@ -56,6 +56,9 @@ def show(result: Result) -> None:
 
 
 def draw(result: Result) -> None:
+    if read_label(result.id).partial:
+        st.info("This run came in a bundle with what it learnt, which other runs can use, but without its rows.")
+        return
     try:
         chart(kept(Result.figure, result), f"figure-{result.id}")
     except CutawayError as error:
@@ -78,7 +81,7 @@ def _label(result: Result) -> None:
     st.text_input("Name", label.name, MOST_NAME, f"name.{result.id}", on_change=save, args=["name"])
     st.text_area("Note", label.note, 100, MOST_NOTE, f"note.{result.id}", on_change=save, args=["note"])
     if label.shared:
-        st.button("Stop sharing", icon=":material/lock:", on_click=share, args=[[result], False], width="stretch")
+        st.button("Stop sharing", icon=":material/lock:", on_click=stop_sharing, args=[[result.id]], width="stretch")
     if label.expires:
         st.caption(f"Expires in {(label.expires - datetime.now().timestamp()) / 3600:.1f} hours.")
 

@@ -22,13 +22,14 @@ from cutaway.engine.lab import (
     experiments,
     find_experiment,
     find_runs,
+    fold_points,
     is_known,
     is_own,
     label_run,
     methods,
     restore,
-    tidy,
     trash,
+    with_points,
 )
 from cutaway.engine.text import as_text
 
@@ -45,16 +46,18 @@ def choose() -> tuple[list[str], Shelf]:
     """The ticked runs, which the address holds, and the shelf on show."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         hint = "A name, note, prompt, model or id"
-        search = st.text_input("Search", placeholder=hint, icon=":material/search:", on_change=select, args=[[]])
-        options: dict[str, Any] = {"bind": "query-params", "on_change": select, "args": [[]]}
+        search = st.text_input("Search", placeholder=hint, icon=":material/search:")
+        options: dict[str, Any] = {"bind": "query-params"}
         names = sorted([*methods(), *experiments(), *STUDIES])
         experiment = st.selectbox(
             "Method or experiment", names, None, placeholder="Any", key="of", width=230, **options
         )
         tab = st.segmented_control("Shelf", list(_SHELVES), default="Yours", required=True, key="shelf", **options)
     shelf = _SHELVES[tab or "Yours"]
-    found = find_runs(search, experiment=experiment, shelf=shelf)
-    chosen = list(dict.fromkeys(filter(None, st.query_params.get("runs", "").split(","))))[:_PAGE]
+    found, folded = find_runs(search, experiment=experiment, shelf=shelf), dict[str, list[str]]()
+    chosen = _ticked(shelf)
+    if not st.session_state.get("points"):
+        found, folded = fold_points(found)
     if not found:
         st.info("No run matches. Try fewer words." if search or experiment else _EMPTY[shelf])
         return chosen, shelf
@@ -63,15 +66,33 @@ def choose() -> tuple[list[str], Shelf]:
     pages = (len(found) - 1) // _PAGE + 1
     size = decimal(sum(each.run.size for each in found))
     below.caption(f"{counted(len(found), 'run')}, {size}. Tick one to open it, or several to compare them.")
+    if folded or st.session_state.get("points"):
+        below.toggle("List each point of a sweep", key="points", persist_state="session")
     number = below.number_input(f"Page, of {pages}", 1, pages, width=130) if pages > 1 else 1
     with table:
-        _table(found[(number - 1) * _PAGE : number * _PAGE], chosen, with_metrics=experiment in experiments())
+        shown = found[(number - 1) * _PAGE : number * _PAGE]
+        _table(shown, shelf, folded, with_metrics=experiment in experiments())
     return chosen, shelf
 
 
-def select(run_ids: list[str]) -> None:
-    remember("runs", ",".join(run_ids) or None)
+def select(run_ids: list[str], shelf: Shelf = "all") -> None:
+    _tick(run_ids, shelf)
     st.session_state["history.edition"] = st.session_state.get("history.edition", 0) + 1
+
+
+def _tick(run_ids: list[str], shelf: Shelf) -> None:
+    """Ticks outlast a search, a change of shelf and a visit to another page. The trash has its own."""
+    st.session_state["history.trashed" if shelf == "trash" else "history.runs"] = run_ids
+    if shelf != "trash":
+        remember("runs", ",".join(run_ids) or None)
+
+
+def _ticked(shelf: Shelf) -> list[str]:
+    if shelf == "trash":
+        return st.session_state.get("history.trashed", [])
+    linked = list(dict.fromkeys(filter(None, st.query_params.get("runs", "").split(","))))[:_PAGE]
+    _tick(chosen := linked or st.session_state.get("history.runs", []), shelf)
+    return chosen
 
 
 def actions(chosen: list[str], shelf: Shelf) -> None:
@@ -80,12 +101,14 @@ def actions(chosen: list[str], shelf: Shelf) -> None:
         if shelf == "trash":
             st.button("Restore", icon=":material/undo:", on_click=_restore, args=[own], disabled=not own)
             with st.popover("Empty the trash", icon=":material/delete_forever:"):
-                st.markdown("This cannot be undone.")
+                st.markdown("This cannot be undone. Your temporary runs go too, and uploads that no run uses.")
                 st.button("Remove them for good", type="primary", on_click=_empty)
         elif own:
             pinned = {each.run.id for each in find_runs(shelf="pinned")}.issuperset(own)
             st.button("Unpin" if pinned else "Pin", icon=":material/keep:", on_click=_pin, args=[own, not pinned])
             st.button("Delete", icon=":material/delete:", on_click=_delete, args=[own])
+        if chosen:
+            st.button(f"Untick {counted(len(chosen), 'run')}", type="tertiary", on_click=select, args=[[], shelf])
         if deleted := st.session_state.get("history.deleted"):
             st.caption(f"{counted(len(deleted), 'run')} moved to the trash.", width="content")
             st.button("Undo", type="primary", on_click=_restore, args=[deleted])
@@ -93,17 +116,19 @@ def actions(chosen: list[str], shelf: Shelf) -> None:
         st.info(plain(message))
 
 
-def _table(entries: list[Entry], chosen: list[str], *, with_metrics: bool) -> None:
-    ids = [each.run.id for each in entries]
+def _table(entries: list[Entry], shelf: Shelf, folded: dict[str, list[str]], *, with_metrics: bool) -> None:
+    ids, chosen = [each.run.id for each in entries], _ticked(shelf)
     key = f"history.{hash(tuple(ids))}.{st.session_state.get('history.edition', 0)}"  # a tick is a row's position
 
     def ticked() -> None:
         now = [ids[row] for row in st.session_state[key]["selection"]["rows"]]
         elsewhere = [run_id for run_id in chosen if run_id in now or run_id not in ids]
-        remember("runs", ",".join(dict.fromkeys([*elsewhere, *now])) or None)
+        _tick(list(dict.fromkeys([*elsewhere, *now])), shelf)
         st.session_state.pop("history.deleted", None)
 
-    rows = pd.DataFrame([_row(each) | (each.metrics if with_metrics else {}) for each in entries])
+    rows = pd.DataFrame(
+        [_row(each, len(folded.get(each.run.id, ()))) | (each.metrics if with_metrics else {}) for each in entries]
+    )
     st.dataframe(
         rows.drop(columns=[name for name in ("Name", "Pinned", "Note", "Shared") if not rows[name].any()]),
         hide_index=True,
@@ -126,14 +151,14 @@ def _table(entries: list[Entry], chosen: list[str], *, with_metrics: bool) -> No
         )
 
 
-def _row(entry: Entry) -> dict[str, Any]:
+def _row(entry: Entry, points: int) -> dict[str, Any]:
     run, label = entry.run, entry.label
     return {
         "Pinned": "★" * label.pinned,
         "Name": label.name,
-        "Experiment": run.experiment or "cannot be opened",
+        "Experiment": run.experiment + f", with {counted(points, 'run')}" * bool(points) or "cannot be opened",
         "Made": datetime.fromisoformat(run.created) if run.created else None,
-        "Changed from the defaults": run.problem or _changes(entry),
+        "Changed from the defaults": entry.problem or _changes(entry),
         "Note": label.note[:200],
         "Seconds": run.seconds,
         "Size": run.size,
@@ -173,21 +198,23 @@ def _pin(run_ids: list[str], pinned: bool) -> None:
 
 
 def _delete(run_ids: list[str]) -> None:
-    if _attempt(trash, run_ids):
+    if _attempt(trash, run_ids := with_points(run_ids, "all")):
         st.session_state["history.deleted"] = run_ids
         select([])
 
 
 def _restore(run_ids: list[str]) -> None:
-    _attempt(restore, run_ids)
+    _attempt(restore, with_points(run_ids, "trash"))
     st.session_state.pop("history.deleted", None)
-    select([])
+    select([], "trash")
 
 
 def _empty() -> None:
-    removed, kept = empty_trash()
-    tidy()
-    used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
-    st.session_state["history.message"] = f"Removed {counted(len(removed), 'run')}.{used}"
+    try:
+        removed, kept = empty_trash()
+        used = f" Kept {listing(kept)}, which other runs use." * bool(kept)
+        st.session_state["history.message"] = f"Removed {counted(len(removed), 'run')}.{used}"
+    except CutawayError as error:
+        st.session_state["history.message"] = str(error)
     st.session_state.pop("history.deleted", None)
-    select([])
+    select([], "trash")

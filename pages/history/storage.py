@@ -16,7 +16,7 @@ def controls() -> None:
         if disk.open:
             with disk:
                 st.markdown("  \n".join(f"**{decimal(size)}** {name}" for name, size in disk_use().items()))
-                st.caption("Emptying the trash also drops inputs that no run uses.")
+                st.caption("Emptying the trash also removes temporary runs, and uploads that no run uses.")
         if not visitor_limits():
             with st.popover("Import", icon=":material/upload:"):
                 st.file_uploader("A bundle from another lab", "zip", key="bundle", on_change=_import)

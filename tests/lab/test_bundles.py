@@ -3,9 +3,11 @@
 import json
 import zipfile
 
+import pandas as pd
 import pytest
 
-from cutaway.engine import CutawayError, export, import_bundle, label_run, run, runs
+from cutaway.engine import CutawayError, export, import_bundle, label_run, load, run, runs
+from cutaway.engine.cli.main import main
 from cutaway.engine.lab.export.files import save_to
 from cutaway.engine.references import locate
 
@@ -21,7 +23,7 @@ def bundle(tmp_path, monkeypatch):
     scan = run("toy.quick", base=fit)
     label_run(scan.id, name="Scan", note="=1", pinned=True)
     run("toy.quick", seed=9)
-    path = export(scan, tmp_path / "out.zip")
+    path = export(scan, tmp_path / "out.zip", fitting_data=True)
     monkeypatch.setenv("CUTAWAY_HOME", str(tmp_path / "other"))
     return path, scan, fit
 
@@ -93,9 +95,23 @@ def test_a_cut_large_or_clashing_bundle_is_refused(bundle):
 def test_a_bundle_says_what_stays_behind_and_overwrites_nothing(tmp_path):
     (tmp_path / "mine.csv").write_text("a")
     result = run("toy.quick", data=tmp_path / "mine.csv")
-    assert "without" in save_to([result], tmp_path / "a.zip", overwrite=False)[1][0]
+    told = []
+    save_to([result], tmp_path / "a.zip", overwrite=False, tell=told.extend)
+    assert "mine.csv, which it does not hold" in told[-1]
     with pytest.raises(CutawayError, match="--overwrite"):
         export(result, tmp_path / "a.zip")
+
+
+def test_a_bundle_holds_the_rows_behind_an_earlier_run_only_if_asked(tmp_path, monkeypatch, capsys):
+    scan = run("toy.quick", base=(fit := run("toy.quick", data=["private"])), data=["shown"])
+    main(["export", scan.id, "--to", str(tmp_path / "usual.zip")])
+    assert f"{fit.id}) and what they learnt, with no rows" in capsys.readouterr().err
+    export(scan, tmp_path / "all.zip", fitting_data=True)
+    monkeypatch.setenv("CUTAWAY_HOME", str(tmp_path / "other"))
+    for name, texts, rows in (("usual.zip", ["shown"], 0), ("all.zip", ["private", "shown"], 6)):
+        import_bundle(tmp_path / name)
+        assert sorted(pd.read_parquet(path)["text"][0] for path in tmp_path.glob("other/inputs/*/*")) == texts
+        assert len(load(fit.id).tables["parts"]) == rows and load(fit.id).artifact().read_text() == "learnt"
 
 
 @pytest.mark.browser

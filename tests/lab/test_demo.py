@@ -8,10 +8,12 @@ from cutaway.engine import CutawayError, export, import_bundle, label_run, load,
 from cutaway.engine.context import acting_for
 from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab.access.limits import Limits
-from cutaway.engine.lab.access.sharing import references_in, share
+from cutaway.engine.lab.access.sharing import share, stop_sharing
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.store import cleanup as upkeep
-from cutaway.engine.lab.store.history import find_runs, trash
+from cutaway.engine.lab.store.cleanup import trash
+from cutaway.engine.lab.store.dependencies import references_in
+from cutaway.engine.lab.store.history import find_runs
 from cutaway.engine.lab.store.inputs import save_input
 from cutaway.engine.progress import SILENT
 from cutaway.engine.references import is_hub_id, locate
@@ -39,15 +41,15 @@ def test_runs_and_uploads_are_private_until_shared(demo, empty_home):
         assert "does not exist" in refused(sql, f"FROM {fit.id}.parts")
         assert len(sql("SELECT DISTINCT run_id FROM parts")) == 1
     with acting_for("ann"):
-        share([scan])
+        share([scan.id])
     with acting_for("bob"):
         assert load(scan.id).metrics and locate(upload).exists() and locate(fit.artifact_path()).exists()
         assert "not shared" in refused(load, other.id)  # its id was only the text of a prompt
         assert "not in your history" in refused(trash, [scan.id]) + refused(label_run, scan.id, name="x")
-        share([load(scan.id)], False)
+        stop_sharing([scan.id])
         assert load(scan.id).id not in runs()["id"].tolist()
     with acting_for("ann"):
-        share([scan], False)
+        stop_sharing([scan.id])
     with acting_for("bob"):
         assert "not shared" in refused(load, fit.id) and "not shared" in refused(locate, upload)
 
@@ -89,7 +91,7 @@ def test_a_visitors_work_expires_and_nobody_elses(demo, empty_home, monkeypatch)
         save_input("both.csv", b"1")
         upload = save_input("own.csv", b"2")
         result, temporary = run("toy.quick", data=upload), run("toy.quick", keep=False)
-        share([result])
+        share([result.id])
     upkeep.remove_expired()
     assert result.folder.exists() and locate(upload)
     later = time.time() + 3601

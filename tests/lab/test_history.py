@@ -1,9 +1,7 @@
 """Finding, labelling, comparing and removing runs, from Python and from the command line."""
 
 import json
-import os
 import shutil
-import time
 
 import pytest
 
@@ -11,8 +9,9 @@ from cutaway.engine import CutawayError, compare, label_run, load, run, runs
 from cutaway.engine.cli.main import main
 from cutaway.engine.lab.store import cleanup as upkeep
 from cutaway.engine.lab.store import index
-from cutaway.engine.lab.store.history import restore, trash
+from cutaway.engine.lab.store.cleanup import restore, trash
 from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.lab.store.leases import leasing
 from cutaway.engine.references import locate
 
 
@@ -44,17 +43,14 @@ def test_a_deleted_run_is_not_reused_and_comes_back_whole():
     assert ids("kept") == [first.id] and load(first.id).metrics == first.metrics
 
 
-def test_emptying_the_trash_spares_what_other_runs_use(empty_home):
+def test_emptying_the_trash_spares_what_other_runs_and_unfinished_jobs_use():
     used, unused, recent = (save_input("a.csv", content) for content in (b"1", b"2", b"3"))
     fit = run("toy.quick", data=used)
     middle, gone = run("toy.quick", base=fit), run("toy.quick", data=unused)
     run("toy.quick", base=middle)
-    for path in empty_home.rglob("*"):
-        if recent[6:] not in str(path):
-            os.utime(path, (time.time() - 2 * 24 * 3600,) * 2)
     trash([fit.id, middle.id, gone.id])
-    removed, kept = upkeep.empty_trash()
-    upkeep.tidy()
+    with leasing([recent]):
+        removed, kept = upkeep.empty_trash()
     assert (removed, set(kept)) == ([gone.id], {fit.id, middle.id}) and not gone.folder.exists()
     assert locate(used).exists() and locate(recent).exists()
     with pytest.raises(CutawayError, match="no longer"):
@@ -96,12 +92,12 @@ def test_the_saved_index_equals_a_new_one_and_may_be_damaged(empty_home, monkeyp
     for number in range(60):
         shutil.copytree(first.folder, first.folder.with_name(f"copy{number}"))
     expected, saved = runs(), empty_home / "cache" / "index-1.json"
-    monkeypatch.setattr(index, "_index", None)
+    monkeypatch.setattr(index, "_indexes", {})
     with monkeypatch.context() as patch:
         patch.setattr(index, "summarise", None)  # every run must come from the file
         assert runs().equals(expected) and expected["id"].nunique() == 61
     saved.write_bytes(saved.read_bytes()[:100])
-    monkeypatch.setattr(index, "_index", None)
+    monkeypatch.setattr(index, "_indexes", {})
     assert runs().equals(expected)
 
 

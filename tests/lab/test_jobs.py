@@ -7,6 +7,7 @@ import pytest
 
 from cutaway.engine import CutawayError, load, runs
 from cutaway.engine.context import acting_for
+from cutaway.engine.lab import empty_trash, run_of_job, save_input
 from cutaway.engine.lab.jobs.queue import Jobs
 from cutaway.engine.lab.store.runs import read_run
 from tests.lab import toy
@@ -64,7 +65,7 @@ def test_failures_give_a_reason_and_the_next_job_runs(jobs):
     assert "exit code -9" in finish(jobs, act="die").error
     before = finish(jobs)
     assert "No space left on device" in finish(jobs, act="fill the disk").error
-    assert finish(jobs, seed=1).state == "done" and len(runs()) == 2 and not load(before.run_id).missing_parts()
+    assert finish(jobs, seed=1).state == "done" and len(runs()) == 2 and not load(before.run_id).damage()
 
 
 def submit_as(owner, jobs, slot=None, **settings):
@@ -118,3 +119,24 @@ def test_a_lane_tells_its_memory_and_gives_it_back(jobs):
     jobs.unload("quick")
     until(lambda: jobs.workers["quick"].memory() is None)
     assert process_of(finish(jobs, seed=1)) != process
+
+
+def test_a_finished_job_is_found_again_by_its_owner_alone(jobs):
+    with acting_for("ann"):
+        job = finish(jobs)
+        assert run_of_job(job.id).id == job.run_id
+    with acting_for("bob"):
+        assert run_of_job(job.id) is None and run_of_job(f"../keys/{job.id}") is None
+
+
+def test_a_cancelled_sweep_keeps_its_finished_points_and_the_trash_spares_its_upload(jobs):
+    plan = {"experiment": "toy.quick", "grid": {"act": ["draw", "report", "hang"]}, "workers": 0}
+    job = jobs.submit("sweep", plan, slot="tab.run")
+    waiting = jobs.submit("toy.long", {"data": (upload := save_input("a.csv", b"x"))})
+    until(lambda: "preview" in job.progress())
+    assert jobs.under_way("sweep", ".run") is job and job.title == "sweep of toy.quick"
+    empty_trash()
+    jobs.cancel(job.id)
+    until(lambda: not waiting.active)
+    assert job.state == "cancelled" and "1 of 3 points kept" in load(job.run_id).warnings[-1]
+    assert load(waiting.run_id).settings["data"] == upload

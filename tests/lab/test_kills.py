@@ -13,17 +13,18 @@ from cutaway.engine.lab.store.labels import Label
 WRITER = """
 import itertools, random
 from cutaway.engine import label_run, run
-from cutaway.engine.lab import catalog, history, owners, upkeep
+from cutaway.engine.context import acting_for
+from cutaway.engine.lab import empty_trash, methods, trash
 from tests.lab import toy
 
-catalog.methods()["toy"] = toy.METHOD
-with owners.acting_for("ann"):
+methods()["toy"] = toy.METHOD
+with acting_for("ann"):
     for turn in itertools.count():
         result = run("toy.quick", seed=random.getrandbits(31), data=[str(random.random())])
         label_run(result.id, name=result.id)
         if turn % 3 == 1:
-            history.trash([result.id])
-            upkeep.empty_trash()
+            trash([result.id])
+            empty_trash()
         print(result.id * (turn % 3 != 1), flush=True)
 """
 

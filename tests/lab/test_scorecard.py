@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -16,6 +17,7 @@ from cutaway.engine.lab.core import registry as catalog
 from cutaway.engine.lab.core.claims import judge_runs
 from cutaway.engine.lab.export.code import as_command
 from cutaway.engine.lab.studies.scorecard import data_for
+from cutaway.engine.references import locate
 from tests.lab import toy
 
 DRAWS = [random.Random(seed).gauss(0, 1) for seed in range(5)]
@@ -78,12 +80,8 @@ def test_the_public_sets_are_found_by_their_layout(tmp_path):
     (tmp_path / "prompts").mkdir()
     for name in ("benign", "harmful_requests", "jailbreaks"):
         (tmp_path / "prompts" / f"{name}.csv").write_text(f"text,label\nNA,0\n{name},1\n")
-    from cutaway.engine.inputs.schemas.prompts import read_prompts
-
-    assert read_prompts(data_for(catalog.methods()["graphshield"], tmp_path)["data"]).texts[2:4] == [
-        "NA",
-        "harmful_requests",
-    ]
+    joined = pd.read_parquet(locate(data_for(catalog.methods()["graphshield"], tmp_path)["data"]))
+    assert joined["text"].tolist()[2:4] == ["NA", "harmful_requests"]
     assert data_for(catalog.methods()["rga"], tmp_path) == {}
 
 

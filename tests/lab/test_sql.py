@@ -3,7 +3,7 @@
 import pytest
 
 from cutaway.engine import CutawayError, label_run, run, sql
-from cutaway.engine.lab.store.history import trash
+from cutaway.engine.lab.store.cleanup import trash
 
 
 def test_answers_match_the_runs():

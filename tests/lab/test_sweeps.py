@@ -43,10 +43,10 @@ def test_finished_points_are_skipped_and_equal_points_run_once():
 
 
 def test_a_failing_point_is_reported_and_the_rest_are_kept():
-    result = sweep("toy.quick", {"act": ["draw", "refuse", "crash while saving"], "seed": [0, -1]}, workers=0)
-    assert result.tables["points"]["status"].tolist() == ["done"] + ["failed"] * 5
+    result = sweep("toy.quick", {"act": ["draw", "refuse", "crash while saving"], "seed": [0, 1]}, workers=0)
+    assert result.tables["points"]["status"].tolist() == ["done"] * 2 + ["failed"] * 4
     told = " ".join(result.warnings)
-    assert all(words in told for words in ("seed cannot be -1", "act=refuse, seed=0 failed: Do it", "ZeroDivision"))
+    assert all(words in told for words in ("act=refuse, seed=0 and 1 more failed: Do it", "ZeroDivision"))
     assert result.figure().data
 
 
@@ -56,6 +56,8 @@ def test_a_failing_point_is_reported_and_the_rest_are_kept():
         ("toy.quick", {"sead": [1]}, {}, "Did you mean 'seed'"),
         ("toy.quick", {"seed": [1]}, {"gian": 2}, "Did you mean 'gain'"),
         ("toy.quick", {"seed": range(10**9), "gain": [1, 2]}, {}, "2,000,000,000 points, and the limit"),
+        ("toy.quick", {"seed": [2, 4, -1]}, {}, "^seed cannot be -1"),
+        ("toy.quick", {"seed": [1]}, {"gain": "much"}, "^gain cannot be much"),
         ("toy.quick", {}, {}, "grid is empty"),
         ("toy.quick", {"seed": []}, {}, "no values"),
         ("toy.quick", {"seed": [1]}, {"seed": 2}, "both in the grid and fixed"),

@@ -1,66 +1,96 @@
-"""What a run stands on, and letting others open it."""
+"""Letting others open a run, with the runs and uploads that it stands on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any
 
 from cutaway.engine.context import current_owner
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab.core.registry import find_experiment, is_known, is_study
 from cutaway.engine.lab.core.result import Result
-from cutaway.engine.lab.store.inputs import share_input
-from cutaway.engine.lab.store.labels import change_label, read_label
-from cutaway.engine.lab.store.runs import RECORDED, load
+from cutaway.engine.lab.store.dependencies import direct_uses, named, points_of, reached
+from cutaway.engine.lab.store.index import stored_runs, uses_within
+from cutaway.engine.lab.store.labels import change_label, input_label_path, input_labels, read_label, write_label_at
+from cutaway.engine.lab.store.runs import RECORDED, keep_in_history, load
 from cutaway.engine.paths import disk_errors
-
-
-def references_in(experiment: str, settings: dict[str, Any], kind: str | None = None) -> Iterator[str]:
-    """The settings that point at something, or at one kind of thing. A prompt that reads like one is not among them."""
-    names: Iterable[str] = settings
-    if is_known(experiment):
-        names = [name for name, each in find_experiment(experiment).references().items() if kind in (None, each.kind)]
-    for value in map(settings.get, names):
-        yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
 
 
 def runs_within(result: Result) -> list[str]:
     """The runs that a sweep or a scorecard is made of."""
-    listed = result.details.get("runs") if is_study(result.experiment) else None
-    return list(map(str, listed)) if isinstance(listed, list) else []
+    return points_of(result.experiment, result.details)
 
 
 def lineage(results: Iterable[Result]) -> tuple[list[Result], set[str]]:
-    """These runs with those that they used, and the hashes of the saved inputs of all. Recorded runs are left out."""
-    runs: dict[str, Result] = {}
-    inputs: set[str] = set()
-    waiting = list(results)
-    while waiting:
-        result = waiting.pop(0)
-        if result.id in runs or result.folder.parent == RECORDED:
-            continue
-        runs[result.id] = result
-        for run_id in runs_within(result):
+    """These runs with those that they used and the caller can open, and the hashes of the saved inputs of all.
+
+    Recorded runs are left out.
+    """
+    given, runs = {f"run:{result.id}": result for result in results}, list[Result]()
+
+    def uses(reference: str) -> list[str]:
+        if reference.startswith("run:"):
             with suppress(CutawayError):
-                waiting.append(load(run_id))
-        for reference in references_in(result.experiment, result.settings):
-            if reference.startswith("input:"):
-                inputs.add(reference.removeprefix("input:"))
-            elif reference.startswith("run:"):
-                with suppress(CutawayError):
-                    waiting.append(load(reference.partition("/")[0]))
-    return list(runs.values()), inputs
+                if (result := given.get(reference) or load(reference)).folder.parent != RECORDED:
+                    runs.append(result)
+                    return direct_uses(result.experiment, result.settings, result.details)
+        return []
+
+    return runs, set(named(reached(given, uses), "input"))
 
 
-def share(results: Iterable[Result], shared: bool = True) -> None:
-    """Let anyone with a link open these runs, and the runs and uploads that they used. Only the caller's change."""
-    runs, inputs = lineage(results)
+def share(run_ids: Iterable[str]) -> list[str]:
+    """Let anyone with a link open these runs and what they stand on, as far as it is the caller's.
+
+    Returns those that were not shared in their own right before, for `undo_share`.
+    """
+    own = {name: each for name, each in stored_runs().items() if each[1].is_owned_by(current_owner())}
+    own = {name: each for name, each in own.items() if each[1].trashed is None}
+    asked, new = [name for name in run_ids if name in own], []
     with disk_errors():
-        for result in runs:
-            if read_label(result.id).is_owned_by(current_owner()):
-                change_label(result.id, shared=shared)
-        for digest in inputs:
-            share_input(digest, shared)
+        for name in named(reached((f"run:{name}" for name in asked), uses_within(own)), "run"):
+            if name in own and (not (label := own[name][1]).shared or (name in asked and label.inherited)):
+                keep_in_history(name)  # where its owner can find it, to stop sharing it
+                change_label(name, shared=True, inherited=name not in asked)
+                new += [name] * (name in asked)
+        settle_inputs({own[name][1].owner for name in asked})
+    return new
+
+
+def undo_share(run_ids: Collection[str]) -> None:
+    """Take back what `share` did. A run that another shared run stands on stays open."""
+    with disk_errors():
+        _withdraw(run_ids, closed=())
+
+
+def stop_sharing(run_ids: Collection[str]) -> None:
+    """Close these runs, and what only they kept open."""
+    with disk_errors():
+        _withdraw(run_ids, closed=run_ids)
+
+
+def settle_inputs(owners: Collection[str]) -> None:
+    """An upload is open to others exactly while a shared run of its owner uses it."""
+    runs = stored_runs().values()
+    for owner in owners:
+        shared = (run for run, label in runs if label.owner == owner and label.shared and label.trashed is None)
+        used = {reference for run in shared for reference in run.uses}
+        for digest, label in input_labels(owner).items():
+            if label.shared != (f"input:{digest}" in used):
+                write_label_at(input_label_path(digest, owner), label.model_copy(update={"shared": not label.shared}))
 
 
 def is_private(result: Result) -> bool:
     return result.folder.parent != RECORDED and not read_label(result.id).shared
+
+
+def _withdraw(run_ids: Collection[str], closed: Collection[str]) -> None:
+    shared = {name: each for name, each in stored_runs().items() if each[1].shared}
+    shared = {name: each for name, each in shared.items() if each[1].is_owned_by(current_owner())}
+    ended = [name for name in run_ids if name in shared]
+    below = set(named(reached((f"run:{name}" for name in ended), uses_within(shared)), "run")) & shared.keys()
+    live = {name: each for name, each in shared.items() if each[1].trashed is None and name not in closed}
+    # Format 1 does not say why a run is shared, so there `inherited` is None and it goes with what stands on it.
+    roots = [n for n, (_, label) in live.items() if n not in ended and (n not in below or label.inherited is False)]
+    still = set(named(reached((f"run:{name}" for name in roots), uses_within(live)), "run")) & live.keys()
+    for name in below:
+        if name not in still or name in ended:
+            change_label(name, shared=name in still, inherited=name in still or None)
+    settle_inputs({shared[name][1].owner for name in ended})

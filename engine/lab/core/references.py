@@ -9,6 +9,7 @@ from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.core.settings import Reference
 from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.lab.store.labels import read_label
 from cutaway.engine.lab.store.runs import load
 from cutaway.engine.references import IN_MEMORY, content_digest, is_example, is_hub_id, model_revision
 
@@ -54,7 +55,10 @@ def fingerprint(value: Any, kind: Reference) -> str | None:
     if not isinstance(value, str):
         return "" if value is None else None
     if kind.kind == "run":
-        return load(value).created
+        (result := load(value)).require_whole()
+        if read_label(result.id).partial:
+            raise CutawayError(f"Run {result.id} came without its tables. Ask for a bundle with the fitting data.")
+        return result.created
     if kind.kind == "model" and is_hub_id(value):
         return model_revision(value)
     if value in kind.examples and not is_example(value):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from cutaway.engine.errors import CutawayError, counted, first_line, listing, suggest
 from cutaway.engine.lab.core.registry import find_experiment
-from cutaway.engine.lab.store.records import Record
+from cutaway.engine.lab.store.records import Record, damage
 
 if TYPE_CHECKING:
     import numpy as np
@@ -81,7 +81,7 @@ class Result(Generic[T]):
         self.tables: Mapping[str, pd.DataFrame] = _Lazy(record.tables, self._read_table, self.id)
         self.arrays: Mapping[str, np.ndarray] = _Lazy(record.arrays, self._read_array, self.id)
         self.files = {Path(name).stem: folder / "files" / name for name in record.files}
-        self._artifact = record.artifact
+        self._record = record
 
     def figure(self, **view: Any) -> Figure:
         """The main picture. `view` changes how it is drawn, and never runs a model."""
@@ -107,7 +107,7 @@ class Result(Generic[T]):
         return experiment.code("artifact")(path) if experiment.artifact else path
 
     def artifact_path(self, name: str | None = None) -> Path:
-        name = name or self._artifact
+        name = name or self._record.artifact
         if name is None:
             raise CutawayError(
                 f"Run {self.id} ({self.experiment}) learnt nothing that another run can use. "
@@ -131,11 +131,13 @@ class Result(Generic[T]):
             lines.append(f"{table['file']}: {'; '.join([used, *roles])}.{unused}")
         return lines
 
-    def missing_parts(self) -> list[str]:
-        """The files that run.json names and the folder lacks."""
-        parts = [self.folder / "tables" / f"{name}.parquet" for name in self.tables]
-        parts += [self.folder / "arrays.safetensors"] * bool(self.arrays)
-        return [path.name for path in (*parts, *self.files.values()) if not path.exists()]
+    def damage(self) -> str:
+        """Why the run cannot be read whole. Empty if it can."""
+        return damage(self.folder, self._record)
+
+    def require_whole(self) -> None:
+        if problem := self.damage():
+            raise CutawayError(problem)
 
     def _read_table(self, name: str) -> pd.DataFrame:
         import pandas as pd

@@ -21,6 +21,9 @@ from cutaway.engine.lab.core.registry import experiment_of, find_experiment
 from cutaway.engine.lab.core.result import Output, Result
 from cutaway.engine.lab.core.settings import Learns, Settings, TableSettings, options_for_reading
 from cutaway.engine.lab.store import runs as store
+from cutaway.engine.lab.store.cleanup import renew
+from cutaway.engine.lab.store.dependencies import direct_uses
+from cutaway.engine.lab.store.leases import leasing
 from cutaway.engine.paths import disk_errors, home
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import WITHHELD
@@ -92,12 +95,16 @@ def run(
     keep = not declared.temporary if keep is None else keep
     with disk_errors():
         parsed = prepare(declared, settings)
-        if declared.private:
-            return _release(declared, parsed, progress, keep=keep)
         if not fresh and (stored := find_stored(declared, parsed, keep=keep)):
             return stored
-        output, key = compute(declared, parsed, progress, fresh=fresh)
-        return store.save(output, declared.name, describe(dict(parsed)), key=key, keep=keep)
+        described = describe(dict(parsed))
+        with leasing(direct_uses(declared.name, described, {})):
+            if declared.private:
+                return _release(declared, parsed, progress, keep=keep)
+            output, key = compute(declared, parsed, progress, fresh=fresh)
+            result = store.save(output, declared.name, described, key=key, keep=keep)
+            renew(result.id)
+            return result
 
 
 def compute(

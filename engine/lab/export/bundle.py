@@ -4,8 +4,6 @@ import filecmp
 import re
 import shutil
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Annotated
 from zipfile import BadZipFile, ZipFile, ZipInfo
@@ -14,15 +12,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cutaway.engine.context import visitor_limits
 from cutaway.engine.errors import CutawayError, first_line, listing
-from cutaway.engine.lab.access.sharing import lineage, references_in
 from cutaway.engine.lab.core.result import Result
+from cutaway.engine.lab.export.contents import Contents
+from cutaway.engine.lab.store.cleanup import restore
 from cutaway.engine.lab.store.history import MOST_NAME, MOST_NOTE, is_own
-from cutaway.engine.lab.store.inputs import claim, digest_of, find_input
+from cutaway.engine.lab.store.inputs import claim, digest_of, is_whole
 from cutaway.engine.lab.store.labels import change_label, new_label, read_label, write_label
-from cutaway.engine.lab.store.records import RUN_ID
-from cutaway.engine.lab.store.runs import RECORDED, TEMPORARY, flush, load, read_run, staging
+from cutaway.engine.lab.store.records import RUN_ID, TEMPORARY
+from cutaway.engine.lab.store.runs import RECORDED, flush, load, read_run, staging
 from cutaway.engine.paths import disk_errors, home, home_folder
-from cutaway.engine.references import WITHHELD, is_hub_id
 
 FORMAT = 1
 MOST_GB = 5.0
@@ -37,6 +35,7 @@ class _Label(BaseModel):
     name: Annotated[str, Field(max_length=MOST_NAME)] = ""
     note: Annotated[str, Field(max_length=MOST_NOTE)] = ""
     pinned: bool = False
+    partial: bool = False
 
 
 class _Version(BaseModel):
@@ -48,42 +47,28 @@ class _Manifest(_Version):
     files: list[str]
 
 
-def write_bundle(results: Sequence[Result], target: Path | IO[bytes], *, all_columns: bool = False) -> list[str]:
-    """Returns the references that stay behind, such as paths on this machine.
-
-    Without `all_columns`, so do the user's columns that tables carry, and any upload with a column that was not used.
-    """
-    used, inputs = lineage(results)
-    runs = {result.id: result for result in (*results, *used)}
+def write_bundle(contents: Contents, target: Path | IO[bytes]) -> None:
     files: dict[str, Path | bytes] = {}
-    read = [table for result in runs.values() for table in result.details.get("inputs", ())]
-    withheld = set() if all_columns else {table["source"] for table in read if table["unused"]}
-    for result in runs.values():
-        if missing := result.missing_parts():
-            raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Run it again.")
+    labels = {}
+    for result in (*contents.whole, *contents.partial):
+        result.require_whole()
+        folder, label = f"runs/{result.id}", read_label(result.id)
         for path in sorted(result.folder.rglob("*")):
             if path.is_file():
-                files[f"runs/{result.id}/{path.relative_to(result.folder).as_posix()}"] = path
-        for table in () if all_columns else result.details.get("carried", ()):
-            files[f"runs/{result.id}/tables/{table}.parquet"] = result.without_carried(table).to_parquet(index=False)
-    for digest in sorted(each for each in inputs if f"input:{each}" not in withheld):
-        with suppress(CutawayError):
-            path = find_input(digest)
-            files[f"inputs/{digest}/{path.name}"] = path
-    labels = {name: _Label(**read_label(name).model_dump()) for name in runs}
+                files[f"{folder}/{path.relative_to(result.folder).as_posix()}"] = path
+        if result in contents.partial:
+            label = label.model_copy(update={"partial": True})
+            tables = {name: result.without_carried(name).head(0) for name in result.tables}
+        else:
+            carrying = () if contents.all_columns else result.details.get("carried", ())
+            tables = {name: result.without_carried(name) for name in carrying}
+        files |= {f"{folder}/tables/{name}.parquet": table.to_parquet(index=False) for name, table in tables.items()}
+        labels[result.id] = _Label(**label.model_dump())
+    files |= {f"inputs/{digest}/{path.name}": path for digest, path in contents.inputs.items()}
     with ZipFile(target, "w", strict_timestamps=False) as archive:
         archive.writestr("bundle.json", _Manifest(format=FORMAT, runs=labels, files=list(files)).model_dump_json())
         for name, content in files.items():
             archive.writestr(name, content) if isinstance(content, bytes) else archive.write(content, name)
-    behind = {each for result in runs.values() for each in _left_behind(result)}
-    return sorted(
-        behind
-        | {
-            f"{table['file']}, which has unused columns"
-            for table in read
-            if table["source"] in withheld - behind and table["source"].startswith("input:")
-        }
-    )
 
 
 def import_bundle(source: str | Path | IO[bytes], *, most_gb: float = MOST_GB) -> list[Result]:
@@ -100,14 +85,16 @@ def import_bundle(source: str | Path | IO[bytes], *, most_gb: float = MOST_GB) -
         flush(draft)
         for folder in inputs:
             claim(folder.name)
-            if not (home_folder("inputs") / folder.name).exists():
-                folder.rename(home() / "inputs" / folder.name)
+            for file in folder.iterdir():
+                if not is_whole(here := home_folder("inputs", folder.name) / file.name):
+                    file.replace(here)
         for name in reversed(manifest.runs):  # what a run stands on comes before it
             if name in new:
                 write_label(name, new_label(imported=True, **manifest.runs[name].model_dump()))
                 (draft / "runs" / name).rename(home_folder("runs") / name)
-            elif read_label(name).trashed:
-                change_label(name, trashed=None)
+            elif is_own(name):
+                _complete(draft / "runs" / name, is_partial=manifest.runs[name].partial)
+                restore([name])
     return [load(name) for name in manifest.runs]
 
 
@@ -163,8 +150,8 @@ def _read_manifest(archive: ZipFile, present: set[str]) -> _Manifest:
 
 def _is_new(folder: Path) -> bool:
     name = folder.name
-    if missing := read_run(folder).missing_parts():
-        raise CutawayError(f"The bundle's run {name} lacks {listing(missing)}. Export it again.")
+    if read_run(folder).damage():
+        raise CutawayError(f"The bundle's run {name} lacks all or part of a file. Export it again.")
     if (RECORDED / name).is_dir():
         return False
     if not (here := home() / "runs" / name).exists():
@@ -175,20 +162,14 @@ def _is_new(folder: Path) -> bool:
     raise CutawayError(f"This lab already has another run with the id {name}. Nothing was imported.")
 
 
+def _complete(folder: Path, *, is_partial: bool) -> None:
+    """A whole copy of a run mends the one here, if that is damaged or came without its rows."""
+    here = home() / "runs" / folder.name
+    if not is_partial and (read_label(folder.name).partial or read_run(here).damage()):
+        shutil.copytree(folder, here, dirs_exist_ok=True)
+        change_label(folder.name, partial=False)
+
+
 def _is_litter(name: str) -> bool:
     """What macOS adds to a folder that is zipped again."""
     return name.startswith("__MACOSX/") or name.rpartition("/")[2] == ".DS_Store"
-
-
-def _left_behind(result: Result) -> list[str]:
-    def is_included(reference: str) -> bool:
-        try:
-            if reference.startswith("input:"):
-                return bool(find_input(reference.removeprefix("input:")))
-            if reference.startswith("run:"):
-                return bool(load(reference.partition("/")[0]))
-        except CutawayError:
-            return False
-        return is_hub_id(reference) or reference == WITHHELD  # an example's name reads as a hub id
-
-    return [each for each in references_in(result.experiment, result.settings) if not is_included(each)]

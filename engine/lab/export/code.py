@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import json
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cutaway.engine.lab.core.references import describe
 from cutaway.engine.lab.core.registry import find_experiment, is_study
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.studies.grid import write_values
-
-if TYPE_CHECKING:
-    pass
 
 _STUDY_FLAGS = ("workers", "threads", "scheduler", "model", "data", "seeds")
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.export.bundle import write_bundle
+from cutaway.engine.lab.export.contents import bundle_contents, report_lines
 from cutaway.engine.lab.export.report import report
 from cutaway.engine.lab.store.runs import load
 from cutaway.engine.paths import new_id
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ONE_FILE = (".zip", ".html", ".htm")
-_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@－＝＋＠])")  # a signed number is none
+_NO_NUMBER = r"(?![-+]\d+(\.\d+)?([eE][-+]?\d+)?\Z)"
+_FORMULA = re.compile(_NO_NUMBER + r"([\t\r]|\s*[-=+@－＝＋＠])")
+# A spreadsheet that splits at `;` or at tabs ignores this file's quotes, so a cell can start inside the text.
+_INNER_FORMULA = re.compile(rf'(?<=[;\t\r\n])(?=[ "]{{0,8}}{_NO_NUMBER}([=＝]|[-+@－＋＠](\S|[^;\n]{{0,80}}[|(!])))')
 
 
 def export(
@@ -29,10 +33,12 @@ def export(
     *,
     overwrite: bool = False,
     all_columns: bool = False,
+    fitting_data: bool = False,
 ) -> Path:
     """To a bundle (`.zip`), a report (`.html`) or a folder of CSV, Parquet and other files.
 
     A bundle and a report leave out the user's own columns that a table carries, unless `all_columns` asks for them.
+    A bundle holds what earlier runs learnt, and the rows that they learnt it from only with `fitting_data`.
     """
     listed = [runs] if isinstance(runs, Result | str) else runs
     target = Path(to).expanduser()
@@ -41,6 +47,7 @@ def export(
         target,
         overwrite=overwrite,
         all_columns=all_columns,
+        fitting_data=fitting_data,
     )
     return target
 
@@ -52,9 +59,15 @@ def require_unused(target: Path) -> None:
 
 
 def save_to(
-    results: Sequence[Result], target: Path, *, overwrite: bool, all_columns: bool = False
-) -> tuple[list[Path], list[str]]:
-    """The files written, and notes on what they lack."""
+    results: Sequence[Result],
+    target: Path,
+    *,
+    overwrite: bool,
+    all_columns: bool = False,
+    fitting_data: bool = False,
+    tell: Callable[[list[str]], object] = lambda lines: None,
+) -> list[Path]:
+    """Returns the files written. `tell` is first given a list of what a bundle or a report will hold."""
     results, kind = list({result.id: result for result in results}.values()), target.suffix.lower()
     if not results:
         raise CutawayError("There is nothing to export. Name a run.")
@@ -62,22 +75,25 @@ def save_to(
         if kind not in _ONE_FILE:
             folders = [target] if len(results) == 1 else [target / result.id for result in results]
             pairs = zip(results, folders, strict=True)
-            return [path for result, folder in pairs for path in write_folder(result, folder, overwrite=overwrite)], []
+            return [path for result, folder in pairs for path in write_folder(result, folder, overwrite=overwrite)]
         if not overwrite:
             require_unused(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft, behind = target.with_name(f".{new_id()}.tmp"), []
+        draft = target.with_name(f".{new_id()}.tmp")
         try:
             if kind == ".zip":
-                behind = write_bundle(results, draft, all_columns=all_columns)
+                contents = bundle_contents(results, all_columns=all_columns, fitting_data=fitting_data)
+                tell(contents.lines())
+                write_bundle(contents, draft)
             else:
+                tell(report_lines(results, all_columns=all_columns))
                 draft.write_bytes(report(results, all_columns=all_columns))
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise CutawayError(f"The export to {target} failed ({error.strerror}). Choose another place.") from error
-    return [target], [f"The runs open without {listing(behind)}, but running them again needs that."] * bool(behind)
+    return [target]
 
 
 def write_folder(result: Result, folder: Path, *, overwrite: bool = False) -> list[Path]:
@@ -90,8 +106,7 @@ def write_folder(result: Result, folder: Path, *, overwrite: bool = False) -> li
     names = [*copies, *(f"{n}.csv" for n in result.tables), *(f"{n}.npy" for n in result.arrays), "figure.html"]
     if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
         raise CutawayError(f"{folder} already holds {listing(taken)}. Choose another folder, or pass --overwrite.")
-    if missing := result.missing_parts():
-        raise CutawayError(f"Run {result.id} is damaged: it lacks {listing(missing)}. Run it again.")
+    result.require_whole()
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in result.tables.items():
         (folder / f"{name}.csv").write_bytes(csv_bytes(table))
@@ -115,4 +130,6 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
 
 def _defuse(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * bool(_FORMULA.match(cell)) + _INNER_FORMULA.sub("'", cell)

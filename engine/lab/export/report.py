@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import Any
 
 from cutaway.engine.lab.core.registry import find_experiment, is_study, method_of
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.export.code import as_command, as_python
+from cutaway.engine.lab.export.contents import REPORT_ROWS
 from cutaway.engine.lab.store.comparison import compare_runs, texts_of
 from cutaway.engine.lab.store.labels import read_label
 from cutaway.engine.lab.studies.wording import in_words
 from cutaway.engine.paths import ASSETS
 from cutaway.engine.text import as_text
 
-_MOST_ROWS = 100
 _MOST_CHARACTERS = 600
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; "
@@ -20,12 +21,13 @@ _POLICY = (
 )
 
 
-def report(results: Sequence[Result], *, all_columns: bool = False) -> bytes:
+def report(results: Sequence[Result], *, all_columns: bool = False, **view: Any) -> bytes:
+    """`view` says how the figures are drawn, as in `Result.figure`."""
     from plotly.offline import get_plotlyjs
 
     title = run_title(results[0]) if len(results) == 1 else f"{len(results)} runs compared"
     body = [f"<h1>{escape(title)}</h1>", *([_differences(results)] if len(results) > 1 else [])]
-    body += [_section(result, titled=len(results) > 1, all_columns=all_columns) for result in results]
+    body += [_section(result, view, titled=len(results) > 1, all_columns=all_columns) for result in results]
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(title)}</title>'
@@ -43,7 +45,8 @@ def _differences(results: Sequence[Result]) -> str:
     return "<h2>What differs</h2>" + (_table(["", "", *map(run_title, results)], rows) if rows else "<p>Nothing.</p>")
 
 
-def _section(result: Result, *, titled: bool, all_columns: bool) -> str:
+def _section(result: Result, view: dict[str, Any], *, titled: bool, all_columns: bool) -> str:
+    result.require_whole()
     experiment, about = find_experiment(result.experiment), result.provenance
     method = None if is_study(experiment.name) else method_of(experiment)
     question, paper = (method.question, method.paper) if method else (experiment.summary, "")
@@ -54,7 +57,7 @@ def _section(result: Result, *, titled: bool, all_columns: bool) -> str:
         f"<p class=question>{escape(question)}</p>",
         f"<p class=small>{escape(' · '.join(filter(None, origin)))}<br>{escape(paper)}</p>",
         f"<p class=note>{escape(note)}</p>" if (note := read_label(result.id).note) else "",
-        result.figure().to_html(config=options, full_html=False, include_plotlyjs=False, auto_play=False),
+        result.figure(**view).to_html(config=options, full_html=False, include_plotlyjs=False, auto_play=False),
         _claims(result) if experiment.name == "scorecard" else "",
         *(f"<p class=small>{escape(line)}</p>" for line in result.describe_inputs()),
         *(f"<p class=warning>{escape(warning)}</p>" for warning in result.warnings),
@@ -65,8 +68,8 @@ def _section(result: Result, *, titled: bool, all_columns: bool) -> str:
     ]
     for name in result.tables:
         table = result.tables[name] if all_columns else result.without_carried(name)
-        count = f"{min(len(table), _MOST_ROWS):,} of {len(table):,} rows"
-        shown = _table(table.columns, table.head(_MOST_ROWS).itertuples(index=False))
+        count = f"{min(len(table), REPORT_ROWS):,} of {len(table):,} rows"
+        shown = _table(table.columns, table.head(REPORT_ROWS).itertuples(index=False))
         parts.append(f"<details><summary>{escape(name)} ({count})</summary>{shown}</details>")
     code = f"<pre>{escape(as_python(result))}</pre><pre>{escape(as_command(result))}</pre>"
     versions = ", ".join(f"{name} {version}" for name, version in about.get("versions", {}).items())

@@ -11,16 +11,21 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, get_args
 
-from cutaway.engine.context import HOST, current_owner, visitor_limits
+from cutaway.engine.context import HOST, acting_for, current_owner, visitor_limits
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.lab.access.limits import Limits
 from cutaway.engine.lab.core.experiment import Lane
 from cutaway.engine.lab.core.references import describe
 from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.core.runner import find_stored, prepare
 from cutaway.engine.lab.jobs import worker
 from cutaway.engine.lab.jobs.pool import LaneWorker, Work
-from cutaway.engine.lab.store.inputs import require_room
+from cutaway.engine.lab.store.dependencies import direct_uses
+from cutaway.engine.lab.store.leases import take_lease
+from cutaway.engine.lab.store.records import RUN_ID
+from cutaway.engine.lab.store.runs import find_by_key
+from cutaway.engine.lab.store.usage import require_room
 from cutaway.engine.paths import disk_errors, home, new_id
 
 _MOST_FINISHED = 500
@@ -44,6 +49,11 @@ class Job:
     started_at: float | None = None
     ended_at: float | None = None
     cancelled_at: float | None = None
+    lease: Path | None = None
+
+    @property
+    def title(self) -> str:
+        return f"sweep of {self.settings['experiment']}" if self.experiment == "sweep" else self.experiment
 
     @property
     def active(self) -> bool:
@@ -96,6 +106,9 @@ class Jobs:
                 _require_place([j for j in self._jobs.values() if j.active and j not in older], owner, limits)
             for finished in [j for j in self._jobs.values() if not j.active][:-_MOST_FINISHED]:
                 del self._jobs[finished.id]
+            if job.active:
+                with disk_errors():
+                    job.lease = take_lease(direct_uses(experiment, job.settings, {}))
             self._jobs[job.id] = job
             for other in older:
                 _cancel(other)
@@ -107,6 +120,12 @@ class Jobs:
         """The caller's job. Another's is as good as unknown."""
         job = self._jobs.get(job_id)
         return job if job and current_owner() in (HOST, job.owner) else None
+
+    def under_way(self, experiment: str, slot_ending: str) -> Job | None:
+        """The caller's latest unfinished job of this kind, whichever tab started it."""
+        with self._lock:
+            own = [j for j in self._jobs.values() if (j.owner, j.experiment) == (current_owner(), experiment)]
+        return next((j for j in reversed(own) if j.active and j.keep and (j.slot or "").endswith(slot_ending)), None)
 
     def finished(self) -> list[Job]:
         """The caller's, latest first, without those that a stored run answered."""
@@ -167,14 +186,35 @@ class Jobs:
         if job.owner != HOST:
             detail = detail.replace(str(home()), "…").replace(str(Path.home()) + "/", "…/")
         job.run_id, job.error = (detail if state == "done" else None), (detail if state == "failed" else None)
-        job.ended_at, job.state = time.time(), state
+        if job.experiment == "sweep" and state != "done":
+            job.run_id = _finished_part(job)
+        _end(job, state)
+
+
+def run_of_job(job_id: str) -> Result | None:
+    """What a job made, even if the lab has been restarted since."""
+    return find_by_key(job_id, kept_only=False) if RUN_ID.fullmatch(job_id) else None
+
+
+def _finished_part(job: Job) -> str | None:
+    from cutaway.engine.lab.studies.sweep import keep_finished_part
+
+    with suppress(CutawayError, OSError), acting_for(job.owner):
+        return keep_finished_part(job.settings, job.started_at or 0)
+    return None
+
+
+def _end(job: Job, state: str) -> None:
+    if job.lease:
+        job.lease.unlink(missing_ok=True)
+    job.ended_at, job.state = time.time(), state
 
 
 def _cancel(job: Job) -> None:
     if job.active and job.cancelled_at is None:
         job.cancelled_at = time.time()
         if job.state == "queued":
-            job.ended_at, job.state = job.cancelled_at, "cancelled"
+            _end(job, "cancelled")
 
 
 def _require_place(active: list[Job], owner: str, limits: Limits) -> None:

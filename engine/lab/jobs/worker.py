@@ -20,7 +20,7 @@ from cutaway.engine.lab.access.limits import Limits
 from cutaway.engine.lab.core.experiment import Lane
 from cutaway.engine.lab.core.result import Output
 from cutaway.engine.lab.core.runner import run
-from cutaway.engine.lab.store.runs import write_run
+from cutaway.engine.lab.store.runs import remember_key, write_run
 from cutaway.engine.paths import disk_errors, new_id, write_atomically
 from cutaway.engine.progress import Progress
 
@@ -48,7 +48,9 @@ def work(
         with acting_for(owner), disk_errors():
             progress = FileProgress(folder, experiment, settings)
             progress.stage("Starting")
-            return "done", run(experiment, progress=progress, keep=keep, fresh=fresh, **settings).id
+            run_id = run(experiment, progress=progress, keep=keep, fresh=fresh, **settings).id
+            remember_key(folder.name, run_id)  # the job's id, for a page that asks after a restart
+            return "done", run_id
     except Cancelled:
         return "cancelled", ""
     except CutawayError as error:

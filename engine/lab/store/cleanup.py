@@ -1,114 +1,155 @@
-"""Frees the disk: the trash, what has expired, and inputs that no run uses. Nothing else here removes a run."""
+"""The trash, and all that frees the disk. Nothing else removes a run, and nothing here removes what a kept run uses."""
 
+import errno
 import shutil
 import time
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from cutaway.engine.context import HOST, current_owner
-from cutaway.engine.lab.access.sharing import references_in
-from cutaway.engine.lab.store.history import Entry, bytes_used, find_runs
-from cutaway.engine.lab.store.index import all_runs
-from cutaway.engine.lab.store.inputs import input_bytes, labels_on
-from cutaway.engine.lab.store.labels import label_path, parse_label
-from cutaway.engine.lab.store.runs import TEMPORARY
-from cutaway.engine.paths import folder_bytes, home, home_folder, new_id
+from cutaway.engine.errors import CutawayError
+from cutaway.engine.lab.access.sharing import settle_inputs, stop_sharing
+from cutaway.engine.lab.store.dependencies import named, reached
+from cutaway.engine.lab.store.history import require_own
+from cutaway.engine.lab.store.index import all_runs, stored_runs, uses_within
+from cutaway.engine.lab.store.labels import (
+    change_label,
+    input_label_path,
+    input_labels,
+    label_path,
+    labels_on,
+    parse_label,
+    read_label,
+    trash_mark,
+    write_label_at,
+)
+from cutaway.engine.lab.store.leases import leased
+from cutaway.engine.lab.store.records import TEMPORARY
+from cutaway.engine.paths import disk_errors, home, home_folder, new_id
 
 _DAY = 24 * 3600
 _CACHE_DAYS = 30
 
 
-def disk_use() -> dict[str, int]:
-    """Bytes, by what holds them. A visitor is told of their own alone."""
-    trashed = sum(each.run.size for each in find_runs(shelf="trash"))
-    use = {"runs": bytes_used() - trashed, "trash": trashed, "inputs": input_bytes()}
-    if current_owner() == HOST:
-        use["cache"] = folder_bytes(home() / "cache") + folder_bytes(home() / "staging")
-        use["unfinished training"] = folder_bytes(home() / "work")
-    return use
+def trash(run_ids: Iterable[str]) -> None:
+    """It ends their sharing too, and works on a full disk."""
+    names = require_own(run_ids)
+    with disk_errors():
+        for name in names:
+            try:
+                change_label(name, trashed=time.time())
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                trash_mark(name).touch()
+    with suppress(CutawayError):  # the disk is full: nobody else opens a trashed run, and `empty_trash` does the rest
+        stop_sharing(names)
+
+
+def restore(run_ids: Iterable[str]) -> None:
+    names = [name for name in require_own(run_ids) if read_label(name).trashed is not None]
+    stop_sharing(names)
+    with disk_errors():
+        for name in names:
+            change_label(name, trashed=None)
 
 
 def empty_trash() -> tuple[list[str], list[str]]:
-    """Remove the caller's trash for good. Returns the ids removed, and those kept because another run uses them."""
-    trashed = [each.run.id for each in find_runs(shelf="trash")]
-    entries = {run.id: Entry(run, label) for run, label in all_runs()}
-    needed, waiting = set(), [name for name in entries.keys() - trashed if not entries[name].label.expired]
-    while waiting:
-        for name in _used(entries[waiting.pop()], "run:"):
-            if name in entries and name not in needed:
-                needed.add(name)
-                waiting.append(name)
-    removed = [name for name in trashed if name not in needed]
-    for name in removed:
-        _remove_run(name)
-    return removed, [name for name in trashed if name in needed]
+    """Remove the caller's trash for good, with their temporary runs and uploads that no kept run uses.
+
+    Returns the ids of the trashed runs that were removed, and of those kept because another run uses them.
+    """
+    owner = current_owner()
+    trashed = [run.id for run, label in all_runs() if label.trashed is not None and label.is_owned_by(owner)]
+    temporary = [run.id for run, label in all_runs(temporary=True) if label.owner == owner]
+    owners = {owner, *(read_label(name).owner for name in trashed)}
+    needed = _needed(without={*trashed, *temporary})
+    with disk_errors():
+        for name in (*trashed, *temporary):
+            if f"run:{name}" not in needed:
+                _remove_run(name)
+        if owner != HOST and f"work:{owner}" not in needed:
+            _remove(home() / "work" / owner)
+        _release_inputs(owner)
+        _tidy()
+        with suppress(CutawayError, OSError):  # the disk is still full
+            stop_sharing(trashed)
+            settle_inputs(owners)
+    return [name for name in trashed if f"run:{name}" not in needed], [n for n in trashed if f"run:{n}" in needed]
 
 
 def remove_expired() -> None:
     """Visitors' runs and uploads whose time is up."""
+    needed = _needed(without=())
     for path in (home() / "labels").glob("*.json"):
-        if parse_label(path).expired:
+        if parse_label(path).expired and f"run:{path.stem}" not in needed:
             _remove_run(path.stem)
-    used = _inputs_in_use()
-    for folder in (home() / "labels" / "inputs").glob("*"):
-        labels = dict(labels_on(folder.name))
-        if labels and all(label.expired for label in labels.values()) and folder.name not in used:
-            _remove_input(folder.name)
+    _remove_unused_inputs()
     for folder in (home() / "work").glob("u*"):
         _remove_older(folder, _DAY)
 
 
-def tidy() -> None:
-    """Also drop old temporary runs and checkpoints, abandoned writes, and inputs that no run has used for a day."""
-    remove_expired()
-    _remove_older(home() / TEMPORARY, _CACHE_DAYS * _DAY)
-    _remove_older(home() / "work" / "host", _CACHE_DAYS * _DAY)
-    _remove_older(home() / "staging", _DAY)
-    if any(run.problem for run, _ in all_runs()):  # a run that cannot be read may use any input
-        return
-    used = _inputs_in_use()
+def renew(run_id: str) -> None:
+    """What a visitor's new run stands on lasts as long as the run does, if it is theirs."""
+    if (new := read_label(run_id)).expires:
+        own = {name: each for name, each in stored_runs().items() if each[1].is_owned_by(new.owner)}
+        used = reached([f"run:{run_id}"], uses_within(own))[1:]
+        for name in own.keys() & named(used, "run"):
+            change_label(name, expires=new.expires)
+        for digest in named(used, "input"):
+            if (path := input_label_path(digest, new.owner)).exists():
+                write_label_at(path, parse_label(path).model_copy(update={"expires": new.expires}))
+
+
+def _needed(without: Collection[str]) -> set[str]:
+    """All that unfinished jobs and the runs that stay stand on. Another owner's trash stays, since it may come back."""
+    runs = stored_runs()
+    staying = [f"run:{name}" for name, (_, label) in runs.items() if name not in without and not label.expired]
+    return set(reached([*staying, *leased()], uses_within(runs)))
+
+
+def _release_inputs(owner: str) -> None:
+    """End the owner's claim on each upload that no run of theirs uses."""
+    own = [run for run, label in stored_runs().values() if label.owner == owner]
+    if all(run.experiment for run in own):  # a run that cannot be read may use any
+        used = leased().union(*(run.uses for run in own))
+        for digest in input_labels(owner):
+            if f"input:{digest}" not in used:
+                input_label_path(digest, owner).unlink(missing_ok=True)
+
+
+def _remove_unused_inputs() -> None:
+    used = leased().union(*(run.uses for run, _ in stored_runs().values()))
     for folder in (home() / "inputs").glob("*"):
-        touched = [folder, *(path for path, _ in labels_on(folder.name))]
-        if folder.name not in used and all(_age(path) > _DAY for path in touched):
-            _remove_input(folder.name)
+        if f"input:{folder.name}" not in used and all(label.expired for _, label in labels_on(folder.name)):
+            _remove(folder)
+            _remove(home() / "labels" / "inputs" / folder.name)
 
 
-def _inputs_in_use() -> set[str]:
-    return {digest for run, label in all_runs() for digest in _used(Entry(run, label), "input:")}
-
-
-def _used(entry: Entry, prefix: str) -> list[str]:
-    if f'"{prefix}' not in entry.run.settings:
-        return []
-    references = references_in(entry.run.experiment, entry.settings)
-    return [each.removeprefix(prefix).partition("/")[0] for each in references if each.startswith(prefix)]
+def _tidy() -> None:
+    remove_expired()
+    _remove_older(home() / "work" / "host", _CACHE_DAYS * _DAY)
+    for abandoned in ("staging", "cache/jobs"):
+        _remove_older(home() / abandoned, _DAY)
 
 
 def _remove_run(run_id: str) -> None:
     for area in (home() / "runs", home() / TEMPORARY):
         _remove(area / run_id)
-    label_path(run_id).unlink(missing_ok=True)
-
-
-def _remove_input(digest: str) -> None:
-    _remove(home() / "inputs" / digest)
-    _remove(home() / "labels" / "inputs" / digest)
+    for path in (label_path(run_id), trash_mark(run_id)):
+        path.unlink(missing_ok=True)
 
 
 def _remove_older(folder: Path, seconds: float) -> None:
-    for path in list(folder.glob("*")):
-        if _age(path) > seconds:
-            _remove(path)
+    for path in list(folder.glob("*/")):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > seconds:
+                _remove(path)
 
 
 def _remove(folder: Path) -> None:
     """Renamed first, so that a crash cannot leave half of it in view."""
-    with suppress(FileNotFoundError):
-        shutil.rmtree(folder.rename(home_folder("staging") / new_id()), ignore_errors=True)
-
-
-def _age(path: Path) -> float:
-    try:
-        return time.time() - path.stat().st_mtime
-    except OSError:
-        return 0.0
+    with suppress(OSError):  # it has gone, or the disk is too full even for that
+        folder = folder.rename(home_folder("staging") / new_id())
+    shutil.rmtree(folder, ignore_errors=True)

@@ -19,14 +19,13 @@ from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.core.result import Output, Result
 from cutaway.engine.lab.store.index import all_runs
 from cutaway.engine.lab.store.labels import UNLABELLED, new_label, read_label, write_label
-from cutaway.engine.lab.store.records import FORMAT, RUN_ID, read_record
+from cutaway.engine.lab.store.records import FORMAT, RUN_ID, TEMPORARY, read_record
 from cutaway.engine.paths import ASSETS, home, home_folder, new_id, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RECORDED = ASSETS / "recorded"
-TEMPORARY = "cache/probes"  # where format 1 keeps runs that are not in the history
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
@@ -65,6 +64,12 @@ def commit(draft: Path, *, keep: bool = True) -> Result:
     return Result(folder, record)
 
 
+def keep_in_history(run_id: str) -> None:
+    """Make a temporary run a kept one. Load it again afterwards, since its folder moves."""
+    with suppress(FileNotFoundError):
+        (home() / TEMPORARY / run_id).rename(home_folder("runs") / run_id)
+
+
 def remember_key(key: str, run_id: str) -> None:
     with suppress(OSError):  # the run is stored, and only its reuse is lost
         write_atomically(_key_index() / f"{key}{current_owner()}", run_id.encode())
@@ -76,7 +81,7 @@ def find_by_key(key: str, *, kept_only: bool) -> Result | None:
         result = load((_key_index() / f"{key}{current_owner()}").read_text())
     except (OSError, CutawayError):
         return None
-    return None if (kept_only and result.folder.parent != home() / "runs") or result.missing_parts() else result
+    return None if (kept_only and result.folder.parent != home() / "runs") or result.damage() else result
 
 
 def flush(folder: Path) -> None:

@@ -81,7 +81,7 @@ def _exchange(query: str, rows: int, seconds: float, memory_mb: int) -> dict[str
     # The process starts up while the history is read.
     with disk_errors(), TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as process:
         try:
-            entries = [each for each in find_runs() if not each.run.problem]
+            entries = [each for each in find_runs() if each.run.experiment]
             request = {"query": query, "rows": rows, "seconds": seconds, "tables": _result_tables(query, entries)}
             request["runs"] = f"{folder}/runs.jsonl"
             Path(folder, "runs.jsonl").write_bytes(b"".join(map(_line, entries)))

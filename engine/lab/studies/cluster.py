@@ -16,11 +16,11 @@ from typing import Any
 
 from cutaway.engine.context import HOST, acting_for, current_owner, inside_run
 from cutaway.engine.errors import Cancelled, CutawayError, counted, explain, first_line, listing
-from cutaway.engine.lab.access.sharing import references_in
 from cutaway.engine.lab.core.keys import build
 from cutaway.engine.lab.core.references import describe, is_storable
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.core.settings import SplitSettings
+from cutaway.engine.lab.store.dependencies import references_in
 from cutaway.engine.lab.studies.shipping import Shipment, files_needed, pack
 from cutaway.engine.lab.studies.workers import default_workers, started_workers
 from cutaway.engine.paths import at_home, disk_errors, home

@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.lab.core.experiment import Experiment
 from cutaway.engine.lab.core.references import describe
 from cutaway.engine.lab.core.registry import experiments, find_experiment, is_study
 from cutaway.engine.lab.core.settings import choices_of, is_optional
 from cutaway.engine.lab.studies.settings import MOST_POINTS
+from cutaway.engine.text import as_text
 
 
 def sweepable() -> list[str]:
@@ -47,6 +50,17 @@ def count_points(experiment: Experiment, grid: Mapping[str, Sequence[Any]], fixe
     return count
 
 
+def check_values(experiment: Experiment, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any]) -> None:
+    """Refuse a value that its setting never takes. One that only some points cannot take fails at those points."""
+    for name, values in {**grid, **{name: [value] for name, value in fixed.items()}}.items():
+        for value in values:
+            try:
+                experiment.checked(name, value)
+            except ValidationError as error:
+                reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+                raise CutawayError(f"{name} cannot be {as_text(value)[:60]}. {reason}. Change it.") from None
+
+
 def read_values(experiment: Experiment, name: str, text: str) -> list[Any]:
     """`1,2,4`, `0..4` with both ends, or JSON for values that hold commas: `["a, b", [1, 2]]`."""
     require_settings(experiment, [name])
@@ -71,7 +85,7 @@ def read_values(experiment: Experiment, name: str, text: str) -> list[Any]:
 
 
 def as_taken(experiment: Experiment, name: str, value: Any) -> Any:
-    """As the experiment reads it, so that "0.5" from a command line is a number. A bad value fails at its point."""
+    """As the experiment reads it, so that "0.5" from a command line is a number."""
     try:
         return describe(experiment.checked(name, value))
     except ValueError:

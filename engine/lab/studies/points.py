@@ -2,7 +2,7 @@
 
 import json
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.core.runner import compute, find_stored, prepare
 from cutaway.engine.lab.core.settings import Settings
 from cutaway.engine.lab.store import runs as store
-from cutaway.engine.lab.store.inputs import require_room
+from cutaway.engine.lab.store.usage import require_room
 from cutaway.engine.lab.studies.cluster import Task, run_tasks
 from cutaway.engine.lab.studies.settings import StudySettings
 from cutaway.engine.lab.studies.shipping import Packed, pack, unpack
@@ -45,7 +45,7 @@ def run_points(points: Sequence[Point], plan: StudySettings, progress: Progress,
     same_settings: dict[str, list[Point]] = {}
     for point in points:
         progress.stage("Looking for finished runs")
-        _look_up(point, again=plan.again)
+        look_up(point, again=plan.again)
         if point.status == "waiting":
             values = dict(point.settings)
             name = json.dumps([point.experiment.name, describe(values)]) if is_storable(values) else new_id()
@@ -69,6 +69,11 @@ def run_points(points: Sequence[Point], plan: StudySettings, progress: Progress,
     return notes
 
 
+def made_by(points: Iterable[Point]) -> list[str]:
+    """The runs that the study made, and did not find stored."""
+    return list(dict.fromkeys(point.result.id for point in points if point.result and not point.was_stored))
+
+
 def make_run(experiment: Experiment, settings: Settings, progress: Progress, again: bool) -> Packed:
     """A worker's task: the run's folder, which it does not keep."""
     output, key = compute(experiment, settings, progress, fresh=again)
@@ -77,7 +82,7 @@ def make_run(experiment: Experiment, settings: Settings, progress: Progress, aga
         return pack(draft)
 
 
-def _look_up(point: Point, *, again: bool) -> None:
+def look_up(point: Point, *, again: bool) -> None:
     try:
         point.settings = prepare(point.experiment, point.values)
         key = key_by_name(point.experiment, point.settings)

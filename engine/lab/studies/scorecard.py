@@ -15,7 +15,7 @@ from cutaway.engine.lab.core.registry import find_experiment, find_method, metho
 from cutaway.engine.lab.core.result import Output, Result
 from cutaway.engine.lab.store.inputs import save_input
 from cutaway.engine.lab.studies.grid import require_settings
-from cutaway.engine.lab.studies.points import Point, run_points
+from cutaway.engine.lab.studies.points import Point, made_by, run_points
 from cutaway.engine.lab.studies.settings import ScorecardSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.references import IN_MEMORY, locate
@@ -64,6 +64,7 @@ def gather(points: Mapping[str, Sequence[Point]]) -> Output:
     results = [(name, point.result) for name, group in ended.items() for point in group if point.result]
     metrics = [(name, result.id, *metric) for name, result in results for metric in result.metrics.items()]
     output = scorecard_output(claims, pd.DataFrame(metrics, columns=["method", "run_id", "metric", "value"]))
+    output.details["made"] = made_by(point for group in ended.values() for point in group)
     output.provenance = {"device": ", ".join(sorted({result.provenance.get("device", "") for _, result in results}))}
     return output
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab.access.sharing import lineage, references_in
+from cutaway.engine.lab.access.sharing import lineage
 from cutaway.engine.lab.core.references import fingerprint
 from cutaway.engine.lab.core.settings import Reference
+from cutaway.engine.lab.store.dependencies import references_in
 from cutaway.engine.lab.store.inputs import find_input
 from cutaway.engine.lab.store.runs import load, staging
 from cutaway.engine.paths import folder_bytes, home

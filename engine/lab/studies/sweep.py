@@ -1,7 +1,8 @@
 """A sweep: one run for each point of a grid, and each metric's spread over the seeds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from itertools import product
 from typing import Any
 
@@ -11,8 +12,9 @@ from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.core.experiment import Experiment
 from cutaway.engine.lab.core.registry import method_of
 from cutaway.engine.lab.core.result import Output
-from cutaway.engine.lab.studies.grid import as_taken, count_points, find_sweepable
-from cutaway.engine.lab.studies.points import Point, run_points
+from cutaway.engine.lab.store.runs import save
+from cutaway.engine.lab.studies.grid import as_taken, check_values, count_points, find_sweepable
+from cutaway.engine.lab.studies.points import Point, look_up, made_by, run_points
 from cutaway.engine.lab.studies.settings import SweepSettings
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
@@ -22,10 +24,7 @@ _MOST_REASONS = 5
 
 
 def sweep(plan: SweepSettings, progress: Progress) -> Output:
-    experiment = find_sweepable(plan.experiment)
-    count_points(experiment, plan.grid, plan.fixed)
-    axes = list(plan.grid)
-    points = [Point(experiment, plan.fixed | dict(zip(axes, at, strict=True))) for at in product(*plan.grid.values())]
+    experiment, axes, points = _plan_points(plan)
 
     def show() -> None:
         if any(point.result for point in points):
@@ -37,6 +36,28 @@ def sweep(plan: SweepSettings, progress: Progress) -> Output:
     output = _gather(experiment, axes, points)
     output.warnings += notes
     return output
+
+
+def keep_finished_part(settings: Mapping[str, Any], began: float) -> str | None:
+    """Store a stopped sweep with the points that it has, and return its id. None if it made none."""
+    experiment, axes, points = _plan_points(plan := SweepSettings(**settings))
+    for point in points:
+        look_up(point, again=False)
+        point.was_stored = bool(point.result and datetime.fromisoformat(point.result.created).timestamp() < began)
+        point.result = None if plan.again and point.was_stored else point.result
+    if not any(point.status == "done" for point in points):
+        return None
+    output, count = _gather(experiment, axes, points), sum(bool(point.result) for point in points)
+    output.warnings.append(f"It was stopped with {count:,} of {len(points):,} points kept. Run it again to go on.")
+    return save(output, "sweep", settings).id
+
+
+def _plan_points(plan: SweepSettings) -> tuple[Experiment, list[str], list[Point]]:
+    experiment, axes = find_sweepable(plan.experiment), list(plan.grid)
+    count_points(experiment, plan.grid, plan.fixed)
+    check_values(experiment, plan.grid, plan.fixed)
+    places = product(*plan.grid.values())
+    return experiment, axes, [Point(experiment, plan.fixed | dict(zip(axes, at, strict=True))) for at in places]
 
 
 def _gather(experiment: Experiment, axes: list[str], points: Sequence[Point]) -> Output:
@@ -61,6 +82,7 @@ def _gather(experiment: Experiment, axes: list[str], points: Sequence[Point]) ->
             "metrics": list(metrics),
             "headline": headline,
             "runs": list(dict.fromkeys(result.id for result in finished)),
+            "made": made_by(points),
         },
         warnings=_failures(points, axes),
         provenance={

@@ -1,0 +1,84 @@
+"""What a bundle or a report of some runs holds, settled before it is written so that it can be listed first."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.lab.access.sharing import lineage, runs_within
+from cutaway.engine.lab.core.result import Result
+from cutaway.engine.lab.store.dependencies import direct_uses, named, references_in
+from cutaway.engine.lab.store.inputs import find_input
+from cutaway.engine.lab.store.runs import load
+from cutaway.engine.references import WITHHELD, is_hub_id
+
+REPORT_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Contents:
+    whole: list[Result]
+    partial: list[Result]  # runs that those used, which go without the rows of their tables
+    inputs: dict[str, Path]  # by hash
+    behind: list[str]  # what running them again would need, and the bundle lacks
+    all_columns: bool
+
+    def lines(self) -> list[str]:
+        own = {name for run in self.whole for names in run.details.get("carried", {}).values() for name in names}
+        tables = dict.fromkeys(name for run in self.whole for name in run.tables)
+        told = {
+            f"{_names(self.whole)}, with their settings, names, notes and what they learnt": True,
+            f"Their tables: {listing(tables, 12)}": tables,
+            f"Your own columns {listing(sorted(own), 12)}" + " are left out" * (not self.all_columns): own,
+            f"The settings of {_names(self.partial)} and what they learnt, with no rows": self.partial,
+            f"Your files {listing((path.name for path in self.inputs.values()), 12)}, whole": self.inputs,
+            f"Running them again also needs {listing(self.behind)}, which it does not hold": self.behind,
+        }
+        return [f"{line}." for line, applies in told.items() if applies]
+
+
+def bundle_contents(results: Sequence[Result], *, all_columns: bool = False, fitting_data: bool = False) -> Contents:
+    """Without `all_columns`, no upload goes that has a column which was not used.
+
+    Without `fitting_data`, the runs that these used go without their rows and their uploads.
+    """
+    points = {name for result in results for name in runs_within(result)}
+    runs = {result.id: result for result in (*results, *lineage(results)[0])}
+    whole = [run for run in runs.values() if fitting_data or run in results or run.id in points]
+    read = [table for run in whole for table in run.details.get("inputs", ())]
+    withheld = {table["source"]: table["file"] for table in read if table["unused"] and not all_columns}
+    used = {reference for run in whole for reference in direct_uses(run.experiment, run.settings, run.details)}
+    inputs = {}
+    for digest in sorted(named(used - withheld.keys(), "input")):
+        with suppress(CutawayError):
+            inputs[digest] = find_input(digest)
+    needs = {each for run in whole for each in references_in(run.experiment, run.settings)}
+    needs |= {each for run in runs.values() for each in references_in(run.experiment, run.settings, "model")}
+    behind = {withheld.get(each, Path(each).name) for each in needs if not _goes(each, inputs)}
+    return Contents(whole, [run for run in runs.values() if run not in whole], inputs, sorted(behind), all_columns)
+
+
+def report_lines(results: Sequence[Result], *, all_columns: bool = False) -> list[str]:
+    own = sorted({name for run in results for names in run.details.get("carried", {}).values() for name in names})
+    tables = dict.fromkeys(name for run in results for name in run.tables)
+    return [
+        f"The figures, metrics, settings, names and notes of {_names(results)}.",
+        *[f"The first {REPORT_ROWS} rows of {listing(tables, 12)}."] * bool(tables),
+        *[f"Your own columns {listing(own, 12)}{'' if all_columns else ' are left out'}."] * bool(own),
+    ]
+
+
+def _names(runs: Sequence[Result]) -> str:
+    return f"{counted(len(runs), 'run')} ({listing((f'{run.experiment} {run.id}' for run in runs), 3)})"
+
+
+def _goes(reference: str, inputs: dict[str, Path]) -> bool:
+    if reference.startswith("input:"):
+        return reference.removeprefix("input:") in inputs
+    if reference.startswith("run:"):
+        try:
+            return bool(load(reference.partition("/")[0]))
+        except CutawayError:
+            return False
+    return is_hub_id(reference) or reference == WITHHELD  # an example's name reads as a hub id
