@@ -127,6 +127,8 @@ def _views_of_tables(tables: dict[str, Table], groups: Sequence[str]) -> Views:
     read = Views({})
     for table in tables.values():
         _take_labels(table)
+        if len(table.unused) == 1 and sum(table.unused[0] in other.frame for other in tables.values()) == 1:
+            require_no_image_paths(table.frame[table.unused])  # they would otherwise pass for ids
     ids, places = _match(tables, read)
     frames, carried = {}, [] if ids is None else [ids]
     for name, table in tables.items():
@@ -136,8 +138,6 @@ def _views_of_tables(tables: dict[str, Table], groups: Sequence[str]) -> Views:
             read.notes.append(f"Labels are from column {label!r} of {name}.")
         if table.unused:
             frames[name] = typed_columns(table, table.unused, np.inf).reindex(places[name]).reset_index(drop=True)
-        elif (key := table.column("id")) and sum(key in other.frame for other in tables.values()) == 1:
-            require_no_image_paths(table.frame[[key]])  # they match no other table, so they were meant as a view
         carried.append(whole.drop(columns=table.columns("id") if table.column("id") else []))
     if groups and len(frames) > 1:
         raise InputError("column_groups splits one table, and there are several. Leave it empty.")
