@@ -16,6 +16,7 @@ from cutaway.engine import context, experiments, load, run, runs
 from cutaway.engine.lab import RECORDED_SWEEP, Limits, report
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.store.history import find_runs
+from cutaway.engine.lab.store.runs import remember_key
 from cutaway.engine.plots import answers
 from tests.support.browser import settle
 
@@ -110,8 +111,14 @@ def test_a_sweeps_link_holds_its_log_axes_and_its_grid_but_no_text(visit):
     plan = {"run.experiment": "audit.sample", "run.grid": '{"seed":[4,5]}', "run.fixed": '{"prompt":"my secret"}'}
     app = visit("sweep", {"run": "rgone", "log": "up"} | plan)
     assert draft(app, "sweep.run")["grid"] == {"seed": [4, 5]} and "secret" not in str(address(app))
-    assert json.loads(app.get("plotly_chart")[0].proto.spec)["layout"]["yaxis"]["type"] == "log"
+    assert app.session_state[f"log.{RECORDED_SWEEP}"] == ["up"] and address(app)["log"] == "up"
     assert b'"type":"log"' in report([load(RECORDED_SWEEP)], log_y=True).rpartition(b"<body>")[2]
+
+
+def test_the_address_of_a_job_from_before_a_restart_opens_its_run(visit):
+    remember_key("r0123456789ab", (made := run("glass.sample", samples=50, steps=2)).id)
+    app = visit("glass", {"paths_job": "r0123456789ab"})
+    assert address(app)["paths"] == made.id and not app.info
 
 
 def test_a_demo_offers_only_what_can_finish(visit, monkeypatch):
