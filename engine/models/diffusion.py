@@ -4,6 +4,7 @@ import json
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,7 @@ _INDEX = "model_index.json"
 _WEIGHTS = ("diffusion_pytorch_model", "model")
 # Whole names, which leave out the .fp16 and .non_ema copies and the single-file checkpoints beside them.
 _WEIGHT_ENDINGS = (".safetensors", "-?????-of-?????.safetensors")
-_FILES = (
-    "*.json",
-    "diffusion_pytorch_model.safetensors",
-    *(f"*/{name}" for name in ("*.json", "*.txt", "*.model")),
-    *(f"*/{stem}{ending}" for stem in _WEIGHTS for ending in _WEIGHT_ENDINGS),
-)
+_FILES = ("*.json", "*.txt", "*.model", *(stem + ending for stem in _WEIGHTS for ending in _WEIGHT_ENDINGS))
 _WORKING_MEMORY = 1.3
 
 
@@ -59,15 +55,16 @@ def load_pipeline(model: Any, device: str = "auto", dtype: str = "auto", progres
     if not isinstance(model, str):
         return LoadedPipeline(model, IN_MEMORY + require_supported(model))
     # The index alone first: an unsupported pipeline is refused before its weights are downloaded.
-    _read_index(hub.fetch(model, (_INDEX, "config.json"), _is_described, progress), model)
-    folder = hub.fetch(model, _FILES, _is_complete, progress)
-    if not _is_complete(folder):
+    parts = _parts(_read_index(hub.fetch(model, (_INDEX, "config.json"), _is_described, progress), model))
+    files = ["*.json", "diffusion_pytorch_model.safetensors", *(f"{part}/{name}" for part in parts for name in _FILES)]
+    folder = hub.fetch(model, files, partial(_is_complete, parts=parts), progress)
+    if not _is_complete(folder, parts):
         raise CutawayError(
             f"{model} lacks safetensors weights for some part, and pickled ones are never read. "
             "Save it again with save_pretrained(folder), with no variant."
         )
     with quiet_loading(model):
-        parameters = sum(map(_count_parameters, _weight_files(folder, nested=True)))
+        parameters = sum(_count_parameters(file) for each in _networks(folder, parts) for file in _weight_files(each))
     chosen = choose_device(device)
     number_format = choose_dtype(dtype, chosen, parameters)
     name, revision = hub.identity(model, folder)
@@ -170,21 +167,29 @@ def _is_described(folder: Path) -> bool:
     return hub.has_any(folder, (_INDEX, "config.json"))
 
 
-def _weight_files(folder: Path, *, nested: bool = False) -> list[Path]:
-    search = folder.rglob if nested else folder.glob
-    return [file for stem in _WEIGHTS for ending in _WEIGHT_ENDINGS for file in search(stem + ending)]
+def _parts(index: dict[str, Any]) -> list[str]:
+    """Those that the pipeline has. A repository may hold more, such as SDXL's exports for other runtimes."""
+    return [part for part, source in index.items() if isinstance(source, list) and source[:1] != [None]]
 
 
-def _is_complete(folder: Path) -> bool:
-    """Every part with a network has all its weights. The oldest pipelines keep theirs at the top."""
-    parts = [config.parent for config in folder.glob("*/config.json")] or [folder]
+def _networks(folder: Path, parts: list[str]) -> list[Path]:
+    """The folders of the parts that have weights. The oldest pipelines keep theirs at the top."""
+    return [folder / part for part in parts if (folder / part / "config.json").is_file()] or [folder]
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return [file for stem in _WEIGHTS for ending in _WEIGHT_ENDINGS for file in folder.glob(stem + ending)]
+
+
+def _is_complete(folder: Path, parts: list[str]) -> bool:
+    networks = _networks(folder, parts)
     shards = [
-        listed.parent / name
-        for stem in _WEIGHTS
-        for listed in folder.glob(f"*/{stem}.safetensors.index.json")
+        network / name
+        for network in networks
+        for listed in network.glob("*.safetensors.index.json")
         for name in json.loads(listed.read_bytes())["weight_map"].values()
     ]
-    return all(map(_weight_files, parts)) and all(shard.is_file() for shard in shards)
+    return all(map(_weight_files, networks)) and all(shard.is_file() for shard in shards)
 
 
 def _count_parameters(path: Path) -> int:

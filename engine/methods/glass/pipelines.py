@@ -110,10 +110,11 @@ class PipelineDenoiser:
         self.passes = len(state)  # 2 with classifier-free guidance
         self.shape, self.device, self._dtype = tuple(state.shape[1:]), state.device, state.dtype
         self._guidance = pipeline.guidance_scale if self.passes == 2 else 1.0
+        self._require_honoured()
         if self.prediction == "flow":
-            self.clock: list[float] = np.unique([*(1 - pipeline.scheduler.sigmas.double().cpu().numpy()), 1.0]).tolist()
+            self.clock: list[float] = np.unique([*(1 - pipeline.scheduler.sigmas.cpu().double().numpy()), 1.0]).tolist()
         else:
-            kept = pipeline.scheduler.alphas_cumprod.double().cpu().numpy()
+            kept = pipeline.scheduler.alphas_cumprod.cpu().double().numpy()
             alpha, sigma = np.sqrt(kept), np.sqrt(1 - kept)
             self._angles = np.arctan2(sigma, alpha)  # finite even where the last step has no signal
             self.clock = np.append((alpha / (alpha + sigma))[::-1], 1.0).tolist()
@@ -162,7 +163,8 @@ class PipelineDenoiser:
         if self._vae is None:
             return z
         config = self._vae.config
-        z = self._vae.encode(z.to(self._vae.dtype)).latent_dist.mode().float()
+        encoded = self._vae.encode(z.to(self._vae.dtype))
+        z = (encoded.latent_dist.mode() if hasattr(encoded, "latent_dist") else encoded.latents).float()
         z = (z - (config.get("shift_factor") or 0)) * config.scaling_factor
         return self.pipeline._pack_latents(z, *z.shape) if self.kind == "FluxPipeline" else z
 
@@ -245,6 +247,22 @@ class PipelineDenoiser:
             raise CutawayError("Give one prompt at a time, and set samples for more images of it.")
         return given
 
+    def _require_honoured(self) -> None:
+        """Refuse an option that the pipeline took and then made no use of."""
+        given, is_flux = self._options, self.kind == "FluxPipeline"
+        negative = "FLUX takes its guidance as an input" if is_flux else "guidance_scale is 1 or less"
+        unused = {name: negative for name in given if name.startswith("negative_") and len(given[name])}
+        unused = unused if self.passes == 1 else {}
+        if is_flux and given.get("guidance_scale") and self._arguments.get("guidance") is None:
+            unused["guidance_scale"] = "this model has no input for it"
+        if "prompt" not in given and "negative_prompt" not in given:
+            unused |= {name: "no text is encoded" for name in ("clip_skip", "max_sequence_length") if name in given}
+        for name, reason in unused.items():
+            raise CutawayError(f"This {self.kind} would ignore {name}, since {reason}. Leave it out.")
+        for side, made in zip(("height", "width"), self.size, strict=True):
+            if given.get(side, made) != made:
+                raise CutawayError(f"This {self.kind} cannot make a {side} of {given[side]}. Choose {made}.")
+
     def _first_call(self, calls: int) -> dict[str, Any]:
         found: dict[str, Any] = {}
 
@@ -254,7 +272,7 @@ class PipelineDenoiser:
 
         bars = getattr(self.pipeline, "_progress_bar_config", {})
         self.pipeline.set_progress_bar_config(disable=True)
-        steps = calls if self.prediction == "flow" else 2
+        steps = calls if self.prediction == "flow" else 4  # PNDM takes no fewer
         try:
             with self._network.register_forward_pre_hook(keep, with_kwargs=True), suppress(_Stop):
                 self.pipeline(num_inference_steps=steps, generator=Generator(), **self._options)

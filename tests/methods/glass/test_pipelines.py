@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from transformers import ResNetConfig, ResNetForImageClassification
 
 from cutaway.engine import CutawayError, Progress, run
+from cutaway.engine.inputs.checkpoints import read_checkpoint
 from cutaway.engine.inputs.formats.images import read_image
 from cutaway.engine.methods.glass import PipelineDenoiser, Sampler, class_reward, colour_reward, generate
 from cutaway.engine.methods.glass.lab.data import Mixture
@@ -268,3 +269,39 @@ def test_posterior_draws_of_a_real_model_have_the_right_spread():
     metrics = run("glass.posterior", model=CIFAR, inner_steps=10).metrics
     assert 0.75 < metrics["spread"] < 1.25
     assert abs(metrics["spread"] - 1) < min(abs(metrics[f"spread_{name}"] - 1) for name in ("sde", "ancestral"))
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("flux", {"negative_prompt": "fog"}, "would ignore negative_prompt, since FLUX"),
+        ("flux", {"height": 18}, "cannot make a height of 18"),
+        ("sd", {"guidance_scale": 1.0}, "would ignore negative_prompt, since guidance_scale"),
+        ("sdxl", {"clip_skip": 1}, "would ignore clip_skip"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(family, changes, message):
+    pipeline, options = build(family)
+    with pytest.raises(CutawayError, match=message):
+        PipelineDenoiser(pipeline, **options | changes)
+
+
+def test_a_tiny_autoencoder_and_pndm_with_its_warm_up_steps_are_taken():
+    pipeline, options = build("sd")
+    sizes = {f"{part}_block_out_channels": (8, 8) for part in ("encoder", "decoder")}
+    with seeded(0):
+        pipeline.vae = diffusers.AutoencoderTiny(**sizes, num_encoder_blocks=(1, 1), num_decoder_blocks=(1, 1))
+    expected = generate(pipeline, seed=0, **FEW, **options)
+    pipeline.scheduler = diffusers.PNDMScheduler(skip_prk_steps=False)
+    assert generate(pipeline, seed=0, **FEW, **options) == expected
+    images = torch.rand(1, 3, 16, 16, generator=seed())
+    assert_close(PipelineDenoiser(pipeline, **options).encode(images), pipeline.vae.encode(2 * images - 1).latents)
+
+
+def test_folders_that_the_index_does_not_name_are_left_alone(folders, tmp_path):
+    folder = shutil.copytree(folders["sd"], tmp_path / "sd")
+    size = read_checkpoint(str(folder)).parameters
+    shutil.copytree(folder / "vae", folder / "vae_1_0")
+    shutil.copytree(folder / "vae", folder / "vae_decoder", ignore=shutil.ignore_patterns("*.safetensors"))
+    assert type(load_pipeline(str(folder), "cpu").pipeline).__name__ == "StableDiffusionPipeline"
+    assert read_checkpoint(str(folder)).parameters == size

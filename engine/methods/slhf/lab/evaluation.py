@@ -90,7 +90,7 @@ def policy(game: StackelbergGame, model: LanguageModel, contexts: Sequence[list[
         steps = output.logits.softmax(-1)[..., words].view(len(part), count, count, raters.LENGTH, count)
         return steps[:, 0, 0, 0, :, None, None] * steps[:, :, 0, 1, :, None] * steps[:, :, :, 2]
 
-    return torch.cat(list(Batcher(24).map(chances, contexts))).flatten(1).double().cpu().numpy()
+    return torch.cat(list(Batcher(24).map(chances, contexts))).flatten(1).cpu().double().numpy()
 
 
 def against_closed_form(
