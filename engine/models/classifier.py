@@ -51,6 +51,11 @@ class TextClassifier:
         return [f"not {names[0]}", names[0]] if len(names) == 1 else names
 
     @property
+    def is_multi_label(self) -> bool:
+        config = self.network.config
+        return config.problem_type == "multi_label_classification" and config.num_labels > 1
+
+    @property
     def context(self) -> int:
         """The most tokens that it reads at once."""
         positions = getattr(self.network.config, "max_position_embeddings", None) or 512
@@ -93,9 +98,8 @@ class TextClassifier:
         self, texts: Sequence[str], progress: Progress = SILENT, max_tokens: int | None = None
     ) -> np.ndarray:
         """A row per text and a column per label. The rows of a multi-label model need not sum to one."""
-        config, logits = self.network.config, self.predict(self.encode(texts, max_tokens), progress)
-        independent = config.problem_type == "multi_label_classification" and config.num_labels > 1
-        return (logits.sigmoid() if independent else logits.softmax(-1)).cpu().numpy()
+        logits = self.predict(self.encode(texts, max_tokens), progress)
+        return (logits.sigmoid() if self.is_multi_label else logits.softmax(-1)).cpu().numpy()
 
     @torch.no_grad()
     def predict(self, rows: Sequence[Sequence[int]], progress: Progress = SILENT) -> Tensor:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.progress import SILENT, Progress
 
 MOST_FEATURES = 400
+NO_LABEL = "(no label)"
 _TEXTS_AT_ONCE = 32  # so that a cancel is soon noticed
 _EXPECTED = "should give one answer for each: a label, a probability, or a row of probabilities."
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces, so each character is a word
@@ -118,6 +119,9 @@ class TextModel:
         if not callable(self._answer):
             raise CutawayError(f"A {type(model).__name__} is no classifier. Pass a function from texts to labels.")
         self.classes = Classes(self._transformer.labels if self._transformer else _classes_of(model))
+        if self._transformer and self._transformer.is_multi_label:
+            self._answer = partial(_with_no_label, self._answer)
+            self.classes.names.append(NO_LABEL)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         step = len(texts) if self.provenance.get("device", "cpu") != "cpu" else _TEXTS_AT_ONCE
@@ -142,6 +146,12 @@ class TextModel:
                 "so its end could not count. Explain a part at a time."
             )
         return masked
+
+
+def _with_no_label(probabilities: Callable[[list[str]], np.ndarray], texts: list[str]) -> np.ndarray:
+    """A multi-label model may give a text no label at all. That wins the vote when each is under one half."""
+    found = probabilities(texts)
+    return np.column_stack([found, 1 - found.max(1)])
 
 
 def masked_texts(text: str, masks: np.ndarray, mask_token: str) -> list[str]:
