@@ -51,6 +51,8 @@ _owner: ContextVar[str | None] = ContextVar("owner", default=None)
 _work_folder: ContextVar[Callable[[], Path | None] | None] = ContextVar("work folder", default=None)
 _identify: Callable[[], str] | None = None
 _limits: "Limits | None" = None
+# In a lane's worker: asks the other lane to free this many bytes, and returns once it has or cannot.
+memory_request: ContextVar[Callable[[int], None] | None] = ContextVar("memory request", default=None)
 model_listeners: list[Callable[[Sequence[Loaded]], None]] = []  # called when a model is loaded or dropped
 
 

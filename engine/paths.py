@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from cutaway.engine.context import HOST, current_owner, set_within
 from cutaway.engine.errors import CutawayError
 
 ASSETS = Path(__file__).resolve().parents[1] / "assets"
+_REPLACE_ATTEMPTS = 10
 _elsewhere: ContextVar[Path | None] = ContextVar("home", default=None)
 
 
@@ -45,6 +47,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{new_id()}.tmp")
     try:
         draft.write_bytes(content)
+        for _ in range(_REPLACE_ATTEMPTS - 1):
+            with suppress(PermissionError):  # Windows refuses while a reader has the file open
+                draft.replace(path)
+                return
+            time.sleep(0.02)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Settings that point at things: paths, example names, `input:HASH`, `run:ID[/NAME]` and hub ids."""
 
 import hashlib
+import json
 import os
 import re
 import time
@@ -107,6 +108,31 @@ def model_revision(reference: str) -> str | None:
         return content_digest(reference)
     snapshot = cached_snapshot(reference)
     return snapshot.name if snapshot else None
+
+
+def adapter_base(folder: Path) -> str | None:
+    """The reference of the model that an adapter names as its base, or None if the folder holds no adapter."""
+    if not (folder / "adapter_config.json").is_file():
+        return None
+    try:
+        config = json.loads((folder / "adapter_config.json").read_bytes())
+        base, revision = str(config["base_model_name_or_path"] or ""), config.get("revision")
+    except (OSError, ValueError, KeyError, TypeError):
+        base = revision = ""
+    if not base or not (is_hub_id(base) or own_path(base)):
+        raise CutawayError(
+            f"The adapter in {folder} names the base model {base[:200]!r}, which is not here. "
+            "Correct base_model_name_or_path in its adapter_config.json."
+        )
+    return f"{base}@{revision}" if revision and is_hub_id(base) and "@" not in base else base
+
+
+def weights_revision(reference: str) -> str | None:
+    """`model_revision`, and for an adapter that of its base too."""
+    if (own := model_revision(reference)) is None:
+        return None
+    base = adapter_base((is_hub_id(reference) and cached_snapshot(reference)) or locate(reference))
+    return (under := model_revision(base)) and f"{own}+{under}" if base else own
 
 
 def _hub_file(reference: str) -> Path:

@@ -11,6 +11,7 @@ import pytest
 
 from cutaway.engine import experiments, run
 from cutaway.engine.lab.core.registry import methods
+from tests.support.pretend_gpu import pretend_mps
 from tests.test_contract import tiny  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -61,3 +62,11 @@ def test_it_runs_on_cuda_in_bfloat16(experiment, tiny):  # noqa: F811
     result = run(experiment.name, fresh=True, **tiny | narrow | {"device": "cuda"})
     assert result.metrics and all(map(math.isfinite, result.metrics.values()))
     assert not [warning for warning in result.warnings if "not finite here" in warning]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("experiment", WITH_A_DEVICE.values(), ids=list(WITH_A_DEVICE))
+def test_it_runs_on_a_pretend_mac(experiment, tiny):  # noqa: F811
+    with pretend_mps():
+        result = run(experiment.name, fresh=True, keep=False, **tiny | {"device": "mps"})
+    assert result.metrics and all(map(math.isfinite, result.metrics.values()))

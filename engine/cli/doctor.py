@@ -33,7 +33,7 @@ def examine(model: str | None = None) -> dict[str, Any]:
         from cutaway.engine.models.loading import estimate
 
         found = read_checkpoint(model)
-        is_language_model = not found or found.kind in ("dense", "experts")
+        is_language_model = not found or found.is_language_model
         report[model] = (
             f"{estimate(model)}. {found.suits if found else ''}".strip() if is_language_model else str(found)
         )

@@ -10,13 +10,19 @@ from rich.filesize import decimal
 from safetensors import SafetensorError, safe_open
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.references import cached_snapshot, is_hub_id, locate
+from cutaway.engine.references import adapter_base, cached_snapshot, is_hub_id, locate
 
-_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
-_CAUSAL = "GraphShield, ellipse signatures and the other methods for language models"
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+# The loaders cannot be imported here. Tests check that these agree with them.
+_UNSTEERABLE = ("dbrx", "doge", "inkling", "inkling_text", "jetmoe", "zaya")
+_PIPELINES = ("DDPM", "DDIM", "StableDiffusion", "StableDiffusionXL", "StableDiffusion3", "Flux")
+_RECURRENT = ("attn_layer_period", "attn_layer_indices", "hybrid_override_pattern", "full_attn_idxs", "state_size")
+_CAUSAL = "ellipse signatures and the other methods for language models"
 _SUITS = {
-    "dense": f"It suits {_CAUSAL}. SteerMoE needs a mixture of experts.",
-    "experts": f"It suits SteerMoE, {_CAUSAL}.",
+    "dense": f"It suits GraphShield, {_CAUSAL}. SteerMoE needs a mixture of experts.",
+    "experts": f"It suits SteerMoE, GraphShield, {_CAUSAL}.",
+    "unsteerable": f"It suits GraphShield, {_CAUSAL}. SteerMoE cannot steer this family's routers.",
+    "other pipeline": "GLASS does not take this kind of pipeline.",
     "classifier": "As a text classifier, it suits EnsembleSHAP and RGA, and can be a reward or a judge.",
     "encoder": "As an encoder, it embeds for T3, RAV, NcPU and PluriHarms, or is the start of RGA's classifier.",
     "pipeline": "As a diffusers pipeline, it suits GLASS.",
@@ -30,31 +36,45 @@ class Checkpoint:
     kind: str  # a key of _SUITS
     parameters: int  # 0 if its weights are not here
     base: str | None = None  # of an adapter
+    is_hybrid: bool = False  # with layers that have no attention
+    quantised: str | None = None
+
+    @property
+    def is_language_model(self) -> bool:
+        return self.kind in ("dense", "experts", "unsteerable")
 
     @property
     def suits(self) -> str:
+        if self.is_language_model and self.is_hybrid:
+            return _SUITS[self.kind].replace("GraphShield, ", "") + " GraphShield needs attention in every layer."
         return _SUITS[self.kind]
 
     def __str__(self) -> str:
         count = f"{self.parameters / 1e6:,.0f}M" if self.parameters >= 1e6 else f"{self.parameters:,}"
         size = f", {count} parameters: {decimal(4 * self.parameters)} of memory in 32 bits, and half that in 16"
+        size = f", quantised with {self.quantised}" if self.quantised else size * bool(self.parameters)
         adapter = f"An adapter on {self.base}, a " if self.base else ""
-        return f"{adapter}{self.architecture}{size * bool(self.parameters)}. {self.suits}".strip()
+        return f"{adapter}{self.architecture}{size}. {self.suits}".strip()
 
 
 def read_checkpoint(reference: str) -> Checkpoint | None:
     """None if it is not here or cannot be told. Loading it then says why."""
     try:
-        folder, base = _folder(reference), None
-        if (folder / "adapter_config.json").is_file():
-            base = str(_settings(folder / "adapter_config.json")["base_model_name_or_path"])
+        folder = _folder(reference)
+        if base := adapter_base(folder):
             folder = _folder(base)
         if (folder / "model_index.json").is_file():
-            name = str(_settings(folder / "model_index.json")["_class_name"])
-            return Checkpoint(name, "pipeline", sum(map(_parameters, [folder, *folder.glob("*/")])), base)
+            index = _settings(folder / "model_index.json")
+            name = str(index["_class_name"])
+            kind = "pipeline" if name.removesuffix("Pipeline") in _PIPELINES else "other pipeline"
+            return Checkpoint(
+                name, kind, sum(_parameters(folder / part) for part in index) or _parameters(folder), base
+            )
         config = _settings(folder / "config.json")
         name = str((config.get("architectures") or [config["model_type"]])[0])
-        return Checkpoint(name, _kind(name, config), _parameters(folder), base)
+        text = config.get("text_config") or config
+        quantised = (config.get("quantization_config") or {}).get("quant_method")
+        return Checkpoint(name, _kind(name, config, text), _parameters(folder), base, _is_hybrid(text), quantised)
     except (CutawayError, OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
@@ -67,9 +87,24 @@ def _settings(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
-def _kind(architecture: str, config: dict[str, Any]) -> str:
-    if architecture.endswith(("ForCausalLM", "LMHeadModel")):
-        return "experts" if any((config.get(name) or 0) > 1 for name in _EXPERT_COUNTS) else "dense"
+def _is_hybrid(text: dict[str, Any]) -> bool:
+    layers = [*(text.get("layer_types") or ()), *(text.get("layers_block_type") or ())]
+    without = any(kind == "linear_attention" or not ("attention" in kind or kind == "hybrid") for kind in layers)
+    return without or (not layers and any(name in text for name in _RECURRENT))
+
+
+def _kind(architecture: str, config: dict[str, Any], text: dict[str, Any]) -> str:
+    is_multimodal = (
+        architecture.endswith("ForConditionalGeneration") and "vision_config" in config and text is not config
+    )
+    if architecture.endswith(("ForCausalLM", "LMHeadModel")) or (
+        is_multimodal and not config.get("is_encoder_decoder")
+    ):
+        counts = [(text.get("ffn_config") or text).get(name) or 0 for name in _EXPERT_COUNTS]
+        most = max(max(count) if isinstance(count, list) else count for count in counts)
+        if most < 2 or text.get("is_moe") is False:
+            return "dense"
+        return "unsteerable" if text.get("model_type") in _UNSTEERABLE else "experts"
     if architecture.endswith("ForSequenceClassification"):
         return "classifier"
     return "encoder" if architecture.endswith(("Model", "ForMaskedLM")) else "other"

@@ -1,5 +1,6 @@
 """Chooses a device and a number format, and says how much memory is free."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -44,10 +45,23 @@ def free_memory(device: torch.device) -> int:
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + reusable
     free = psutil.virtual_memory().available
-    container_limit = Path("/sys/fs/cgroup/memory.max")
-    if container_limit.is_file() and (limit := container_limit.read_text().strip()).isdigit():
-        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    if limit := container_limit():
+        free = min(free, limit - psutil.Process().memory_info().rss)
     return free
+
+
+def container_limit(root: Path = Path("/")) -> int | None:
+    """The least memory limit of this process's control group and of those above it, in cgroup v2 or v1."""
+    listing, limits = root / "proc/self/cgroup", []
+    for line in listing.read_text().splitlines() if listing.is_file() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(group.lstrip("/"))
+            for file in (root / "sys/fs/cgroup" / controllers / each / name for each in (own, *own.parents)):
+                with suppress(OSError, ValueError):  # it is not mounted here, or says "max"
+                    limits.append(int(file.read_text()))
+    return min(limits, default=None)
 
 
 def devices_of(network: torch.nn.Module) -> Devices:

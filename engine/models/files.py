@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from cutaway.engine.errors import CutawayError, counted, first_line, listing
 from cutaway.engine.models import hub
+from cutaway.engine.models.quantised import prepare_quantised
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import IN_MEMORY
 
@@ -26,6 +28,8 @@ def reading(reference: str, *other_logs: Any) -> Iterator[None]:
         yield
     except CutawayError:
         raise
+    except ImportError as error:
+        raise CutawayError(f"{reference} needs a package that is not installed ({first_line(error)}).") from error
     except Exception as error:
         if "trust_remote_code" in str(error):
             raise CutawayError(
@@ -56,7 +60,18 @@ def read_config(reference: str, progress: Progress) -> Any:
 def outline(kind: Any, config: Any) -> Any:
     """The model that a transformers Auto class makes of this configuration, without its weights."""
     with torch.device("meta"):
-        return kind.from_config(config, trust_remote_code=False)
+        return kind.from_config(_without_hub_kernels(config), trust_remote_code=False)
+
+
+def _without_hub_kernels(config: Any) -> Any:
+    """A configuration can name kernels on the hub, for its attention, its experts or its quantised layers."""
+    for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
+        if getattr(part, "_attn_implementation", None) not in (None, "eager", "sdpa"):
+            part._attn_implementation = None
+        if getattr(part, "_experts_implementation", None) not in (None, "eager", "grouped_mm", "batched_mm"):
+            part._experts_implementation = None
+    prepare_quantised(config)
+    return config
 
 
 def read_weights(
@@ -66,6 +81,7 @@ def read_weights(
     dtype: torch.dtype,
     reference: str,
     unused: str | None = None,
+    config: Any = None,
 ) -> Any:
     """Load with a transformers Auto class. Only weights whose names start with `unused` may be missing."""
     if not hub.has_weights(folder):
@@ -73,8 +89,10 @@ def read_weights(
             f"{reference} has no complete set of safetensors weights. Cutaway never opens .bin or .pt files, "
             "which can run code. Copy the missing files, or save the model again with save_pretrained()."
         )
+    config = config or getattr(kind, "config_class", AutoConfig).from_pretrained(folder, trust_remote_code=False)
     network, report = kind.from_pretrained(
         folder,
+        config=_without_hub_kernels(config),
         dtype=dtype,
         device_map=device if isinstance(device, dict) else {"": device},
         use_safetensors=True,
@@ -87,6 +105,19 @@ def read_weights(
     missing = [name for name in report["missing_keys"] if not (unused and name.startswith(unused))]
     require_all_weights(reference, [*missing, *(k[0] for k in report["mismatched_keys"])])
     return network
+
+
+def as_stored(weight: torch.Tensor, folder: Path) -> torch.Tensor | None:
+    """A loaded weight before it was rounded to the model's dtype. It is found by value, since loading renames some."""
+    loaded = weight.detach().cpu()
+    for path in sorted(folder.glob("model*.safetensors")):
+        with safe_open(path, framework="pt") as file:
+            for name in file.keys():  # noqa: SIM118
+                if tuple(file.get_slice(name).get_shape()) == loaded.shape:
+                    stored = file.get_tensor(name)
+                    if torch.equal(stored.to(loaded.dtype), loaded):
+                        return stored.float()
+    return None
 
 
 def require_all_weights(reference: str, missing: list[str]) -> None:

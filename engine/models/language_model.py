@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,6 +26,7 @@ class LanguageModel:
     tokenizer: Any
     name: str
     revision: str | None
+    folder: Path | None = None  # of its checkpoint, or of its base's
 
     @property
     def device(self) -> torch.device:
@@ -42,8 +44,9 @@ class LanguageModel:
 
     @cached_property
     def blocks(self) -> nn.ModuleList:
+        depths = (self.config.num_hidden_layers, getattr(self.config, "num_layers", None))  # LongCat's blocks hold two
         for module in self.network.get_decoder().modules():
-            if isinstance(module, nn.ModuleList) and len(module) == self.config.num_hidden_layers:
+            if isinstance(module, nn.ModuleList) and len(module) in depths:
                 return module
         raise CutawayError(f"The layers of {self.name} could not be found. Choose a standard transformer.")
 
@@ -91,7 +94,7 @@ class LanguageModel:
 
 
 def _spread(weight: torch.Tensor) -> torch.Tensor:
-    flat = weight.reshape(-1)
+    flat = weight.data.reshape(-1)
     return flat[[(len(flat) - 1) * k // (_SAMPLES_PER_WEIGHT - 1) for k in range(_SAMPLES_PER_WEIGHT)]]
 
 
@@ -102,7 +105,9 @@ def _effective_weights(network: nn.Module) -> Iterator[torch.Tensor]:
             continue
         layer: Any = network.get_submodule(name.removesuffix(".base_layer.weight")) if _wrapped(name) else None
         if hasattr(layer, "lora_A") and not layer.merged and not layer.disable_adapters:
-            yield weight + sum(layer.get_delta_weight(a) for a in layer.active_adapters if a in layer.r)
+            updates = [layer.get_delta_weight(a) for a in layer.active_adapters if a in layer.r]
+            is_plain = type(weight) is nn.Parameter and weight.is_floating_point()
+            yield from [weight + sum(updates)] if is_plain else [weight, *updates]
         else:
             yield weight
 

@@ -1,6 +1,7 @@
 """Loads a causal language model from a hub id, a folder, a PEFT adapter or the caller's own objects."""
 
-import json
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 import torch
 from rich.filesize import decimal
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.models import hub
+from cutaway.engine.models.adapters import adapts_a_multimodal_model, apply_adapter
 from cutaway.engine.models.devices import Devices, choose_device, choose_dtype, name_devices
 from cutaway.engine.models.files import (
     name_of,
@@ -19,15 +21,16 @@ from cutaway.engine.models.files import (
     read_tokenizer,
     read_weights,
     reading,
-    require_all_weights,
     tokenizer_of,
     unpack,
 )
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.memory import WORKING_MEMORY, device_map, devices_for, keep_warm, require_room
+from cutaway.engine.models.quantised import weight_bytes
 from cutaway.engine.progress import SILENT, Progress
-from cutaway.engine.references import is_hub_id, own_path
+from cutaway.engine.references import adapter_base, model_revision
 
+_KINDS = (AutoModelForCausalLM, AutoModelForImageTextToText)
 _SUGGESTION = "Choose a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
 
 
@@ -39,12 +42,13 @@ class Estimate:
     parameters: int
     device: torch.device
     dtype: torch.dtype
+    weights: int  # in bytes
     # It follows the free memory, and a warm model stays where it is, so it is no part of the key.
     devices: Devices = field(default=(), compare=False)
 
     @property
     def memory(self) -> int:
-        return int(self.parameters * self.dtype.itemsize * WORKING_MEMORY)
+        return int(self.weights * WORKING_MEMORY)
 
     def __str__(self) -> str:
         return (
@@ -54,9 +58,17 @@ class Estimate:
 
 
 def load_language_model(
-    model: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT
+    model: Any,
+    device: str = "auto",
+    dtype: str = "auto",
+    progress: Progress = SILENT,
+    *,
+    check: Callable[[LanguageModel], object] = lambda _: None,
 ) -> LanguageModel:
-    """`model` is a reference, a loaded model, or a (model, tokenizer) pair, which is used as it is."""
+    """`model` is a reference, a loaded model, or a (model, tokenizer) pair, which is used as it is.
+
+    `check` sees a referenced model's layers without weights or tokenizer, so that it can refuse before a download.
+    """
     if isinstance(model, LanguageModel):
         return model
     if not isinstance(model, str | Path):
@@ -64,35 +76,42 @@ def load_language_model(
 
     reference = str(model)
     needs = estimate(reference, device, dtype, progress)
+    layers = _outline_of(_base_folder(reference, progress))[0]
+    check(LanguageModel(layers, None, reference, None))
     require_room(reference, needs.memory, needs.devices)
     folder = hub.fetch_model(reference, progress)
-    base = _base_of(folder)
+    base = adapter_base(folder)
     base_folder = hub.fetch_model(base, progress) if base else folder
     name, revision = hub.identity(reference, folder)
 
     def load() -> LanguageModel:
         progress.stage(f"Loading {reference}: {needs}")
         with reading(reference):
-            is_spread = len(needs.devices) > 1
-            place = device_map(_outline(base_folder), needs.dtype, needs.devices, reference) if is_spread else None
-            network = read_weights(AutoModelForCausalLM, base_folder, place or needs.device, needs.dtype, reference)
+            kind, config = _architecture(base_folder, whole=adapts_a_multimodal_model(folder))
+            place: Any = needs.device
+            if len(needs.devices) > 1:
+                place = device_map(
+                    outline(kind, deepcopy(config)), needs.dtype, needs.devices, reference, needs.weights
+                )
+            network = read_weights(kind, base_folder, place, needs.dtype, reference, config=config)
             if base:
-                network = _merge_adapter(network, folder, reference)
+                network = apply_adapter(network, folder, reference)
             tokenizer = read_tokenizer(folder if hub.has_any(folder, hub.TOKENIZER_FILES) else base_folder)
-        return LanguageModel(network.eval().requires_grad_(False), tokenizer, name, revision)
+        return LanguageModel(network.eval().requires_grad_(False), tokenizer, name, revision, base_folder)
 
-    return keep_warm((name, revision, needs), reference, needs.memory, needs.devices, load)
+    key = (name, revision, base and model_revision(base), needs)
+    return keep_warm(key, reference, needs.memory, needs.devices, load)
 
 
 def estimate(reference: str, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> Estimate:
     """Size a model up without downloading or reading its weights."""
-    folder = _config_folder(reference, progress)
-    if base := _base_of(folder):
-        folder = _config_folder(base, progress)
+    folder = _base_folder(reference, progress)
     with reading(reference):
-        architecture, parameters = _measure(folder, (folder / "config.json").stat().st_mtime_ns)
-    chosen = choose_device(device)
-    needs = Estimate(architecture, parameters, chosen, choose_dtype(dtype, chosen, parameters))
+        network, config = _outline_of(folder)
+    parameters, chosen = network.num_parameters(), choose_device(device)
+    number_format = choose_dtype(dtype, chosen, parameters)
+    weights = weight_bytes(network, config, number_format.itemsize)
+    needs = Estimate(type(network).__name__, parameters, chosen, number_format, weights)
     return replace(needs, devices=devices_for(device, chosen, needs.memory))
 
 
@@ -103,46 +122,36 @@ def _config_folder(reference: str, progress: Progress) -> Path:
     return folder
 
 
-def _base_of(folder: Path) -> str | None:
-    """The model that an adapter was trained on, or None if the folder is a whole model."""
-    if not (folder / "adapter_config.json").is_file():
-        return None
-    with reading(str(folder)):
-        base = json.loads((folder / "adapter_config.json").read_bytes()).get("base_model_name_or_path")
-    if not base or not (is_hub_id(base) or own_path(base)):
-        raise CutawayError(
-            f"The adapter in {folder} names the base model {base!r}, which is not here. "
-            "Correct base_model_name_or_path in its adapter_config.json."
-        )
-    return base
+def _base_folder(reference: str, progress: Progress) -> Path:
+    folder = _config_folder(reference, progress)
+    return _config_folder(base, progress) if (base := adapter_base(folder)) else folder
 
 
-@lru_cache(maxsize=32)
-def _measure(folder: Path, _modified: int) -> tuple[str, int]:
-    network = _outline(folder)
-    return type(network).__name__, network.num_parameters()
+def _outline_of(folder: Path) -> tuple[Any, Any]:
+    return _outline(folder, (folder / "config.json").stat().st_mtime_ns)
 
 
-def _outline(folder: Path) -> Any:
+@lru_cache(maxsize=8)
+def _outline(folder: Path, _modified: int) -> tuple[Any, Any]:
+    """The model without its weights, and its configuration."""
+    kind, config = _architecture(folder)
+    return outline(kind, config), config
+
+
+def _architecture(folder: Path, *, whole: bool = False) -> tuple[Any, Any]:
+    """The Auto class and the configuration that continue text. `whole` keeps a multimodal model's other parts."""
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     # BERT and its kin have a causal head in transformers, but read in both directions.
     masked = any(name.endswith("MaskedLM") for name in config.architectures or [])
-    if masked or config.is_encoder_decoder or type(config) not in AutoModelForCausalLM._model_mapping:
+    is_causal, is_multimodal = (type(config) in kind._model_mapping for kind in _KINDS)
+    if masked or config.is_encoder_decoder or not (is_causal or is_multimodal):
         raise CutawayError(f"This is a {config.model_type} model, which does not continue text. {_SUGGESTION}")
-    return outline(AutoModelForCausalLM, config)
-
-
-def _merge_adapter(network: Any, folder: Path, reference: str) -> Any:
-    from peft import PeftConfig, get_peft_model
-
-    if not (folder / "adapter_model.safetensors").is_file():
-        raise CutawayError(f"{reference} has no adapter_model.safetensors. Save the adapter as safetensors.")
-    config = PeftConfig.from_pretrained(str(folder))
-    if config.is_prompt_learning:
-        raise CutawayError(f"{reference} is a prompt-tuning adapter. Use one that changes weights, as LoRA does.")
-    adapted: Any = get_peft_model(network, config)
-    require_all_weights(reference, adapted.load_adapter(str(folder), "default").missing_keys)
-    return adapted.merge_and_unload()
+    if config.model_type == "gemma3n" and not whole:  # its image and sound encoders need more packages
+        text = config.get_text_config()
+        if quantised := getattr(config, "quantization_config", None):
+            text.quantization_config = quantised
+        return AutoModelForCausalLM, text
+    return _KINDS[is_multimodal and (whole or not is_causal)], config
 
 
 def _adopt(network: Any, tokenizer: Any) -> LanguageModel:

@@ -11,7 +11,7 @@ import psutil
 import torch
 from rich.filesize import decimal
 
-from cutaway.engine.context import Loaded, current_owner, model_listeners, visitor_limits
+from cutaway.engine.context import Loaded, current_owner, memory_request, model_listeners, visitor_limits
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.models.devices import Devices, free_memory, name_devices
 
@@ -32,8 +32,10 @@ def keep_warm(key: Hashable, name: str, size: int, device: torch.device | Device
             ):
                 del _warm[next(iter(rivals))]
                 gc.collect()
+                if torch.cuda.is_initialized():
+                    torch.cuda.empty_cache()  # or no other process could use what was freed
                 _report()
-            if size > (free := sum(map(free_memory, devices))):
+            if size > (free := _with_help(size, lambda: sum(map(free_memory, devices)))):
                 raise CutawayError(too_large(name, size, free, devices))
             _warm[key] = (load(), Loaded(name, size, name_devices(devices), current_owner()), devices)
             _report()
@@ -43,8 +45,15 @@ def keep_warm(key: Hashable, name: str, size: int, device: torch.device | Device
 
 def require_room(name: str, size: int, device: torch.device | Devices) -> None:
     """Refuse, before any download, a model that would not fit even with every other one dropped."""
-    if size > (room := sum(map(room_on, _each(device)))):
+    if size > (room := _with_help(size, lambda: sum(map(room_on, _each(device))))):
         raise CutawayError(too_large(name, size, room, device))
+
+
+def _with_help(size: int, room: Callable[[], int]) -> int:
+    """The room that there is, after the app's other lane has been asked for what `size` lacks."""
+    if (lacking := size - room()) > 0 and (ask := memory_request.get()):
+        ask(lacking)
+    return room()
 
 
 def room_on(device: torch.device) -> int:
@@ -100,12 +109,13 @@ def devices_for(asked: str, chosen: torch.device, size: int) -> Devices:
     return tuple(torch.device("cuda", index) for index in range(count))
 
 
-def device_map(outline: Any, dtype: torch.dtype, cards: Devices, name: str) -> dict[str, int]:
-    """A card for each part of `outline`, a model without weights. No block is split, and nothing is offloaded."""
+def device_map(outline: Any, dtype: torch.dtype, cards: Devices, name: str, weights: int) -> dict[str, int]:
+    """A card for each part of `outline`, whose `weights` take that many bytes. No block is split or offloaded."""
     from accelerate import infer_auto_device_map
 
-    free = {card.index: free_memory(card) for card in cards}
-    even = _SLACK * outline.num_parameters() * dtype.itemsize / sum(free.values())
+    whole_size = outline.num_parameters() * dtype.itemsize  # what accelerate counts, also for a quantised model
+    free = {card.index: free_memory(card) * whole_size / weights for card in cards}
+    even = _SLACK * whole_size / sum(free.values())
     # Even shares first: filled to the brim, the first card would have no room for the states that are read there.
     for share in (min(even, 1 / WORKING_MEMORY), 1 / WORKING_MEMORY):
         limits: Any = {index: int(share * size) for index, size in free.items()}

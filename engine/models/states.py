@@ -34,7 +34,7 @@ class StateReader:
     def __init__(self, model: LanguageModel, *, skip_prefix: bool) -> None:
         """With `skip_prefix`, the template before the user's text is run once and left out of the states."""
         self._model, self._skip_prefix = model, skip_prefix
-        self._attentions = [_attention_in(block, model.name) for block in model.blocks]
+        self._attentions = attention_layers(model)
         self._prefix: tuple[tuple[int, ...], Any] = ((), None)
 
     def read(self, prompts: Sequence[Prompt]) -> Iterator[States]:
@@ -72,8 +72,8 @@ class StateReader:
         # Assignment also copies between devices, so the states of a spread model gather on its first card.
         def keep_hidden(layer: int, inputs: tuple[Any, ...], output: Any) -> None:
             if layer == 0:
-                hidden[:, 0] = inputs[0]
-            hidden[:, layer + 1] = output[0] if isinstance(output, tuple) else output
+                hidden[:, 0] = residual_stream(model, inputs[0])
+            hidden[:, layer + 1] = residual_stream(model, output[0] if isinstance(output, tuple) else output)
 
         def keep_attention(layer: int, _inputs: tuple[Any, ...], output: Any) -> None:
             weights = output[1] if isinstance(output, tuple) and len(output) > 1 else None
@@ -95,6 +95,22 @@ class StateReader:
             ids = torch.tensor([prefix], device=self._model.device)
             self._prefix = prefix, self._model.network.base_model(input_ids=ids, use_cache=True).cache
         return copies_of(self._prefix[1], batch)
+
+
+def attention_layers(model: LanguageModel) -> list[nn.Module]:
+    """One for each block. As a `check` of `load_language_model`, it refuses a hybrid before its download."""
+    if len(model.blocks) != model.config.num_hidden_layers:
+        raise CutawayError(f"{model.name} attends more than once in each layer. Choose a standard transformer.")
+    return [_attention_in(block, model.name) for block in model.blocks]
+
+
+def residual_stream(model: LanguageModel, states: Tensor) -> Tensor:
+    """Gemma 3n carries several residual streams, of which its layers read and write one."""
+    if states.ndim == 3:
+        return states
+    if (active := getattr(model.config, "altup_active_idx", None)) is None:
+        raise CutawayError(f"{model.name} has several residual streams in each layer. Choose a standard transformer.")
+    return states[active]
 
 
 def _attention_in(block: nn.Module, name: str) -> nn.Module:

@@ -17,6 +17,7 @@ from cutaway.engine.models.devices import devices_of, free_memory
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import estimate, load_language_model, reading
 from cutaway.engine.models.memory import require_room, too_large
+from cutaway.engine.models.quantised import import_bitsandbytes, is_quantised
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import absolute_name, cached_snapshot, is_hub_id, locate
 from cutaway.engine.training.loop import seeded
@@ -54,7 +55,7 @@ class Tunable:
             if self.adapter is None:
                 self.model.network.save_pretrained(folder)
             elif self.base is None:
-                copy.deepcopy(self.adapter).merge_and_unload().save_pretrained(folder)
+                self._merged().save_pretrained(folder)
             else:
                 self.adapter.save_pretrained(folder, save_embedding_layers=False)
                 (folder / "README.md").unlink(missing_ok=True)  # a model card of empty headings
@@ -62,6 +63,16 @@ class Tunable:
                 named = json.loads(config.read_bytes()) | {"base_model_name_or_path": self.base}
                 config.write_text(json.dumps(named, indent=1))
             self.model.tokenizer.save_pretrained(folder)
+
+    def _merged(self) -> Any:
+        if not is_quantised(self.start.network):
+            return copy.deepcopy(self.adapter).merge_and_unload()
+        from peft import get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+
+        # Merged into quantised weights, the update would be rounded away.
+        expanded = get_peft_model(copy.deepcopy(self.start.network).dequantize(), self.adapter.peft_config["default"])
+        set_peft_model_state_dict(expanded, get_peft_model_state_dict(self.adapter, save_embedding_layers=False))
+        return expanded.merge_and_unload()
 
 
 def make_tunable(
@@ -79,16 +90,23 @@ def make_tunable(
         require_room(_whole(str(model)), needs.memory + needs.parameters * _BYTES_PER_TRAINED_WEIGHT, needs.devices)
     start = load_language_model(model, device, dtype, progress)
     if any("lora_" in name for name, _ in start.network.named_parameters()):
-        raise CutawayError("This model has a live adapter. Pass its merge_and_unload(), or the adapter's folder.")
+        advice = "Start from its base" if is_quantised(start.network) else "Pass its merge_and_unload(), or its folder"
+        raise CutawayError(f"This model has an adapter that is not merged. {advice}.")
+    if not lora_rank and is_quantised(start.network):
+        raise CutawayError(f"The weights of {start.name} are quantised, and cannot train. Set a LoRA rank above 0.")
     if not lora_rank:
         size, devices = start.network.num_parameters() * _BYTES_PER_TRAINED_WEIGHT, devices_of(start.network)
         if size > (free := sum(map(free_memory, devices))):
             raise CutawayError(too_large(_whole(start.name), size, free, devices))
         return Tunable(replace(start, network=copy.deepcopy(start.network).float().requires_grad_(True)), start)
 
+    import_bitsandbytes()
     from peft import LoraConfig, get_peft_model
 
     config = LoraConfig(task_type="CAUSAL_LM", r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear")
+    # Llama 4's and Phi's routers pass for linear layers, and return several tensors.
+    linear = {name: type(each).__name__ for name, each in start.network.named_modules() if isinstance(each, nn.Linear)}
+    config.exclude_modules = [name for name, kind in linear.items() if kind.endswith("Router")] or None
     try:
         with seeded(seed), _quiet():
             adapter = get_peft_model(_copy(start.network, trained=False), config)
@@ -107,7 +125,11 @@ def training_precision(device: torch.device) -> torch.dtype | None:
 def _copy(network: Any, *, trained: bool) -> Any:
     """New modules on the same storage. With `trained`, weights that take gradients get storage of their own."""
     frozen = [weight for weight in network.parameters() if not (trained and weight.requires_grad)]
-    return copy.deepcopy(network, {id(weight): nn.Parameter(weight.detach(), False) for weight in frozen})
+    # Quantised weights carry their scales as attributes, or are integer buffers. They never change, and are shared.
+    shared: dict[int, Any] = {id(w): nn.Parameter(w.detach(), False) if type(w) is nn.Parameter else w for w in frozen}
+    if is_quantised(network):
+        shared |= {id(each): each for each in (network.hf_quantizer, *network.buffers())}
+    return copy.deepcopy(network, shared)
 
 
 def _lasting_name(model: Any) -> str | None:

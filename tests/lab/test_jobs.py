@@ -1,6 +1,7 @@
 """Real worker processes."""
 
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from cutaway.engine import CutawayError, load, runs
 from cutaway.engine.context import acting_for
 from cutaway.engine.lab import empty_trash, run_of_job, save_input
-from cutaway.engine.lab.jobs.queue import Jobs
+from cutaway.engine.lab.jobs.queue import Job, Jobs
+from cutaway.engine.lab.jobs.worker import FileProgress
 from cutaway.engine.lab.store.runs import read_run
 from tests.lab import toy
 
@@ -140,3 +142,33 @@ def test_a_cancelled_sweep_keeps_its_finished_points_and_the_trash_spares_its_up
     until(lambda: not waiting.active)
     assert job.state == "cancelled" and "1 of 3 points kept" in load(job.run_id).warnings[-1]
     assert load(waiting.run_id).settings["data"] == upload
+
+
+def test_a_lane_gives_up_its_models_for_the_other_once_its_job_has_ended(jobs, tmp_path):
+    holding = jobs.submit("toy.long", {"act": "hold a model", "server": str(tmp_path / "end")})
+    until(lambda: holding.progress().get("stage") == "Working")
+    assert finish(jobs, act="ask for memory", gain=101).state == "done"  # more than it could free
+    asking = jobs.submit("toy.quick", {"act": "ask for memory", "gain": 100})
+    until(lambda: asking.progress().get("stage", "").startswith("Waiting"))
+    time.sleep(0.2)
+    assert asking.active and holding.active
+    (tmp_path / "end").touch()
+    until(lambda: not asking.active)
+    assert (holding.state, asking.state, jobs.workers["long"].memory()) == ("done", "done", None)
+
+
+@pytest.mark.parametrize(("refusals", "shown"), [(3, "Second"), (100, "First")])
+def test_progress_survives_a_file_that_windows_keeps_locked(empty_home, monkeypatch, refusals, shown):
+    job = Job("toy.quick", {}, "quick", "", keep=True)
+    job.folder.mkdir(parents=True)
+    progress, replace, answers = FileProgress(job.folder, "toy.quick", {}), Path.replace, iter(range(refusals))
+
+    def refuse(*_):
+        raise PermissionError(13, "The file is in use by another process")
+
+    progress.stage("First")
+    monkeypatch.setattr(Path, "replace", lambda *paths: (replace if next(answers, None) is None else refuse)(*paths))
+    progress.stage("Second")
+    assert job.progress()["stage"] == shown and [file.name for file in job.folder.iterdir()] == ["progress.json"]
+    monkeypatch.setattr(Path, "read_bytes", refuse)
+    assert job.progress()["stage"] == shown

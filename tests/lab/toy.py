@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from cutaway.engine.context import Loaded, memory_request, model_listeners
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.core import registry as catalog
 from cutaway.engine.lab.core.experiment import Claim, Experiment, Method
@@ -54,6 +55,13 @@ def toy(settings, progress):
     if settings.act == "die once" and settings.seed == 3 and not Path(settings.server).exists():
         Path(settings.server).touch()
         os.kill(os.getpid(), signal.SIGKILL)
+    if settings.act == "hold a model":
+        model_listeners[0]([Loaded("a model", 100, "cuda", "")])
+        progress.stage("Working")
+        while settings.server and not Path(settings.server).exists():
+            time.sleep(0.01)
+    if settings.act == "ask for memory":
+        memory_request.get()(int(settings.gain))
     if settings.act == "hang":
         progress.stage("Working")
         time.sleep(120)

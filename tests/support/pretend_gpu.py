@@ -1,8 +1,8 @@
-"""CUDA as far as a CPU can pretend it: every tensor has a device, and mixing two fails as it would on real cards.
+"""GPUs as far as a CPU can pretend them: every tensor has a device, and mixing two fails as it would on real cards.
 
 The numbers are still the CPU's: this finds a tensor in the wrong place, and nothing about kernels, rounding or speed.
 As a plugin it runs the tests marked `gpu`, several times slower than a CPU would:
-`pytest -p tests.support.pretend_gpu -m gpu`.
+`pytest -p tests.support.pretend_gpu -m gpu`. Apple's MPS differs in having no float64.
 """
 
 import os
@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 CPU = torch.device("cpu")
+_PRETENDED = ("cuda", "mps")
 _CROSS_DEVICES = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "type_as", "expand_as", "view_as"}
 _CROSS_DEVICES |= {"backward", "grad"}
 
@@ -41,13 +42,13 @@ class _Cards(TorchFunctionMode):
         if function is torch.device or name == "_parse_to":
             args = [f"cuda:{each}" if n == 0 and type(each) is int else each for n, each in enumerate(args)]
             return function(*args, **kwargs)
-        if name == "__get__" and (asked := function.__self__.__name__) in ("device", "is_cuda", "is_cpu"):
+        if name == "__get__" and (asked := function.__self__.__name__) in ("device", "is_cuda", "is_mps", "is_cpu"):
             own = _device_of(args[0])
             return own if asked == "device" else own.type == asked.removeprefix("is_")
         if name in ("to", "cpu", "cuda"):
             return _moved(name, *args, **kwargs)
-        if name in ("numpy", "__array__") and _device_of(args[0]).type == "cuda":
-            raise TypeError("can't convert cuda device type tensor to numpy")
+        if name in ("numpy", "__array__") and _device_of(args[0]).type in _PRETENDED:
+            raise TypeError("can't convert this device type tensor to numpy")
         if name.startswith(("_foreach", "_fused")):  # torch sorts their lists by card itself, out of this mode's sight
             result = function(*args, **kwargs)
             for made, source in zip(result or (), args[0], strict=False):
@@ -56,7 +57,7 @@ class _Cards(TorchFunctionMode):
         device = _named(kwargs["device"]) if kwargs.get("device") is not None else _common(name, args, kwargs)
         if (generator := kwargs.get("generator")) is not None and generator.device.type != device.type:
             raise RuntimeError(f"Expected a '{device.type}' device type for generator")
-        if device.type != "cuda":
+        if device.type not in _PRETENDED:
             return function(*args, **kwargs)
         if "device" in kwargs:
             kwargs["device"] = CPU
@@ -82,7 +83,7 @@ def _tensors(values):
 
 def _named(device):
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+    return torch.device(device.type, device.index or 0) if device.type in _PRETENDED else device
 
 
 def _device_of(tensor):
@@ -90,7 +91,9 @@ def _device_of(tensor):
 
 
 def _note(tensor, device):
-    if device.type == "cuda" and not tensor.is_sparse:
+    if device.type == "mps" and tensor.dtype == torch.float64:
+        raise TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64.")
+    if device.type in _PRETENDED and not tensor.is_sparse:
         tensor.untyped_storage().card = device
     return tensor
 
@@ -105,7 +108,7 @@ def _moved(name, tensor, *args, **kwargs):
         given = [kwargs.get("device"), kwargs.get("dtype"), *args]
         target = next((_named(each) for each in given if type(each) in (torch.device, str, int)), _device_of(tensor))
         dtype = next((each for each in given if isinstance(each, torch.dtype)), None)
-    real = CPU if target.type == "cuda" else target
+    real = CPU if target.type in _PRETENDED else target
     return _note(tensor.to(real, dtype or tensor.dtype, copy=target != _device_of(tensor)), target)
 
 
@@ -128,11 +131,6 @@ def _common(name, args, kwargs):
 @contextmanager
 def pretend_gpus(*free_bytes):
     """A card for each number, which always has that much free."""
-    generator = torch.Generator
-
-    class AnyGenerator(type(generator)):
-        def __instancecheck__(cls, instance):
-            return isinstance(instance, generator)
 
     def memory(device=0):
         return (free_bytes[_named(device).index],) * 2
@@ -147,11 +145,38 @@ def pretend_gpus(*free_bytes):
             patches.enter_context(patch(f"torch.cuda.{name}", lambda *_, answer=answer, **__: answer))
         patches.enter_context(patch("torch.cuda.mem_get_info", memory))
         patches.enter_context(patch("torch.cuda.device", lambda _: nullcontext()))
-        patches.enter_context(patch("torch.Generator", AnyGenerator("Generator", (_Generator,), {})))
-        patches.enter_context(patch("transformers.modeling_utils.caching_allocator_warmup"))
-        patches.enter_context(patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"))  # a mode holds in one thread
-        patches.enter_context(patch("cutaway.engine.models.memory._warm", OrderedDict()))
-        patches.enter_context(_Cards())
+        patches.enter_context(_pretending())
+        yield
+
+
+@contextmanager
+def pretend_mps():
+    """A Mac's one GPU, which shares the main memory."""
+    with (
+        patch("torch.backends.mps.is_available", lambda: True),
+        patch("torch.mps.get_rng_state", lambda *_, **__: torch.zeros(1, dtype=torch.uint8)),
+        patch("torch.mps.set_rng_state"),
+        patch("torch.mps.manual_seed"),
+        _pretending(),
+    ):
+        yield
+
+
+@contextmanager
+def _pretending():
+    generator = torch.Generator
+
+    class AnyGenerator(type(generator)):
+        def __instancecheck__(cls, instance):
+            return isinstance(instance, generator)
+
+    with (
+        patch("torch.Generator", AnyGenerator("Generator", (_Generator,), {})),
+        patch("transformers.modeling_utils.caching_allocator_warmup"),
+        patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # a mode holds in one thread
+        patch("cutaway.engine.models.memory._warm", OrderedDict()),
+        _Cards(),
+    ):
         yield
 
 

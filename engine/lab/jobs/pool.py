@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
@@ -29,6 +30,9 @@ class LaneWorker:
         self._lane, self._work, self._name = lane, work, f"worker-{new_id()}.json"
         self._pool: Any = None
         self._limits: Limits | None = None
+        self.rival: LaneWorker | None = None  # the other lane, whose models take the same memory
+        self._in_use = RLock()
+        self._waits_for_memory = False
 
     def memory(self) -> tuple[int, list[Loaded]] | None:
         """The process's resident bytes and the models that it holds, if it is running."""
@@ -39,8 +43,11 @@ class LaneWorker:
     ) -> Outcome:
         try:
             folder.mkdir(parents=True)
-            future = self._started(limits).schedule(self._work, (folder, *arguments))
-            return self._watch(future, folder, limits, is_cancelled)
+            with self._in_use:
+                if self.rival and self.rival._waits_for_memory:  # or a long queue would keep it waiting
+                    self.stop()
+                future = self._started(limits).schedule(self._work, (folder, *arguments))
+                return self._watch(future, folder, limits, is_cancelled)
         except ProcessExpired as death:
             return "failed", (
                 f"The worker stopped with exit code {death.exitcode}, most often for lack of memory. "
@@ -49,14 +56,16 @@ class LaneWorker:
         except Exception as error:
             return "failed", f"The job could not be run ({first_line(error)}). Nothing stored was lost. Try again."
         finally:
+            self._waits_for_memory = False
             shutil.rmtree(folder, ignore_errors=True)
 
     def stop(self) -> None:
-        if self._pool:
-            self._pool.stop()
-            self._pool.join()
-            self._pool = None
-            self._report.unlink(missing_ok=True)
+        with self._in_use:
+            if self._pool:
+                self._pool.stop()
+                self._pool.join()
+                self._pool = None
+                self._report.unlink(missing_ok=True)
 
     @property
     def _report(self) -> Path:
@@ -78,6 +87,7 @@ class LaneWorker:
         ending: Outcome | None = None
         deadline = 0.0
         while not wait([future], timeout=0.05).done:
+            self._make_room(folder / "memory")
             now = time.monotonic()
             if limits and (self.memory() or (0,))[0] > limits.job_memory_gb * 1e9:
                 ending, deadline = _too_large(f"{limits.job_memory_gb:g} GB of memory"), now
@@ -92,6 +102,29 @@ class LaneWorker:
                     return ending
         outcome = future.result()
         return ending if ending and outcome[0] == "cancelled" else outcome
+
+    def _make_room(self, request: Path) -> None:
+        """Answer a job whose model does not fit: end the other lane's worker once it is idle, and delete the request.
+
+        A worker is ended, and not asked to drop its models, since that also frees what it has cached on a GPU.
+        """
+        try:
+            size = int(request.read_bytes())
+        except OSError:
+            return
+        rival = self.rival
+        held = sum(model.size for model in ((rival and rival.memory()) or (0, []))[1])
+        if rival and held >= size and not rival._waits_for_memory:  # two that waited for each other would never end
+            self._waits_for_memory = True
+            if not rival._in_use.acquire(blocking=False):
+                return
+            try:
+                rival.stop()
+            finally:
+                rival._in_use.release()
+        self._waits_for_memory = False
+        with suppress(PermissionError):  # Windows, while the job looks at it
+            request.unlink()
 
 
 def _too_large(limit: str) -> Outcome:

@@ -50,6 +50,7 @@ class Job:
     ended_at: float | None = None
     cancelled_at: float | None = None
     lease: Path | None = None
+    _progress: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def title(self) -> str:
@@ -66,7 +67,9 @@ class Job:
     def progress(self) -> dict[str, Any]:
         """The latest stage, share, seconds_left, curves, texts and preview, as far as any were reported."""
         with suppress(OSError):
-            return json.loads((self.folder / "progress.json").read_bytes())
+            with suppress(PermissionError):  # Windows, while the file is being replaced
+                self._progress = json.loads((self.folder / "progress.json").read_bytes())
+            return self._progress
         return {}
 
 
@@ -75,6 +78,8 @@ class Jobs:
 
     def __init__(self, work: Work = worker.work) -> None:
         self.workers = {lane: LaneWorker(lane, work) for lane in get_args(Lane)}
+        quick, long = self.workers.values()
+        quick.rival, long.rival = long, quick
         self._jobs: dict[str, Job] = {}
         self._lock = Lock()
         self._threads = {lane: ThreadPoolExecutor(1, f"{lane}-lane") for lane in self.workers}

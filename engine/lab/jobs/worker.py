@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from cutaway.engine.context import Loaded, acting_for, enforce_limits, model_listeners
+from cutaway.engine.context import Loaded, acting_for, enforce_limits, memory_request, model_listeners, set_within
 from cutaway.engine.errors import Cancelled, CutawayError, explain
 from cutaway.engine.lab.access.limits import Limits
 from cutaway.engine.lab.core.experiment import Lane
@@ -45,8 +45,8 @@ def work(
 ) -> tuple[str, str]:
     """The last state, and the run id or error. No exception leaves: one that cannot be unpickled breaks the pool."""
     try:
-        with acting_for(owner), disk_errors():
-            progress = FileProgress(folder, experiment, settings)
+        progress = FileProgress(folder, experiment, settings)
+        with acting_for(owner), disk_errors(), set_within(memory_request, progress.ask_for_memory):
             progress.stage("Starting")
             run_id = run(experiment, progress=progress, keep=keep, fresh=fresh, **settings).id
             remember_key(folder.name, run_id)  # the job's id, for a page that asks after a restart
@@ -104,14 +104,24 @@ class FileProgress(Progress):
         write_run(self._folder / name, build(), name, self._experiment, self._settings)
         self._previews.append(name)
         if len(self._previews) > 3:  # a page may still be reading the latest few
-            shutil.rmtree(self._folder / self._previews.pop(0))
+            shutil.rmtree(self._folder / self._previews.pop(0), ignore_errors=True)
         self._state["preview"], self._previewed = name, time.monotonic()
         self._report(now=True)
+
+    def ask_for_memory(self, size: int) -> None:
+        """Wait until the other lane has given up its models. The file goes at once if that would not free `size`."""
+        request, stage = self._folder / "memory", self._state["stage"]
+        write_atomically(request, str(size).encode())
+        while request.exists():
+            self.stage("Waiting for the other lane's job to end and free its memory")
+            time.sleep(0.05)
+        self.stage(stage)
 
     def _report(self, *, now: bool = False) -> None:
         self.check()
         if now or time.monotonic() - self._reported > _REPORT_SECONDS:
-            write_atomically(self._folder / "progress.json", json.dumps(self._state).encode())
+            with suppress(PermissionError):  # a reader on Windows held it throughout, and the next report will do
+                write_atomically(self._folder / "progress.json", json.dumps(self._state).encode())
             self._reported = time.monotonic()
 
 

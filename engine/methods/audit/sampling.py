@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -267,17 +268,19 @@ class FlopCosts:
     @classmethod
     def of(cls, model: LanguageModel) -> FlopCosts:
         config = model.config
-        experts = next(filter(None, (getattr(config, n, 0) for n in ("num_local_experts", "num_experts"))), 1)
-        active = (getattr(config, "num_experts_per_tok", None) or experts) / experts
+        experts = _stated(config, "num_local_experts", "num_experts", "n_routed_experts") or 1
+        active = (_stated(config, "num_experts_per_tok", "top_k_experts") or experts) / experts
         weights = sum(
-            weight.numel() * (active if (weight.ndim == 3 and len(weight) == experts) or ".experts." in name else 1)
+            math.prod(getattr(getattr(weight, "quant_state", None), "shape", weight.shape))  # 4-bit ones are packed
+            * (active if (weight.ndim == 3 and len(weight) == experts) or ".experts." in name else 1)
             for name, weight in model.blocks.named_parameters()
             if weight.ndim > 1
         )
-        heads = config.num_attention_heads
-        width = heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
-        head = model.network.get_output_embeddings().weight
-        return cls(2 * weights, 4 * len(model.blocks) * width, 2 * head.numel())
+        widths = [
+            layer.num_attention_heads * head if (head := _stated(layer, "head_dim")) else layer.hidden_size
+            for layer in (config.per_layer_config if config.is_heterogeneous else [config] * len(model.blocks))
+        ]
+        return cls(2 * weights, 4 * sum(widths), 2 * model.network.get_output_embeddings().weight.numel())
 
     def run(self, tokens: int, cached: int, logits: int = 1) -> float:
         """`tokens` in one pass, after `cached` others. A pass scores every pair of them, and masks afterwards."""
@@ -286,6 +289,10 @@ class FlopCosts:
     def reply(self, drawn: int, prompt: int) -> float:
         """The first token comes from the prompt's own logits, and the last one never runs."""
         return sum(self.run(1, prompt + step) for step in range(drawn - 1))
+
+
+def _stated(config: Any, *names: str) -> int | None:
+    return next(filter(None, (getattr(config, name, None) for name in names)), None)
 
 
 class FlopLedger:

@@ -24,7 +24,8 @@ from torch import Tensor, nn
 from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.methods.ellipse.geometry import Plane, radius_of
 from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS
-from cutaway.engine.models.devices import choose_device
+from cutaway.engine.models.devices import choose_device, free_memory
+from cutaway.engine.models.files import as_stored
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
@@ -42,6 +43,7 @@ _CALIBRATION_TEXTS = (
     "Über den Fluss führt eine alte Brücke. ¿Dónde está la estación? 今日は晴れです。",
     "and so on and so on and so on and so on and so on and so on and so on and so on and so on",
 )
+_BYTES_PER_ENTRY = 32  # of the unembedding: itself, a float64 copy, that copy's factor, and room to work
 _CALIBRATION_LENGTH = 24
 _CALIBRATION_TOKENS = 4096  # rounding is measured on about this many of the vocabulary
 
@@ -171,16 +173,28 @@ _keys: WeakKeyDictionary[LanguageModel, Key] = WeakKeyDictionary()
 
 def key_of(source: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> Key:
     """The key of a model (a name, a folder, an adapter or a loaded one), or the one in a saved file or run."""
+    if isinstance(source, Key):
+        return source
     if Key.is_key(source):
-        return source if isinstance(source, Key) else Key.load(source, with_float64(choose_device(device)))
+        return _placed(Key.load(source), choose_device(device))
     model = load_language_model(source, device, dtype, progress)
     progress.stage(f"Reading the key of {model.name}")
     if model.revision is None:  # the caller's own model may be trained further
-        key = _read_key(model)
-        return replace(key, unembedding=key.unembedding.clone())
+        key = _read_key(model, None)
+        return _placed(replace(key, unembedding=key.unembedding.clone()), model.device)
     if model not in _keys:
-        _keys[model] = _read_key(model)
-    return replace(_keys[model])  # a copy, so that its float64 factors are freed with it
+        try:
+            _keys[model] = _read_key(model, model.folder)
+        except _RoundedAway:
+            _keys[model] = _read_key(load_language_model(source, device, "float32", progress), None)
+    return _placed(_keys[model], model.device)
+
+
+def _placed(key: Key, device: torch.device) -> Key:
+    """A copy, so that its float64 factors are freed with it. It goes on a card only if they fit there."""
+    if device.type != "cuda" or _BYTES_PER_ENTRY * key.unembedding.numel() > free_memory(device):
+        return replace(key)
+    return replace(key, **{name: getattr(key, name).to(device) for name in _WEIGHTS})
 
 
 def token_names(model: LanguageModel) -> tuple[list[str], list[str]]:
@@ -221,18 +235,22 @@ class _Pass(NamedTuple):
     logits: Tensor
 
 
-def with_float64(device: torch.device) -> torch.device:
-    """Apple's GPUs have none."""
-    return torch.device("cpu") if device.type == "mps" else device
+class _RoundedAway(Exception):
+    """An adapter changed a weight of the key, which was then rounded to 16 bits."""
 
 
-def _read_key(model: LanguageModel) -> Key:
-    device = with_float64(model.device)
+def _read_key(model: LanguageModel, checkpoint: Path | None) -> Key:
+    """On the CPU. The ellipse is that of the `checkpoint`'s weights, whatever they were rounded to as they loaded."""
+    head = model.network.get_output_embeddings()
     with model.in_use():
         seen = _calibration_pass(model)
         is_layer_norm, gain, bias = _read_norm(seen.norm, seen.before)
-        weights = (*_read_head(model.network.get_output_embeddings(), seen.before.to(model.network.dtype)), gain, bias)
-    W, output_bias, gain, bias, before, logits = (t.detach().to(device).float() for t in (*weights, *seen[1:]))
+        weights = (*_read_head(head, seen.before.to(model.network.dtype)), gain, bias)
+    W, output_bias, gain, bias, before, logits = (t.detach().cpu().float() for t in (*weights, *seen[1:]))
+    if checkpoint and model.network.dtype != torch.float32 and type(head) is nn.Linear:
+        loaded = [getattr(layer, name, None) for layer in (head, seen.norm) for name in ("weight", "bias")]
+        parts = zip((W, output_bias, gain, bias), loaded, strict=True)
+        W, output_bias, gain, bias = (_unrounded(value, weight, checkpoint) for value, weight in parts)
     if not logits.isfinite().all():
         raise CutawayError(f"{model.name} gives NaN or infinite logits. Check its weights, or set dtype to float32.")
     if not gain.all():
@@ -265,6 +283,15 @@ def _read_key(model: LanguageModel) -> Key:
         noise=(noise[0], noise[1], noise[2]),
     )
     return Key(W, gain.clone(), bias.clone(), output_bias.clone(), facts, *token_names(model))
+
+
+def _unrounded(value: Tensor, weight: Tensor | None, checkpoint: Path) -> Tensor:
+    """`value` is the loaded `weight`, or 1 more than it."""
+    if weight is None:
+        return value
+    if (stored := as_stored(weight, checkpoint)) is None:
+        raise _RoundedAway
+    return stored if value.ndim > 1 else stored + (value - weight.cpu().float())
 
 
 def _calibration_pass(model: LanguageModel) -> _Pass:

@@ -12,6 +12,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy, normalize
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.loading import load_language_model
+from cutaway.engine.models.states import residual_stream
 from cutaway.engine.training.rollouts import Rows, answer_logits
 
 FORMS = ("published", "direct", "anchored")
@@ -114,7 +115,7 @@ def states_and_answer_loss(model: Any, contexts: Rows, answers: Rows, layer: int
         own, padded = [contexts[place] for place in group], [answers[place] or [0] for place in group]
         output, tokens, mask = answer_logits(loaded, own, padded, output_hidden_states=True)
         mask = mask & mask.new_tensor([bool(answers[place]) for place in group])[:, None]
-        states.append(output.hidden_states[layer][:, -tokens.shape[1]].float())
+        states.append(residual_stream(loaded, output.hidden_states[layer])[:, -tokens.shape[1]].float())
         losses.append(cross_entropy(output.logits.flatten(0, 1), tokens.where(mask, -100).flatten(), reduction="sum"))
     in_order = np.concatenate(groups).argsort().tolist()
     return torch.cat(states)[in_order], torch.stack(losses).sum() / max(1, sum(map(len, answers)))

@@ -1,14 +1,11 @@
-"""One adapter for the routers of GraniteMoe, Mixtral, OLMoE, Qwen2-MoE, Qwen3-MoE and gpt-oss.
+"""Finds the routers of a mixture of experts, and records, steers or reweights them through hooks.
 
-Each returns (logits [T, E], weights [T, k], indices [T, k]) for T tokens. The layer reads only the
-last two, so steering works them out again from the edited logits.
+A layer reads only its router's weights and experts, so steering works those out again from the edited logits.
 """
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -19,32 +16,19 @@ from torch import Tensor, nn
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.steermoe.plans import Layout, Plan
+from cutaway.engine.methods.steermoe.rules import Rule, family_of, why_unsteerable
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.files import name_of, unpack
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
-from cutaway.engine.models.loading import estimate, load_language_model
+from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import SILENT, Progress
 
-EPSILON = 0.01  # small, so that a forced expert ties with the best one and the layer stays a mixture
 MOST_TOKENS = 4096
 _EXAMPLE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-_ROUTER = "TopKRouter"
-_FAMILIES = "GraniteMoe, Mixtral, OLMoE, Qwen2-MoE, Qwen3-MoE or gpt-oss"
+_ANOTHER = "another family, such as GraniteMoe, Mixtral, Qwen3-MoE, DeepSeek or gpt-oss"
 _verified: WeakSet[nn.Module] = WeakSet()
 _steered: WeakSet[nn.Module] = WeakSet()
-
-
-def steer_logits(logits: Tensor, on: Tensor, off: Tensor) -> Tensor:
-    """s = log_softmax(logits), then s[on] = max(s) + ε and s[off] = min(s) − ε. `on` and `off` are masks [E]."""
-    s = logits.log_softmax(-1, dtype=torch.float32)
-    return torch.where(on, s.amax(-1, True) + EPSILON, torch.where(off, s.amin(-1, True) - EPSILON, s))
-
-
-def route(logits: Tensor, top_k: int, renormalise: bool) -> tuple[Tensor, Tensor]:
-    """Each token's k weights and experts. The top k come from the logits, since probabilities can underflow."""
-    top, indices = logits.topk(top_k, dim=-1)
-    return (top.softmax(-1) if renormalise else (top - logits.logsumexp(-1, True)).exp()), indices
 
 
 @dataclass(frozen=True)
@@ -79,6 +63,8 @@ class Recorder:
             torch.stack([torch.cat([call[part] for call in calls]).detach().to(device) for calls in self._outputs], 1)
             for part in range(3)
         )
+        weights, order = weights.sort(descending=True, stable=True)  # some routers give them in no order
+        experts = experts.gather(-1, order)
         entropy = torch.special.entr(logits.float().softmax(-1)).sum(-1) / np.log(2)
         return Routes(experts.short().cpu().numpy(), weights.float().cpu().numpy(), entropy.cpu().numpy())
 
@@ -87,28 +73,26 @@ class Mixture:
     """A language model with its routers found, to record or steer them."""
 
     def __init__(self, model: LanguageModel) -> None:
-        found: dict[int, Any] = {
-            layer: module
+        if reason := next(filter(None, map(why_unsteerable, model.blocks)), None):
+            raise CutawayError(f"{model.name} has experts, but cannot be steered: {reason}. Choose {_ANOTHER}.")
+        found = {
+            layer: Rule(module, family)
             for layer, block in enumerate(model.blocks)
             for module in block.modules()
-            if type(module).__name__.endswith(_ROUTER)
+            if (family := family_of(module))
         }
         if not found:
-            raise _no_experts(model.name, type(model.network).__name__)
-        sizes = {(getattr(router, "num_experts", 0), getattr(router, "top_k", 0)) for router in found.values()}
+            raise _no_experts(model)
+        sizes = {(rule.experts, rule.top_k) for rule in found.values()}
         if len(sizes) > 1 or not all(size := sizes.pop()):
-            raise _unknown_routing(model.name)
-        self.model, self.routers, self.layout = model, list(found.values()), Layout(tuple(found), *size)
+            raise CutawayError(f"The layers of {model.name} differ in their numbers of experts. Choose {_ANOTHER}.")
+        self.model, self.layout, self._rules = model, Layout(tuple(found), *size), list(found.values())
+        self.routers = [rule.router for rule in self._rules]
 
     @classmethod
     def load(cls, model: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> "Mixture":
-        """From an id, a folder or a (model, tokenizer) pair. A dense family is refused before its download."""
-        if isinstance(model, str | Path):
-            architecture = estimate(str(model), device, dtype, progress).architecture
-            family = getattr(transformers, architecture, None)
-            if family and not any(name.endswith(_ROUTER) for name in vars(sys.modules[family.__module__])):
-                raise _no_experts(str(model), architecture)
-        return cls(load_language_model(model, device, dtype, progress))
+        """From an id, a folder or a (model, tokenizer) pair. What cannot be steered is refused before its download."""
+        return cls(load_language_model(model, device, dtype, progress, check=cls))
 
     @classmethod
     def around(cls, network: Any) -> "Mixture":
@@ -150,21 +134,19 @@ class Mixture:
         for side, experts in enumerate((plan.activate, plan.deactivate)):
             masks[[layer for layer, _ in experts], side, [expert for _, expert in experts]] = True
         named = {layer for layer, _ in plan.activate + plan.deactivate}
-        edits = [
-            (router, *masks[layer].to(next(router.parameters()).device))
-            for layer, router in zip(self.layout.layers, self.routers, strict=True)
+        edits = {
+            row: masks[layer].to(next(self.routers[row].parameters()).device)
+            for row, layer in enumerate(self.layout.layers)
             if layer in named
-        ]
+        }
 
-        def edit(index: int, _inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            router, on, off = edits[index]
-            logits, own_weights, _ = output
-            weights, experts = route(steer_logits(logits, on, off), router.top_k, _renormalises(router))
-            return logits, weights.to(own_weights.dtype), experts
+        def edit(row: int, inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            rule = self._rules[row]
+            return rule.write(output, *rule.route(inputs, rule.read(output)[0], *edits[row]))
 
         _steered.add(network)
         try:
-            with self._hooked([router for router, _, _ in edits], edit):
+            with self._hooked(list(edits), edit):
                 yield
         finally:
             _steered.discard(network)
@@ -173,67 +155,62 @@ class Mixture:
     def recording(self, recorder: Recorder | None = None) -> Iterator[Recorder]:
         """Inside `steering` it sees the steered routes; around it, what each router would have chosen."""
         recorder = recorder or Recorder(len(self.routers))
-        with self._hooked(self.routers, recorder.keep):
+
+        def keep(row: int, inputs: Any, output: tuple[Tensor, ...]) -> None:
+            recorder.keep(row, inputs, self._rules[row].read(output))
+
+        with self._hooked(range(len(self.routers)), keep):
             yield recorder
 
     @contextmanager
     def reweighting(self, log_scales: Tensor) -> Iterator[None]:
-        """Scale each expert's weight by exp(log_scales[L, E]), keeping every token's total. Zeros change nothing."""
+        """Scale each expert's weight by exp(log_scales[L, E]). Zeros change nothing.
+
+        Every token keeps its total, unless it has one expert alone, whose weight could then never change.
+        """
 
         def scale(row: int, _inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            logits, weights, experts = output
+            _, weights, experts = self._rules[row].read(output)
             own = weights.float()
             scaled = own * log_scales[row].to(own.device).exp()[experts]
-            return logits, (scaled * (own.sum(-1, True) / scaled.sum(-1, True))).to(weights.dtype), experts
+            if self.layout.top_k > 1:
+                scaled = scaled * (own.sum(-1, True) / scaled.sum(-1, True))
+            return self._rules[row].write(output, scaled, experts)
 
-        with self._hooked(self.routers, scale):
+        with self._hooked(range(len(self.routers)), scale):
             yield
 
     @contextmanager
-    def _hooked(self, routers: list[Any], hook: Any) -> Iterator[None]:
+    def _hooked(self, rows: Sequence[int], hook: Any) -> Iterator[None]:
         """Hook routers, and fail rather than go on in silence if one is skipped or routes another way."""
         called: set[int] = set()
 
         def on_router(index: int, inputs: Any, output: Any) -> Any:
             called.add(index)
-            if routers[index] not in _verified:
-                self._verify(routers[index], output)
-            return hook(index, inputs, output)
+            rule = self._rules[rows[index]]
+            if rule.router not in _verified:
+                if not rule.holds(inputs, output):
+                    raise CutawayError(
+                        f"{self.model.name} chooses its experts by a rule that SteerMoE does not know. "
+                        f"Choose {_ANOTHER}."
+                    )
+                _verified.add(rule.router)
+            return hook(rows[index], inputs, output)
 
         def after_pass(*_: Any) -> None:
-            if len(called) < len(routers):
+            if len(called) < len(rows):
                 raise CutawayError(
                     f"{self.model.name} ran without calling its routers, as fused or quantised kernels do. "
                     "Load it with plain 16-bit weights."
                 )
 
-        with hooked(routers, on_router), hooked([self.model.blocks[-1]], after_pass):
+        with hooked([self.routers[row] for row in rows], on_router), hooked([self.model.blocks[-1]], after_pass):
             yield
 
-    def _verify(self, router: Any, output: Any) -> None:
-        try:
-            logits, weights, experts = output
-            expected, _ = route(logits.float(), router.top_k, _renormalises(router))
-            chosen = logits.float().gather(-1, experts).sort(descending=True).values
-            same_experts = torch.allclose(chosen, logits.float().topk(router.top_k).values, atol=1e-3)
-            same = same_experts and torch.allclose(weights.float().sort(descending=True).values, expected, atol=0.01)
-        except (ValueError, RuntimeError, AttributeError):
-            same = False
-        if not same:
-            raise _unknown_routing(self.model.name)
-        _verified.add(router)
 
-
-def _renormalises(router: nn.Module) -> bool:
-    return bool(getattr(router, "norm_topk_prob", True))
-
-
-def _no_experts(name: str, architecture: str) -> CutawayError:
+def _no_experts(model: LanguageModel) -> CutawayError:
+    has_experts = any("Experts" in type(module).__name__ for module in model.blocks.modules())
+    found = "experts, but no router that SteerMoE knows" if has_experts else "no experts: a dense model has none"
     return CutawayError(
-        f"{name} ({architecture}) has no experts that SteerMoE can find: a dense model has none. "
-        f"Choose a mixture of experts, such as {_EXAMPLE}, or another {_FAMILIES} model."
+        f"{model.name} ({type(model.network).__name__}) has {found}. Choose a mixture of experts, such as {_EXAMPLE}."
     )
-
-
-def _unknown_routing(name: str) -> CutawayError:
-    return CutawayError(f"{name} does not choose its experts by a softmax and a top k. Choose a {_FAMILIES} model.")

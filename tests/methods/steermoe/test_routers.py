@@ -8,7 +8,7 @@ import torch
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.steermoe import Plan, scoring
-from cutaway.engine.methods.steermoe.routers import route, steer_logits
+from cutaway.engine.methods.steermoe.rules import route, steer_logits
 from cutaway.engine.methods.steermoe.scoring import Marked, margin_slopes, span_log_probs, span_routes
 from cutaway.engine.models.generation import stream_replies
 from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
@@ -120,7 +120,7 @@ def test_a_router_that_is_skipped_or_routes_another_way_is_reported():
 
     other = tiny_mixture()
     other.routers[0].register_forward_hook(lambda _, __, out: (out[0], out[0].sigmoid().gather(1, out[2]), out[2]))
-    with pytest.raises(CutawayError, match="softmax and a top k"), other.steering(PLAN):
+    with pytest.raises(CutawayError, match="a rule that SteerMoE does not know"), other.steering(PLAN):
         logits(other)
 
 
