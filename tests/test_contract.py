@@ -12,7 +12,7 @@ import pytest
 
 from cutaway.engine import CutawayError, experiments, load, run
 from cutaway.engine.cli.flags import parse_run_flags
-from cutaway.engine.context import acting_for
+from cutaway.engine.context import acting_for, enforce_limits
 from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab.access import limits as demo
 from cutaway.engine.lab.access.sharing import share
@@ -141,12 +141,12 @@ def test_a_demos_visitor_can_run_it_on_uploads(experiment, tiny, tiny_model):
 
     kinds = experiment.references()
     settings = {name: as_visitors(value, kinds[name]) if name in kinds else value for name, value in tiny.items()}
-    demo.enforce_limits(demo.Limits(models=[*models, str(tiny_model)]))
+    enforce_limits(demo.Limits(models=[*models, str(tiny_model)]))
     try:
         with acting_for("visitor"):
             assert run(experiment.name, **settings).figure().data
     finally:
-        demo.enforce_limits(None)
+        enforce_limits(None)
 
 
 @pytest.mark.parametrize("experiment", experiments().values(), ids=experiments())

@@ -136,8 +136,8 @@ def test_a_demo_offers_only_what_can_finish(visit, monkeypatch):
 @pytest.mark.browser
 def test_a_typed_query_and_ticks_are_found_again(page):
     def go(name):
-        page.get_by_text("Your runs", exact=True).first.click()
-        page.get_by_role("link", name=name).click()
+        page.get_by_test_id("stTopNavSection").filter(has_text="Your runs", visible=True).click()
+        page.locator(f'a[data-testid^="stTopNav"][href$="/{name.lower()}"]').filter(visible=True).click()
         page.wait_for_url(f"**/{name.lower()}*")
 
     for seed in (8101, 8102):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import streamlit as st
@@ -71,14 +72,18 @@ def table_preview(experiment: Experiment, values: Mapping[str, Any], key: str, f
         for role, column in shown.roles.items() if folded.open and shown.head is not None else ():
             named, widget = read_options().roles.get(role), f"{key}.role.{role}"
             choices = list(dict.fromkeys([named, None, *map(str, shown.head), NO_COLUMN]))
-            words = {None: "Find it" if named else f"Found: {column}"}
+            unset = "Find it" if named else f"Found: {column}"
             options = {"key": widget, "on_change": choose, "args": [role, widget]}
-            st.selectbox(f"Column of the {role}", choices, 0, lambda choice, w=words: w.get(choice, choice), **options)
+            st.selectbox(f"Column of the {role}", choices, 0, partial(_or_else, unset), **options)
         for name, info in list(TableSettings.model_fields.items())[1:] if folded.open else ():
             if (entered := setting_widget(info, values[name], f"{key}.{name}")) != values[name]:
                 fill(**{name: entered})
                 st.rerun()
     return not shown.problem
+
+
+def _or_else(words: str, choice: str | None) -> str:
+    return choice or words
 
 
 def _is_table(source: str) -> bool:

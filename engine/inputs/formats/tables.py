@@ -117,7 +117,7 @@ def _opening_of(path: Path) -> bytes:
 
 
 def _encoding_of(path: Path, notes: list[str]) -> str:
-    content = path.read_bytes()
+    content = path.read_bytes().replace(b"\x1b[", b"")  # a log's colour codes would pass for binary data
     encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise CutawayError(f"{path.name} is not a text file. If it is one, name its encoding with encoding.")
