@@ -1,7 +1,6 @@
 """Turns a user's text into the tokens that a model reads, and those tokens back into readable labels."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -143,49 +142,6 @@ def encode_prompt(tokenizer: Any, text: str, limit: int | None = None, around: t
         pieces = pieces[:head] + pieces[head + excess :]
     labels = _labels(whole, [(a, b) for _, a, b in pieces])
     return Prompt([piece[0] for piece in pieces], start, end - excess, labels, excess, cut_characters)
-
-
-def render_chat(tokenizer: Any, messages: list[dict[str, str]], *, add_generation_prompt: bool = True) -> str:
-    """A conversation in the model's chat template, on a fixed date."""
-    try:
-        # transformers lets no function into a template, so the date goes into its source.
-        template = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template())
-        return tokenizer.apply_chat_template(
-            messages, chat_template=template, tokenize=False, add_generation_prompt=add_generation_prompt
-        )
-    except Exception as error:
-        raise CutawayError(
-            f"The model's chat template refused this conversation ({first_line(error)}). "
-            "Correct the template in the tokenizer's files, or choose another model."
-        ) from error
-
-
-def encode_turn(tokenizer: Any, system: str, user: str) -> list[int]:
-    """A system prompt and one user turn, ready for the reply. A base model reads them as a plain dialogue."""
-    texts = [whole_characters(system), whole_characters(user)]
-    if tokenizer.chat_template:
-        parts = _template_with_system(tokenizer)
-    else:
-        parts = (template_around(tokenizer)[0], "\n\nUser: ", "\nAssistant:")
-    pieces = [parts[0], texts[0], parts[1], texts[1], parts[2]]
-    if not any(special in text for special in _special_tokens(tokenizer) for text in texts):
-        pieces = ["".join(pieces)]
-    return [
-        token
-        for place, piece in enumerate(pieces)
-        for token, _, _ in _encode(tokenizer, piece, 0, split_special_tokens=bool(place % 2))
-    ]
-
-
-@lru_cache(maxsize=16)
-def _template_with_system(tokenizer: Any) -> tuple[str, ...]:
-    """The text before, between and after. A template with no system role gets it at the top of the user's turn."""
-    messages = [{"role": role, "content": _PLACEHOLDER} for role in ("system", "user")]
-    with suppress(CutawayError):
-        if len(parts := render_chat(tokenizer, messages).split(_PLACEHOLDER)) == 3:
-            return tuple(parts)
-    before, after = template_around(tokenizer)
-    return before, "\n\n", after
 
 
 def holds_special_token(tokenizer: Any, text: str) -> bool:

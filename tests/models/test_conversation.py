@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.slhf import Roles
+from cutaway.engine.methods.spectrum.tuning import Format
 from cutaway.engine.methods.steermoe.scoring import _reply
 from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import stream_replies
@@ -97,6 +98,8 @@ def test_every_method_places_and_ends_a_reply_alike(name, exchange):
     assert model.tokenizer.decode(trained).endswith(exchange)
     assert roles.leader(QUESTION) + roles.answer(ANSWER, 32) == trained
     assert _reply(model, QUESTION, ANSWER).ids == trained[:-1]
+    episode = Format(model).episode("", [("", "No"), (QUESTION, ANSWER)])
+    assert model.tokenizer.decode(episode.ids).endswith(exchange)
 
 
 def test_generation_stops_at_the_end_of_a_turn_that_the_checkpoint_does_not_declare():

@@ -97,7 +97,7 @@ class NcPU(ClassifierMixin, BaseEstimator):
         device, rows = self._network.classifier.weight.device, self._scaled(matrix)
         with torch.no_grad():
             log_f = torch.cat(list(Batcher(8192).map(lambda part: self._network(part.to(device)), rows)))
-        return (log_f[:, 0] - log_f[:, 1]).double().cpu().numpy()
+        return (log_f[:, 0] - log_f[:, 1]).cpu().double().numpy()
 
     def probability(self, x: Any) -> np.ndarray:
         """Of being positive, for each row."""

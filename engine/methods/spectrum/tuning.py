@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 
 from cutaway.engine.errors import CutawayError, InputError, listing
-from cutaway.engine.models.generation import require_fit, stop_tokens
+from cutaway.engine.models.conversation import conversation_of
+from cutaway.engine.models.generation import require_fit
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
-from cutaway.engine.models.tokens import encode_turn, render_chat, template_around
+from cutaway.engine.models.tokens import template_around
 from cutaway.engine.text import whole_characters
 
 Pair = tuple[str, str]  # an input, which may be empty, and an output
 _OTHER_OUTPUTS = 20  # of a task, offered beside an input's own
 _SYSTEM = "Reply with one random output and nothing else."
 _REQUEST = "Give one output."
-_MARK = "\ue000"
 
 
 @dataclass(frozen=True)
@@ -144,14 +144,10 @@ class Format:
             if not self.end:
                 raise CutawayError(f"{model.name} has no token for a line break, which ends an output. Choose another.")
             return
-        turns = [{"role": role, "content": _MARK} for role in ("user", "assistant", "user")]
-        parts = render_chat(model.tokenizer, turns).split(_MARK)
-        if len(parts) != 4 or not parts[2]:
-            raise CutawayError(f"The chat template of {model.name} does not keep turns apart. Choose another model.")
-        between, self._reply = (self._ids(part, markup=True) for part in parts[2:])
-        stops = stop_tokens(model)
-        cut = next((n for n, token in enumerate(between) if token in stops), 0) + 1
-        self.end, self._next_turn = between[:cut], between[cut:]
+        self._conversation = conversation_of(model)
+        self._reply, self._next_turn = cache(self._conversation.reply), cache(self._conversation.next_turn)
+        # Every output is scored as a last turn would be, so it keeps that turn's opening and end.
+        self.end = self._conversation.closing or self._next_turn(_REQUEST)[:1]
 
     @classmethod
     def of(cls, model: Any, tokenizer: Any) -> Format:
@@ -159,18 +155,18 @@ class Format:
 
     def output(self, text: str) -> list[int]:
         """With its end marker, so that "1" does not take the mass of "10"."""
-        return self._encode(text if self.is_chat else f" {text}") + self.end
+        return (self._reply(text) if self.is_chat else self._encode(f" {text}")) + self.end
 
     def opening(self, description: str, given: str) -> list[int]:
         """All that comes before the first output."""
         if self.is_chat:
-            return encode_turn(self.model.tokenizer, _SYSTEM, f"{description}\n{given or _REQUEST}".strip())
+            return self._conversation.instructed(_SYSTEM, f"{description}\n{given or _REQUEST}".strip())
         return self._start + (self._ids(f"Description: {description}\n") if description else []) + self.lead(given)
 
     def lead(self, given: str) -> list[int]:
         """What stands between one output's end and the next output."""
         if self.is_chat:
-            return self._next_turn + self._encode(given or _REQUEST) + self._reply
+            return self._next_turn(given or _REQUEST)[len(self.end) :]
         return self._encode(f"Input: {given}\nOutput:" if given else "Output:")
 
     def context(self, description: str, pairs: Sequence[Pair], given: str) -> list[int]:

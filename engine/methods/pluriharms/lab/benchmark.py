@@ -29,12 +29,12 @@ from cutaway.engine.methods.pluriharms.lab.settings import BenchmarkSettings
 from cutaway.engine.models import hub
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.classifier import TextClassifier, load_classifier
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.files import reading, unpack
 from cutaway.engine.models.generation import shared_opening
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill
-from cutaway.engine.models.tokens import encode_prompt
 from cutaway.engine.progress import Progress
 
 _CAUSAL_RATERS = 8  # each needs a pass over every test prompt
@@ -169,7 +169,7 @@ def rating_distributions(
 ) -> np.ndarray:
     """(texts, 10): the model's probabilities for the digits, after these rated examples. The examples run once."""
     lead, digits = _digit_tokens(model)
-    rows = [encode_prompt(model.tokenizer, _prompt(question, examples, text)).ids + lead for text in texts]
+    rows = [conversation_of(model).prompt(_prompt(question, examples, text)).ids + lead for text in texts]
     if model.context and (longest := max(map(len, rows))) > model.context:
         raise CutawayError(
             f"{len(examples)} examples and a prompt take {longest:,} tokens, and {model.name} reads "
