@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from platformdirs import user_data_path
-
 from cutaway.engine.context import HOST, current_owner, set_within
 from cutaway.engine.errors import CutawayError
 
@@ -19,6 +17,8 @@ _elsewhere: ContextVar[Path | None] = ContextVar("home", default=None)
 
 
 def home() -> Path:
+    from platformdirs import user_data_path  # here, since a method used as a library needs no home
+
     chosen = _elsewhere.get() or os.environ.get("CUTAWAY_HOME")
     return Path(chosen).expanduser().absolute() if chosen else user_data_path("cutaway", appauthor=False)
 

@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-import diskcache
 import numpy as np
 
 from cutaway.engine.context import is_inside_run
 from cutaway.engine.paths import home_folder
 
-_FAULTS = (sqlite3.Error, diskcache.Timeout, OSError, ValueError)  # of a damaged, full or busy cache: each is a miss
 _OPTIONS = {
     "size_limit": 2**30,
     "disk_min_file_size": 2**30,  # every vector stays in the database
@@ -30,10 +28,7 @@ class VectorCache:
 
     def __init__(self, recipe: bytes | None) -> None:
         self._recipe = hashlib.sha256(recipe or b"").digest()
-        self._store: diskcache.Cache | None = None
-        if recipe is not None and is_inside_run():
-            with suppress(*_FAULTS):
-                self._store = diskcache.Cache(home_folder("cache", "vectors"), timeout=5, disk=_Bytes, **_OPTIONS)
+        self._store, self._faults = _open() if recipe is not None and is_inside_run() else (None, ())
 
     def __enter__(self) -> Self:
         return self
@@ -45,7 +40,7 @@ class VectorCache:
     def get(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         found = {}
         if self._store is not None:
-            with suppress(*_FAULTS):
+            with suppress(*self._faults):
                 for text in texts:
                     if data := self._store.get(self._key(text)):
                         found[text] = np.frombuffer(data, np.float32)
@@ -53,7 +48,7 @@ class VectorCache:
 
     def put(self, vectors: Mapping[str, np.ndarray]) -> None:
         if self._store is not None:
-            with suppress(*_FAULTS), self._store.transact():
+            with suppress(*self._faults), self._store.transact():
                 for text, vector in vectors.items():
                     self._store.set(self._key(text), vector.astype(np.float32).tobytes())
 
@@ -61,8 +56,17 @@ class VectorCache:
         return hashlib.sha256(self._recipe + text.encode(errors="surrogatepass")).digest()
 
 
-class _Bytes(diskcache.Disk):
-    """Reads plain bytes alone. diskcache's own reader would unpickle any row that is marked as a pickle."""
+def _open() -> tuple[Any, tuple[type[Exception], ...]]:
+    """The store, if it opens, and its faults. diskcache is imported here, since a library call never needs it."""
+    import diskcache
 
-    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes | None:
-        return value if mode == diskcache.core.MODE_RAW and isinstance(value, bytes) else None
+    class Bytes(diskcache.Disk):
+        """Reads plain bytes alone. diskcache's own reader would unpickle any row that is marked as a pickle."""
+
+        def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes | None:
+            return value if mode == diskcache.core.MODE_RAW and isinstance(value, bytes) else None
+
+    faults = (sqlite3.Error, diskcache.Timeout, OSError, ValueError)  # of a damaged, full or busy cache: each is a miss
+    with suppress(*faults):
+        return diskcache.Cache(home_folder("cache", "vectors"), timeout=5, disk=Bytes, **_OPTIONS), faults
+    return None, faults

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import torch
 
 from cutaway.engine.errors import CutawayError, counted
@@ -44,6 +43,8 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + reusable
+    import psutil  # here, since a model that the caller loaded on a card needs none
+
     free = psutil.virtual_memory().available
     if limit := container_limit():
         free = min(free, limit - psutil.Process().memory_info().rss)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from threading import RLock
 from typing import Any, TypeVar
 
-import psutil
 import torch
 from rich.filesize import decimal
 
@@ -90,6 +89,8 @@ def _report() -> None:
 
 
 def _budget(device: torch.device) -> float:
+    import psutil
+
     if chosen := os.environ.get("CUTAWAY_MODEL_MEMORY_GB"):
         try:
             return float(chosen) * 1e9

@@ -11,9 +11,6 @@ from itertools import count as count_from
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from cutaway.engine.errors import AmbiguityError
 from cutaway.engine.inputs.formats.rows import (
@@ -145,6 +142,10 @@ def _require_no_merge(row: Row, separator: str, where: str) -> None:
 
 def _require_few_rows(source: Source, dialect: dict[str, Any], top: list[Row]) -> None:
     """Arrow counts rows ten times as fast as they can be made text. The count is never too high."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+
     if source.path.stat().st_size < 10**6:
         return
     start = table_start(top, source.known)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from itertools import chain, count, islice
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, listing
@@ -81,6 +80,7 @@ def _is_whole(line: str) -> bool:
 
 def _require_short_lists(source: Source) -> None:
     """Counts a document's rows and keeps none, since too many of them would not fit in memory."""
+    import msgspec
 
     class Row: ...
 

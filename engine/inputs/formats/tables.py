@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import chardet
 import pandas as pd
 
 from cutaway.engine.context import ReadOptions, read_options
@@ -117,6 +116,8 @@ def _opening_of(path: Path) -> bytes:
 
 
 def _encoding_of(path: Path, notes: list[str]) -> str:
+    import chardet
+
     content = path.read_bytes().replace(b"\x1b[", b"")  # a log's colour codes would pass for binary data
     encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
