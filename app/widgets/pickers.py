@@ -1,6 +1,8 @@
 """Widgets for settings that point at something: data, a model, or an earlier run."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,14 +11,39 @@ import streamlit as st
 from pydantic.fields import FieldInfo
 
 from cutaway.app.widgets.text import plain
-from cutaway.engine.context import read_options, visitor_limits
+from cutaway.engine.context import read_options, set_within, visitor_limits
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.checkpoints import read_checkpoint
-from cutaway.engine.lab import LANGUAGE_MODEL, Entry, Reference, experiments, find_runs, save_input
+from cutaway.engine.lab import LANGUAGE_MODEL, Entry, Reference, experiments, find_runs, private_inputs, save_input
 from cutaway.engine.references import cached_snapshot, is_hub_id, locate
 
 NOT_CHOSEN = ""  # the user has asked for a file of their own and not yet given one
 _MOST_RUNS = 100
+_save_upload: ContextVar[Callable[[str, bytes], str]] = ContextVar("save_upload", default=save_input)
+
+
+@contextmanager
+def private_uploads(values: Iterable[Any]) -> Iterator[None]:
+    """Uploads made within stay in this tab's memory while the form's `values` name them.
+
+    They are on the disk only until the block ends, or a job that it started.
+    """
+    named = {value for value in values if isinstance(value, str)}
+    held = {name: upload for name, upload in st.session_state.get("private uploads", {}).items() if name in named}
+    st.session_state["private uploads"] = held
+    with private_inputs() as save:
+
+        def hold(name: str, content: bytes) -> str:
+            held[reference := save(name, content)] = (name, content)
+            return reference
+
+        for upload in held.values():
+            try:
+                save(*upload)
+            except CutawayError as error:
+                st.error(plain(str(error)))
+        with set_within(_save_upload, hold):
+            yield
 
 
 def pick(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
@@ -85,7 +112,7 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
     for upload in uploads:
         if not _is_kept(saved.get(upload.file_id)):
             try:
-                saved[upload.file_id] = save_input(upload.name, upload.getvalue())
+                saved[upload.file_id] = _save_upload.get()(upload.name, upload.getvalue())
             except CutawayError as error:
                 st.error(plain(str(error)))
                 return NOT_CHOSEN

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.export.files import csv_bytes, require_unused, save_to
     from cutaway.engine.lab.export.report import report, run_title
     from cutaway.engine.lab.jobs.queue import Job, Jobs, run_of_job
-    from cutaway.engine.lab.store.cleanup import empty_trash, remove_expired, restore, trash
+    from cutaway.engine.lab.store.cleanup import empty_trash, private_inputs, remove_expired, restore, trash
     from cutaway.engine.lab.store.comparison import MOST_RUNS, Line, compare_runs, texts_of
     from cutaway.engine.lab.store.history import (
         MOST_NAME,
@@ -174,6 +174,7 @@ __all__ = [
     "options_for_reading",
     "plain_type",
     "plugin_problems",
+    "private_inputs",
     "read_label",
     "read_run",
     "read_values",

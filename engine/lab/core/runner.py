@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 
 A = TypeVar("A")
+_RELEASE_BYTES = 2**19  # more than the largest release takes
 
 
 @overload
@@ -170,13 +172,26 @@ def prepare(experiment: Experiment, values: Mapping[str, Any]) -> Settings:
 
 
 def _release(experiment: Experiment, settings: Settings, progress: Progress, *, keep: bool) -> Result:
-    """Draw anew each time, and store nothing that depends on the data but the output itself."""
-    with reading_with(options_for_reading(dict(settings))):
+    """Draw anew each time, and store nothing that depends on the data but the output itself.
+
+    A draw spends privacy, so its room on the disk is taken first. If it still cannot be stored, the error holds it.
+    """
+    with store.staging() as room, reading_with(options_for_reading(dict(settings))):
+        (room / "reserved").write_bytes(bytes(_RELEASE_BYTES))
         output = experiment.code("function")(settings, progress)
     output.provenance = {"device": "cpu", "versions": versions()}
     withheld = {name: WITHHELD for name in experiment.references() if getattr(settings, name) is not None}
     public = {name: value for name, value in settings if name not in TableSettings.model_fields}  # they name columns
-    return store.save(output, experiment.name, describe(public | withheld), keep=keep)
+    try:
+        return store.save(output, experiment.name, describe(public | withheld), keep=keep)
+    except OSError as error:
+        if not output.arrays:
+            raise
+        values = json.dumps({name: array.tolist() for name, array in output.arrays.items()})
+        raise CutawayError(
+            f"The release was made and its budget is spent, but it could not be stored ({error.strerror}). "
+            f"{' '.join([*output.warnings, 'Copy it from here:'])} {values}"
+        ) from error
 
 
 @contextmanager

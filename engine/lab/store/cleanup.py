@@ -3,9 +3,10 @@
 import errno
 import shutil
 import time
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 
 from cutaway.engine.context import HOST, current_owner
 from cutaway.engine.errors import CutawayError
@@ -13,6 +14,7 @@ from cutaway.engine.lab.access.sharing import settle_inputs, stop_sharing
 from cutaway.engine.lab.store.dependencies import named, reached
 from cutaway.engine.lab.store.history import require_own
 from cutaway.engine.lab.store.index import all_runs, stored_runs, uses_within
+from cutaway.engine.lab.store.inputs import PRIVATE_LABEL, save_input
 from cutaway.engine.lab.store.labels import (
     change_label,
     input_label_path,
@@ -24,12 +26,13 @@ from cutaway.engine.lab.store.labels import (
     trash_mark,
     write_label_at,
 )
-from cutaway.engine.lab.store.leases import leased
+from cutaway.engine.lab.store.leases import leased, leasing
 from cutaway.engine.lab.store.records import TEMPORARY
 from cutaway.engine.paths import disk_errors, home, home_folder, new_id
 
 _DAY = 24 * 3600
 _CACHE_DAYS = 30
+_private_lock = Lock()  # between saving a private input and taking its lease
 
 
 def trash(run_ids: Iterable[str]) -> None:
@@ -85,9 +88,30 @@ def remove_expired() -> None:
     for path in (home() / "labels").glob("*.json"):
         if parse_label(path).expired and f"run:{path.stem}" not in needed:
             _remove_run(path.stem)
-    _remove_unused_inputs()
+    with _private_lock:
+        _end_private_claims()
+        _remove_unused_inputs()
     for folder in (home() / "work").glob("u*"):
         _remove_older(folder, _DAY)
+
+
+@contextmanager
+def private_inputs() -> Iterator[Callable[[str, bytes], str]]:
+    """Gives a `save_input` whose files are removed on leaving, unless a job, a run or an ordinary upload has them."""
+
+    def save(name: str, content: bytes) -> str:
+        with _private_lock, disk_errors():
+            reference = save_input(name, content, private=True)
+            leases.enter_context(leasing([reference]))
+        return reference
+
+    try:
+        with ExitStack() as leases:
+            yield save
+    finally:
+        with _private_lock:
+            if _end_private_claims():
+                _remove_unused_inputs()
 
 
 def renew(run_id: str) -> None:
@@ -117,6 +141,16 @@ def _release_inputs(owner: str) -> None:
         for digest in input_labels(owner):
             if f"input:{digest}" not in used:
                 input_label_path(digest, owner).unlink(missing_ok=True)
+
+
+def _end_private_claims() -> bool:
+    """Whether there were any that no lease covers."""
+    claims = list((home() / "labels" / "inputs").glob(f"*/*{PRIVATE_LABEL}"))
+    in_use = leased() if claims else set()
+    ended = [path for path in claims if f"input:{path.parent.name}" not in in_use]
+    for path in ended:
+        path.unlink(missing_ok=True)
+    return bool(ended)
 
 
 def _remove_unused_inputs() -> None:

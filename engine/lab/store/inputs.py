@@ -1,6 +1,7 @@
 """Saved inputs: uploads and data from memory, kept once by content. Each owner of one has a label on it."""
 
 import hashlib
+import os
 import re
 from functools import lru_cache
 from pathlib import Path
@@ -12,9 +13,15 @@ from cutaway.engine.lab.store.runs import staging
 from cutaway.engine.lab.store.usage import require_room
 from cutaway.engine.paths import disk_errors, home, home_folder
 
+PRIVATE_LABEL = ".private.json"  # opens an input to its owner, and does not keep it
+_PRIVATE_DATE = 10**9
 
-def save_input(name: str, content: bytes) -> str:
-    """Keep an upload once, under its own file name, and return its `input:HASH`."""
+
+def save_input(name: str, content: bytes, *, private: bool = False) -> str:
+    """Keep an upload once, under its own file name, and return its `input:HASH`.
+
+    A `private` one stays only while a lease covers it.
+    """
     name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)[-60:].lstrip(".") or "input"
     if (limits := visitor_limits()) and len(content) > limits.upload_mb * 2**20:
         raise CutawayError(f"This demo takes uploads of up to {limits.upload_mb} MB. Bring a smaller file.")
@@ -22,10 +29,15 @@ def save_input(name: str, content: bytes) -> str:
     if not input_label_path(digest, current_owner()).exists():
         require_room(len(content))
     with disk_errors():
-        claim(digest)
+        if private:
+            write_label_at(input_label_path(digest, current_owner()).with_suffix(PRIVATE_LABEL), new_label())
+        else:
+            claim(digest)
         if not is_whole(home() / "inputs" / digest / name):
             with staging() as draft:
                 (draft / name).write_bytes(content)
+                if private:  # it is written anew for each use, and what was read from it is cached by its date
+                    os.utime(draft / name, (_PRIVATE_DATE, _PRIVATE_DATE))
                 (draft / name).replace(home_folder("inputs", digest) / name)
     return f"input:{digest}"
 
