@@ -9,14 +9,14 @@ import streamlit as st
 from cutaway.app.state.opening import run_to_open
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.pickers import NOT_CHOSEN, private_uploads
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.dp import Ledger
 from cutaway.engine.methods.dp.lab import figures
-from cutaway.engine.methods.dp.lab.settings import CONFIDENCE, GUARANTEE_SETTINGS, METHOD
+from cutaway.engine.methods.dp.lab.settings import CONFIDENCE, GUARANTEE_SETTINGS, METHOD, is_example
 
 _SCENES = {"Ellipses": "ellipses", "Poincaré disk": "disk", "Images": "digits"}
 _GUARANTEES: dict[str, dict[str, float]] = {
@@ -37,7 +37,8 @@ def render() -> None:
     if section == "Audit":
         _audit_section(audit)
     elif section == "Release":
-        _release_section(mean, Panel("ledger", "dp.ledger"))
+        with private_uploads(mean.values.values()):
+            _release_section(mean, Panel("ledger", "dp.ledger"))
     else:
         _explore_section(scenes[section])
 
@@ -120,6 +121,11 @@ def _audit_section(panel: Panel) -> None:
             f"releases a side, the auditor proves **{symbol} ≥ {metrics['lower_bound']:.3g}**, "
             f"with {CONFIDENCE:.1%} confidence."
         )
+        if "low_bits_bound" in metrics:
+            st.markdown(
+                f"From the lowest bits of the noisy vectors alone, it proves **{symbol} ≥ "
+                f"{metrics['low_bits_bound']:.3g}**. The fault `floating-point` leaks there, and not in the curves."
+            )
         chart(figures.audit_curve(result), "audit-curve")
         st.caption(
             "Two data sets differ in one row, and an auditor guesses which one each release came from. No test of a "
@@ -133,14 +139,20 @@ def _audit_section(panel: Panel) -> None:
 
 
 def _release_section(panel: Panel, ledger: Panel) -> None:
+    if panel.has_result and st.session_state.get("release.shown") != panel.result.id:
+        st.session_state["release.shown"] = panel.result.id
+        if is_example(panel.values["data"]) and not panel.result.details.get("example"):
+            panel.fill(data=NOT_CHOSEN)  # a release does not record its file, and the example must not stand in for it
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
         _controls(panel, ["data", "metric"], ["radius", "budget"], "Release once")
     with main:
         if panel.has_result:
             result = panel.result
+            example = bool(result.details.get("example"))
             st.markdown(
-                f":blue-badge[Private] One mean of {result.metrics['rows']:,} rows, under "
+                f"{':orange-badge[Example]' if example else ':blue-badge[Private]'} One mean of "
+                f"{result.metrics['rows']:,} rows{' of a built-in example' * example}, under "
                 f"{result.details['guarantee']}. The noise's expected length is {result.metrics['noise_length']:.3g}."
             )
             chart(figures.private_value(result), "private-mean")
@@ -152,21 +164,24 @@ def _release_section(panel: Panel, ledger: Panel) -> None:
             )
         _ledger(panel, ledger)
         if str(panel.values["data"]).startswith("input:"):
-            st.caption("Your upload stays in the lab's folder of inputs. It is no part of the release or its export.")
+            st.caption("Your upload is held in memory for this tab, and is on the disk only while it is being read.")
     if panel.has_result:
         footer(panel.result)
 
 
 def _ledger(release: Panel, ledger: Panel) -> None:
-    name = release.values["ledger"]
+    name, examples = release.values["ledger"], is_example(release.values["data"])
 
-    def lift() -> None:
+    def change(budget: float | None) -> None:
         release.fill(budget=None)
-        ledger.start(ledger=name, lift_budget=True)
+        ledger.start(ledger=name, examples=examples, budget=budget, lift_budget=budget is None)
 
-    st.markdown(f"##### The ledger “{plain(name)}”")
+    owner = "The examples' ledger" if examples else "The ledger"
+    st.markdown(f"##### {owner} “{plain(name)}”")
+    if examples:
+        st.caption("The form holds an example. Its releases are counted here, and cost your own ledger nothing.")
     try:
-        account = Ledger(name).read()
+        account = Ledger(name, examples=examples).read()
     except CutawayError as error:
         st.warning(plain(str(error)))
         return
@@ -176,7 +191,14 @@ def _ledger(release: Panel, ledger: Panel) -> None:
         st.markdown(f"{spent}. No budget is set, so none is refused.")
     else:
         st.progress(min(account.epsilon / account.budget, 1.0), f"{spent}, of a budget of {account.budget:g}.")
-        st.button("Lift the budget", on_click=lift, disabled=bool(ledger.job))
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            st.number_input("New budget", 1e-6, 1e6, None, 0.1, "%g", key="new budget", width=160)
+            st.button(
+                "Set the budget",
+                on_click=lambda: change(st.session_state["new budget"] or account.budget),
+                disabled=bool(ledger.job),
+            )
+            st.button("Lift the budget", on_click=change, args=[None], disabled=bool(ledger.job))
     ledger.status()
     if account.releases:
         st.dataframe(pd.DataFrame(account.releases[::-1])[["time", "guarantee"]], hide_index=True)

@@ -1,11 +1,15 @@
-"""The wrapped mechanisms' error beside Riemannian Laplace, and what the audit finds.
+"""The wrapped mechanisms' error beside Riemannian Laplace, what exact noise costs, and what the audit finds.
 
 python -m benchmarks.accuracy.dp
 """
 
+import numpy as np
 import pandas as pd
 
 from cutaway.engine import run
+from cutaway.engine.methods.dp import SPACES, Guarantee, Mechanism
+from cutaway.engine.methods.dp.lab.data import synthetic
+from cutaway.engine.methods.dp.lab.experiments import perturbation
 
 SIZES = {"affine-invariant": 5, "log-euclidean": 5, "log-cholesky": 5, "hyperbolic": 15}
 GUARANTEES = {"ε": {}, "(ε, δ)": {"delta": 1e-5}, "μ": {"mu": 1}, "Rényi": {"order": 2}}
@@ -23,18 +27,32 @@ def errors() -> pd.DataFrame:
     return pd.DataFrame(rows).T.astype(float)
 
 
+def growth() -> pd.DataFrame:
+    """In percent: the noise's scale over the paper's, and the error of 20,000 releases over floating-point ones'."""
+    rows, random = {}, np.random.default_rng(0)
+    for metric, size in SIZES.items():
+        space = SPACES[metric](size)
+        for name, given in GUARANTEES.items():
+            guarantee = Guarantee(**given if "mu" in given else {"epsilon": 1} | given)
+            mechanism = Mechanism(space, guarantee, 1.5, 100, np.zeros(space.dimension))
+            mean, papers = mechanism.mean(synthetic(space, 100, random)), 2 * 1.5 / 100 / guarantee.signal
+            exact, floating = (perturbation(mechanism, random, 20_000, fault) for fault in ("none", "floating-point"))
+            noisy = exact(mean), mean + floating(0 * mean) * papers / mechanism.sigma
+            ours, theirs = (space.norm(space.log_between(mean, mechanism.wrap(each))).mean() for each in noisy)
+            rows[metric, name] = {"scale": 100 * (mechanism.sigma / papers - 1), "error": 100 * (ours / theirs - 1)}
+    return pd.DataFrame(rows).T
+
+
 def audits() -> pd.DataFrame:
     """The least and the most that is proved over the four spaces, where 1 is stated."""
-    cases = [(name, fault) for name in GUARANTEES for fault in ("none", "half-noise")]
-    rows = {
-        (name, fault): [
-            run("dp.audit", metric=metric, fault=fault, **GUARANTEES[name]).metrics["lower_bound"] for metric in SIZES
-        ]
-        for name, fault in [*cases, ("ε", "per-coordinate"), ("ε", "no-clipping")]
-    }
-    return pd.DataFrame(rows).agg(["min", "max"]).T
+    cases = [(name, fault) for name in GUARANTEES for fault in ("none", "half-noise", "floating-point")]
+    rows = {}
+    for name, fault in [*cases, ("ε", "per-coordinate"), ("ε", "no-clipping")]:
+        found = [run("dp.audit", metric=metric, fault=fault, **GUARANTEES[name]).metrics for metric in SIZES]
+        rows[name, fault] = pd.DataFrame(found)[["lower_bound", "low_bits_bound"]].agg(["min", "max"]).unstack()
+    return pd.DataFrame(rows).T
 
 
 if __name__ == "__main__":
-    for table in (errors, audits):
-        print(table().round(3).to_string(), flush=True)
+    for table in (errors, growth, audits):
+        print(table().round(4).to_string(), flush=True)

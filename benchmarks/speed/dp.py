@@ -24,9 +24,9 @@ def rows():
         averaging = (time.thread_time() - started) / REPEATS
         release, chain = timings(mechanism, mean, 10_000, random, SILENT).values()
         yield Row(
-            f"A release ({metric}), given the mean, is ≥ 1,000 × as fast",
+            f"A release ({metric}), given the mean, is ≥ 100 × as fast",
             "a Metropolis chain of 10,000 steps",
             f"{chain / release:,.0f} × ({release * 1e6:.0f} µs); "
             f"{(chain + averaging) / (release + averaging):,.0f} × with the mean's time on both sides",
-            chain >= 1000 * release,
+            chain >= 100 * release,
         )

@@ -66,7 +66,7 @@ def _keep_a_users_own():
         own = run("glass.sample", data=points, samples=50)
         label_run(own.id, name="Own points", note="Kept", pinned=True)
         export([own], BUNDLE)
-        run("dp.mean", ledger="cohort", epsilon=0.5, keep=False)
+        run("dp.mean", data=[[[1.0]], [[2.0]]], ledger="cohort", epsilon=0.5, keep=False)
     for folder in ("cache", "staging", "work"):
         shutil.rmtree(HOME / folder, ignore_errors=True)
     for lock in HOME.rglob("*.lock"):

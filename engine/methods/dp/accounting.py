@@ -153,15 +153,16 @@ class Account:
 class Ledger:
     """The budget spent, in a file of the store that is changed only under a lock. Each owner has their own.
 
-    Use one name for each group of people whose rows are released.
+    Use one name for each group of people whose rows are released. Releases of `examples` are counted apart.
     """
 
-    def __init__(self, name: str = "default") -> None:
+    def __init__(self, name: str = "default", *, examples: bool = False) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
             raise CutawayError(f"A ledger cannot be called {name[:60]!r}. Use up to 40 of a–z, 0–9, - and _.")
         owner = current_owner()
         self.name = name
-        self._path = home() / "ledger" / (Path("owners", owner) if owner else "") / f"{name}.json"
+        folder = home() / "ledger" / (Path("owners", owner) if owner else "")
+        self._path = folder / ("examples" if examples else "") / f"{name}.json"
 
     def read(self) -> Account:
         """The budget, the releases so far and their totals."""
@@ -180,10 +181,16 @@ class Ledger:
 
     def set_budget(self, budget: float | None) -> None:
         """The most total ε to allow from now on, or None for no limit."""
-        if budget is not None and not 0 < budget < math.inf:
-            raise CutawayError(f"A budget cannot be {budget}. Give a number above 0, or None.")
+        _require_budget(budget)
         with self._changing() as account:
             account.budget = budget
+
+    def lower_budget(self, budget: float) -> float:
+        """Set a budget unless the ledger has a lower one, and return the one that holds."""
+        _require_budget(budget)
+        with self._changing() as account:
+            account.budget = min(budget, account.budget or math.inf)
+            return account.budget
 
     def spend(self, guarantee: Guarantee) -> None:
         """Enter one release, before it is drawn. Past the budget it is refused, and nothing is entered."""
@@ -199,7 +206,8 @@ class Ledger:
             if account.budget is not None and account.epsilon > account.budget * (1 + _ROUNDING):
                 raise CutawayError(
                     f"This release would take the ledger {self.name!r} from ε = {before:.4g} to {account.epsilon:.4g}, "
-                    f"past its budget of {account.budget:g}. Nothing was released. Ask for less, or raise the budget."
+                    f"past its budget of {account.budget:g}. Nothing was released. "
+                    "Ask for less, or raise the budget in the ledger itself (dp.ledger)."
                 )
 
     @contextmanager
@@ -212,3 +220,8 @@ class Ledger:
                 write_atomically(self._path, json.dumps(asdict(account), indent=1).encode())
         except Timeout as error:
             raise CutawayError(f"Another process has held the ledger {self.name!r} for a minute. Try again.") from error
+
+
+def _require_budget(budget: float | None) -> None:
+    if budget is not None and not 0 < budget < math.inf:
+        raise CutawayError(f"A budget cannot be {budget}. Give a number above 0, or None.")

@@ -1,21 +1,24 @@
-"""The exponential-wrapped mechanism: Exp_p(Log_p(mean) + noise)."""
+"""The exponential-wrapped mechanism: Exp_p(Log_p(mean) + noise), with the sum made exactly on a public grid."""
 
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import ndtri
 
 from cutaway.engine.errors import InputError
 from cutaway.engine.methods.dp.accounting import Guarantee, Ledger
+from cutaway.engine.methods.dp.sampling import Entropy, rounded_noise
 from cutaway.engine.methods.dp.spaces import Chart, Space
 from cutaway.engine.progress import SILENT, Progress
 
-Entropy = Callable[[int], bytes]  # so that the audit tests the very code that a release runs
+_ROUNDOFF = 2.0**-53  # of float64
+_GRID_BITS = 24  # the grid is this much finer than the noise, and than the sensitivity of one coordinate
+_MARGIN = 1 + 2.0**-20  # on the noise's scale, for the rounding in its own calibration
+_integers = np.frompyfunc(int, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def private_mean(
         coordinates: Of hyperbolic points: in the unit ball, or on the hyperboloid with time first.
         rows_per_person: The most rows that one person can have.
         ledger: The release is entered in it before it is drawn, and refused past its budget.
-        budget: A total ε for the ledger to keep from now on.
+        budget: A total ε for the ledger to keep from now on, unless it has a lower one.
         name: What errors call the points.
     """
     guarantee = Guarantee(epsilon, delta, mu, order)
@@ -82,13 +85,14 @@ def private_mean(
     mean = mechanism.mean(offsets)
 
     progress.stage("Releasing")  # the last chance to cancel: from here on the budget is spent
+    warnings = []
     if ledger is not None:
-        if budget is not None:
-            ledger.set_budget(budget)
+        if budget is not None and (kept := ledger.lower_budget(budget)) < budget:
+            warnings.append(f"The ledger keeps its budget of {kept:g}, since a release never raises one.")
         ledger.spend(guarantee)
-    released = mechanism.wrap(mean, mechanism.noise(os.urandom, 1))[0]
+    released = mechanism.wrap(mechanism.perturb(mean, mechanism.noise(os.urandom, 1)))[0]
     value, centre, footpoint = map(chart.write, (space.exp(chart.centre, released), chart.centre, footpoint))
-    return Release(value, centre, footpoint, mechanism, _warnings(mechanism, float(space.norm(released))))
+    return Release(value, centre, footpoint, mechanism, warnings + _warnings(mechanism, float(space.norm(released))))
 
 
 @dataclass(frozen=True)
@@ -107,17 +111,29 @@ class Mechanism:
 
     @property
     def tolerance(self) -> float:
-        """How near the solver comes to the true mean. Rounding grows with the ball, and a flat mean is exact."""
-        return max(1e-9, 1e-14 * math.exp(2 * self.radius)) if self.space.kappa else 0.0
+        """How far `tangent(mean(rows))` can be from its exact value. Rounding grows with a curved ball."""
+        flat = (self.space.dimension + 16) * _ROUNDOFF * self.radius
+        return flat + (max(1e-9, 1e-14 * math.exp(2 * self.radius)) if self.space.kappa else 0.0)
+
+    @cached_property
+    def grid(self) -> float:
+        """The spacing of the points that can be released. Dividing by a power of two is exact."""
+        finest = self._exact_sensitivity / max(math.sqrt(self.space.dimension), self.guarantee.signal)
+        return math.ldexp(1, math.frexp(finest)[1] - 1 - _GRID_BITS)
 
     @property
     def sensitivity(self) -> float:
-        """Δ = 2r/n, and the solver's error on either data set."""
-        return 2 * self.radius * min(self.rows_per_person / self.rows, 1) + 2 * self.tolerance
+        """Δ = 2r/n, and on either data set the mean's error and its rounding to the grid."""
+        return self._exact_sensitivity + 2 * self.tolerance + math.sqrt(self.space.dimension) * self.grid
 
     @property
+    def _exact_sensitivity(self) -> float:
+        return 2 * self.radius * min(self.rows_per_person / self.rows, 1)
+
+    @cached_property
     def sigma(self) -> float:
-        return self.sensitivity / self.guarantee.signal
+        """The noise's scale, which is a whole number of the grid's steps."""
+        return math.ceil(_MARGIN * self.sensitivity / self.guarantee.signal / self.grid) * self.grid
 
     @property
     def noise_length(self) -> float:
@@ -125,27 +141,25 @@ class Mechanism:
 
     def mean(self, offsets: np.ndarray) -> np.ndarray:
         """The Fréchet mean of the rows, once they are clipped into the ball. It is not private."""
-        return self.space.mean(Space.clip(offsets, self.radius), self.tolerance)
+        return self.space.mean(Space.clip(offsets, self.radius), self.tolerance / 2)  # the rest is for rounding
+
+    def tangent(self, mean: np.ndarray) -> np.ndarray:
+        return self.space.log_between(self.footpoint, mean)
 
     def noise(self, entropy: Entropy, count: int) -> np.ndarray:
-        """Gaussian, or Laplace with density ∝ exp(−‖u‖/σ): an even direction, and a Gamma(d, σ) length."""
-        shape = (count, self.space.dimension)
-        normal = ndtri(self.uniform(entropy, shape))
-        if not self.guarantee.is_laplace:
-            return self.sigma * normal
-        return normal * (-self.sigma * np.log(self.uniform(entropy, shape)).sum(1) / Space.norm(normal))[:, None]
+        """Gaussian, or Laplace with density ∝ exp(−‖u‖/σ), in whole steps of the grid."""
+        steps = int(self.sigma / self.grid)
+        return rounded_noise(entropy, count, self.space.dimension, steps, laplace=self.guarantee.is_laplace)
 
-    def wrap(self, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def perturb(self, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Private tangent vectors. The sum is of integers, so that no bit of it tells of the mean alone."""
+        return (_integers(np.rint(self.tangent(mean) / self.grid)) + noise).astype(float) * self.grid
+
+    def wrap(self, tangent: np.ndarray) -> np.ndarray:
         """Releases, clipped into the ball. That costs no privacy, and keeps any noise within float64."""
-        tangent = self.space.log_between(self.footpoint, mean) + noise
         if self.space.kappa and self.footpoint.any():  # the smallest ball about the footpoint that holds the public one
             tangent = Space.clip(tangent, self.radius + float(Space.norm(self.footpoint)))
         return Space.clip(self.space.exp_from(self.footpoint, tangent), self.radius)
-
-    @staticmethod
-    def uniform(entropy: Entropy, shape: tuple[int, ...]) -> np.ndarray:
-        """Strictly between 0 and 1, from 52 random bits each."""
-        return ((np.frombuffer(entropy(8 * math.prod(shape)), "<u8") >> 12).reshape(shape) + 0.5) / 2**52
 
 
 def _warnings(mechanism: Mechanism, from_centre: float) -> list[str]:

@@ -53,7 +53,12 @@ class Space(ABC):
         """`log`, for two points given as offsets from the origin."""
         if not self.kappa or not a.any():
             return b - a
-        return self.log(self.exp(self.origin, a), self.exp(self.origin, b))
+        return self._logs_to(b)(a)
+
+    def _logs_to(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """`log_between(a, b)` as a function of a, in a curved space."""
+        points = self.exp(self.origin, b)
+        return lambda a: self.log(self.exp(self.origin, a), points)
 
     def exp_from(self, a: np.ndarray, v: np.ndarray) -> np.ndarray:
         """`exp`, from an offset to an offset."""
@@ -64,17 +69,16 @@ class Space(ABC):
     def mean(self, offsets: np.ndarray, tolerance: float) -> np.ndarray:
         """The Fréchet mean, by gradient descent. The loss is 1-strongly convex, so the error is at most ‖gradient‖."""
         if not self.kappa:
-            return offsets.mean(0)
-        points = self.exp(self.origin, offsets)
-        mean = self.exp(self.origin, offsets.mean(0))
+            return _average(offsets)
+        mean, logs_from = offsets.mean(0), self._logs_to(offsets)
         for _ in range(_MOST_ITERATIONS):
-            logs = self.log(mean, points)
-            gradient = logs.mean(0)
+            logs = logs_from(mean)
+            gradient = _average(logs)
             if self.norm(gradient) <= tolerance:
-                return self.log(self.origin, mean)
+                return mean
             reach = self.kappa * (self.norm(logs) + self.norm(gradient))
             curvature = (reach / np.tanh(reach)).mean()  # bounds the Hessian all along the step
-            mean = self.exp(mean, 2 / (1 + curvature) * gradient)
+            mean = self.exp_from(mean, 2 / (1 + curvature) * gradient)
         raise CutawayError(
             "The mean did not converge, so nothing was released. Use a smaller radius, or a flat metric."
         )
@@ -128,6 +132,16 @@ class AffineInvariant(Space):
             return moved
         root = spectral(p, lambda values: values.clip(_TINY) ** 0.5)
         return root @ moved @ root
+
+    def _logs_to(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """By the singular values of A^(−½) B^½, which lose half as many digits as the eigenvalues of its square."""
+        roots = self.exp(self.origin, b / 2)
+
+        def logs(a: np.ndarray) -> np.ndarray:
+            vectors, values, _ = np.linalg.svd(self.exp(self.origin, -a / 2) @ roots)
+            return vec(vectors * (2 * np.log(values.clip(_TINY)))[..., None, :] @ vectors.mT)
+
+        return logs
 
 
 class LogCholesky(Space):
@@ -204,6 +218,11 @@ def to_poincare(x: np.ndarray) -> np.ndarray:
 def _layout(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, columns = (np.concatenate([np.arange(size), below]) for below in np.tril_indices(size, -1))
     return rows, columns, np.where(rows == columns, 1, np.sqrt(2))
+
+
+def _average(rows: np.ndarray) -> np.ndarray:
+    """With two roundings to a coordinate, however many rows there are."""
+    return np.array([math.fsum(column.tolist()) for column in rows.T]) / len(rows)
 
 
 def _logm(matrix: np.ndarray) -> np.ndarray:

@@ -30,10 +30,10 @@ def test_the_renyi_calibration_has_the_stated_divergence():
 @pytest.mark.parametrize(("guarantee", "length"), [(Guarantee(2.0), stats.gamma(6)), (Guarantee(mu=2.0), stats.chi(6))])
 def test_the_noise_has_its_law(guarantee, length):
     mechanism = Mechanism(SPACES["log-euclidean"](3), guarantee, 1.0, 10, np.zeros(6))
-    noise = mechanism.noise(np.random.default_rng(0).bytes, 20_000) / 0.1
+    noise = mechanism.noise(np.random.default_rng(0).bytes, 20_000).astype(float) * mechanism.grid / 0.1
     assert stats.kstest(mechanism.space.norm(noise), length.cdf).pvalue > 0.01
     np.testing.assert_allclose(np.cov(noise.T) / length.moment(2) * 6, np.eye(6), atol=0.05)
-    assert mechanism.noise_length == pytest.approx(0.1 * length.mean())
+    assert mechanism.noise_length == pytest.approx(0.1 * length.mean(), rel=1e-5)
 
 
 @pytest.mark.parametrize(("metric", "sigma"), [("hyperbolic", 0.25), ("affine-invariant", 0.3), ("log-cholesky", 0.2)])
@@ -70,6 +70,7 @@ def test_the_audit_passes_a_correct_mechanism_and_catches_halved_noise(metric, g
         for fault in ("none", "half-noise")
     )
     assert 0.3 < right["lower_bound"] <= 1 < wrong["lower_bound"]
+    assert right["low_bits_bound"] < 0.1
     assert (right["violated"], wrong["violated"]) == (0, 1)
 
 

@@ -1,5 +1,6 @@
 """The real release: what it holds, what it refuses, and the ledger."""
 
+import errno
 import json
 import subprocess
 import sys
@@ -13,9 +14,11 @@ import pytest
 from cutaway.engine import CutawayError, export, run
 from cutaway.engine.cli.main import main
 from cutaway.engine.context import acting_for
+from cutaway.engine.lab import locate, private_inputs, remove_expired, save_input
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.core.runner import find_stored
 from cutaway.engine.lab.export.code import as_command, as_python
+from cutaway.engine.lab.store.leases import leasing
 from cutaway.engine.methods.dp import SPACES, Guarantee, Ledger
 from cutaway.engine.methods.dp.lab.data import read_data
 from cutaway.engine.methods.dp.lab.settings import ExploreSettings
@@ -81,7 +84,7 @@ def test_the_command_prints_nothing_of_the_data(tmp_path, capsys):
     assert main(["run", "dp.mean", "--data", str(tmp_path / "patients.npy"), "--mu", "0.5", "--json"]) == 0
     printed = capsys.readouterr().out
     assert "patients" not in printed and json.loads(printed)["settings"]["epsilon"] is None
-    assert json.loads(printed)["metrics"]["noise_scale"] == pytest.approx(2 * 1.5 / 200 / 0.5)
+    assert json.loads(printed)["metrics"]["noise_scale"] == pytest.approx(2 * 1.5 / 200 / 0.5, rel=1e-5)
 
 
 @pytest.mark.parametrize("metric", ["log-euclidean", "affine-invariant", "log-cholesky"])
@@ -184,12 +187,12 @@ def test_a_person_with_several_rows_gets_more_noise():
 def test_bad_input_is_refused_and_costs_nothing(settings, message):
     with pytest.raises(CutawayError, match=message):
         run("dp.mean", **settings)
-    assert Ledger().read().releases == []
+    assert Ledger().read().releases == Ledger(examples=True).read().releases == []
 
 
 def test_the_ledger_refuses_only_past_a_budget_that_was_set():
     for _ in range(3):
-        run("dp.mean", epsilon=100, ledger="open")
+        run("dp.mean", data=covariances(), epsilon=100, ledger="open")
     assert run("dp.ledger", ledger="open").metrics["epsilon"] == 300
 
     run("dp.mean", epsilon=0.1, budget=0.3)
@@ -197,8 +200,86 @@ def test_the_ledger_refuses_only_past_a_budget_that_was_set():
     with pytest.raises(CutawayError, match=r"from ε = 0\.3 to 0\.31, past its budget of 0\.3"):
         run("dp.mean", epsilon=0.01)
     run("dp.explore", releases=20, chain_steps=0)
-    assert run("dp.ledger", lift_budget=True).metrics["releases"] == 2
+    assert run("dp.ledger", examples=True, lift_budget=True).metrics["releases"] == 2
     run("dp.mean", epsilon=0.01)
+
+
+def test_a_release_never_raises_a_budget(tmp_path, capsys):
+    np.save(file := tmp_path / "patients.npy", covariances())
+    first = run("dp.mean", data=file, budget=10)
+    run("dp.ledger", budget=1)
+    assert main(["again", first.id, "--data", str(file)]) != 0
+    assert "past its budget of 1." in " ".join(capsys.readouterr().err.split())
+    assert (Ledger().read().budget, Ledger().read().epsilon) == (1, 1)
+    run("dp.ledger", budget=5)
+    assert "keeps its budget of 5" in run("dp.mean", data=file, budget=10).warnings[0]
+    run("dp.mean", data=file, budget=4)
+    assert Ledger().read().budget == 4
+
+
+@pytest.mark.parametrize("example", ["synthetic", "digits"])
+def test_an_example_says_what_it_is_and_has_a_ledger_of_its_own(example):
+    own = run("dp.mean", data=covariances(), budget=1)
+    shown = run("dp.mean", data=example, epsilon=0.25, budget=0.5)
+    assert shown.details["example"] and "built-in example" in shown.warnings[0] and not own.details["example"]
+    ledgers = [run("dp.ledger", examples=examples).metrics for examples in (False, True)]
+    assert [(each["epsilon"], each["budget"]) for each in ledgers] == [(1, 1), (0.25, 0.5)]
+
+
+@pytest.mark.parametrize("owner", ["", "visitor"])
+def test_a_private_upload_is_on_the_disk_only_while_something_uses_it(owner, tmp_path, empty_home):
+    np.save(tmp_path / "patients.npy", covariances())
+    upload = ("patients.npy", (tmp_path / "patients.npy").read_bytes())
+
+    def traces():
+        return [path for path in empty_home.rglob("*") if path.name in (upload[0], reference.removeprefix("input:"))]
+
+    with acting_for(owner):
+        for releases in (0, 1, 2):
+            with private_inputs() as save:
+                reference = save(*upload)
+                remove_expired()
+                for _ in range(releases):
+                    run("dp.mean", data=reference)
+            assert not traces()
+
+        with leasing([reference]):  # a job that outlasts its page
+            with private_inputs() as save:
+                save(*upload)
+            run("dp.mean", data=reference)
+        remove_expired()
+        assert not traces()
+
+        kept = run("dp.explore", data=save_input(*upload), releases=20, chain_steps=0)
+        with private_inputs() as save:
+            run("dp.mean", data=save(*upload))
+        remove_expired()
+        assert locate(kept.settings["data"]).read_bytes() == upload[1]
+
+
+def no_space(*_arguments):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_on_a_nearly_full_disk_nothing_is_spent(monkeypatch):
+    write = Path.write_bytes  # the ledger still fits, and the run does not
+    monkeypatch.setattr(
+        Path, "write_bytes", lambda path, content: (write if len(content) < 900 else no_space)(path, content)
+    )
+    monkeypatch.setattr("cutaway.engine.lab.store.runs.write_run", lambda *_, **__: no_space())
+    with pytest.raises(CutawayError, match="No space left"):
+        run("dp.mean", data=covariances())
+    assert Ledger().read().releases == []
+
+
+def test_if_the_disk_fills_during_a_release_it_is_handed_over(monkeypatch):
+    expected = run("dp.mean", data=covariances(), epsilon=1000).arrays["private_mean"]
+    monkeypatch.setattr("cutaway.engine.lab.store.runs.flush", no_space)
+    with pytest.raises(CutawayError, match="its budget is spent") as raised:
+        run("dp.mean", data=covariances(), epsilon=1000)
+    handed = json.loads(str(raised.value).partition("Copy it from here:")[2])
+    np.testing.assert_allclose(handed["private_mean"], expected, atol=1e-3)
+    assert Ledger().read().epsilon == 2000
 
 
 def test_gaussian_releases_compose_in_squares():
@@ -211,17 +292,17 @@ def test_gaussian_releases_compose_in_squares():
 def test_owners_have_separate_ledgers():
     Ledger().set_budget(0.5)
     with acting_for("visitor"):
-        run("dp.mean", epsilon=2)
+        run("dp.mean", data=covariances(), epsilon=2)
         assert Ledger().read().epsilon == 2
     assert Ledger().read().epsilon == 0
 
 
 @pytest.mark.parametrize("content", ["", "[]", '{"releases": [{}]}', '{"budget": "one"}'])
 def test_a_damaged_ledger_stops_releases(content, empty_home):
-    run("dp.mean")
+    run("dp.mean", data=covariances())
     (empty_home / "ledger" / "default.json").write_text(content)
     with pytest.raises(CutawayError, match="damaged"):
-        run("dp.mean")
+        run("dp.mean", data=covariances())
 
 
 def test_processes_that_spend_at_once_never_pass_the_budget():

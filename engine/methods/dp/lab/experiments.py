@@ -1,6 +1,7 @@
 """`dp.mean`, the one real release, and `dp.ledger`. `dp.explore` and `dp.audit` are seeded studies, and not private."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,18 +21,21 @@ from cutaway.engine.methods.dp.lab.settings import (
     ExploreSettings,
     LedgerSettings,
     MeanSettings,
+    is_example,
 )
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
 
 _NOT_PRIVATE = "Not private: this run is seeded and shows the truth. Publish only a release made by dp.mean."
+_EXAMPLE = "This is a release of a built-in example, and of no data of yours. It was entered in the examples' ledger."
 _LOSSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
 _LONGEST_CURVED_NOISE = 8.0  # past this, unclipped releases overrun float64
 _SHOWN = 300
 _MOST_DRAWN_NUMBERS = 2_000_000
-_TIMED_RELEASES = 200
+_TIMED_RELEASES = 50
 _OUTLIER = 2.0  # the odd row's distance, in radii
 _AT_ONCE = 10_000
+_MOST_AUDITED_NUMBERS = 200_000  # at once
 _MOST_RADIUS = 5.0
 _NODES = 200
 _DIRECTION_WORK = 3000  # directions times curvatures, for each length
@@ -41,13 +45,14 @@ def mean(settings: MeanSettings, progress: Progress) -> Output:
     """The reader's notes are left out: like a count of clipped rows, they would leak."""
     progress.stage("Reading the data")
     points, name, _ = read_points(settings)
+    example = is_example(settings.data)
     public = (*GUARANTEE_SETTINGS, "radius", "metric", "scale", "coordinates", "rows_per_person", "budget")
     release = private_mean(
         points,
         **{setting: getattr(settings, setting) for setting in public},
         centre=read_numbers(settings, "centre").values,
         footpoint=read_numbers(settings, "footpoint").values,
-        ledger=Ledger(settings.ledger),
+        ledger=Ledger(settings.ledger, examples=example),
         name=name,
         progress=progress,
     )
@@ -60,15 +65,20 @@ def mean(settings: MeanSettings, progress: Progress) -> Output:
             "noise_length": mechanism.noise_length,
         },
         arrays={"private_mean": release.value, "centre": release.centre, "footpoint": release.footpoint},
-        details={"guarantee": str(guarantee), "noise": "Laplace" if guarantee.is_laplace else "Gaussian"},
-        warnings=release.warnings,
+        details={
+            "guarantee": str(guarantee),
+            "noise": "Laplace" if guarantee.is_laplace else "Gaussian",
+            "grid": mechanism.grid,
+            "example": example,
+        },
+        warnings=[_EXAMPLE] * example + release.warnings,
     )
 
 
 def account(settings: LedgerSettings, progress: Progress) -> Output:
     if settings.lift_budget and settings.budget is not None:
         raise CutawayError("A budget cannot be set and lifted at once. Choose one.")
-    ledger = Ledger(settings.ledger)
+    ledger = Ledger(settings.ledger, examples=settings.examples)
     if settings.lift_budget or settings.budget is not None:
         ledger.set_budget(settings.budget)
     spent = ledger.read()
@@ -90,7 +100,8 @@ def explore(settings: ExploreSettings, progress: Progress) -> Output:
     shift[: len(settings.shift)] = settings.shift[: space.dimension]
     mechanism = Mechanism(space, settings.guarantee(), settings.radius, len(offsets), shift)
     mean, count = mechanism.mean(offsets), min(settings.releases, _MOST_DRAWN_NUMBERS // space.dimension)
-    unit_noise = mechanism.noise(random.bytes, count) / mechanism.sigma  # shared, so that the curves are smooth
+    # One draw is scaled to every budget, so that the curves are smooth.
+    unit_noise = mechanism.noise(random.bytes, count).astype(float) * mechanism.grid / mechanism.sigma
 
     losses, rows = sorted({*_LOSSES, mechanism.guarantee.loss}), []
     for done, loss in enumerate(losses):
@@ -137,7 +148,7 @@ def timings(
     progress.stage("Timing the Markov chain")
     space, started = mechanism.space, time.thread_time()
     for _ in range(_TIMED_RELEASES):
-        space.exp(space.origin, mechanism.wrap(mean, mechanism.noise(random.bytes, 1)))
+        space.exp(space.origin, mechanism.wrap(mechanism.perturb(mean, mechanism.noise(os.urandom, 1))))
     release, started = (time.thread_time() - started) / _TIMED_RELEASES, time.thread_time()
     point = space.exp(space.origin, mean)
     metropolis(space, point, _baseline_sigma(mechanism), steps, random, check=progress.check)
@@ -147,9 +158,10 @@ def timings(
 def _summary(mechanism: Mechanism, mean: np.ndarray, unit_noise: np.ndarray) -> dict[str, float]:
     """Mean distances to the true mean. `bound` is the paper's: the noise's length, and twice the footpoint's error."""
     space, noise = mechanism.space, mechanism.sigma * unit_noise
-    from_footpoint = float(Space.norm(space.log_between(mechanism.footpoint, mean)))
+    tangent = mechanism.tangent(mean)
+    from_footpoint = float(Space.norm(tangent))
     return {
-        "error": float(Space.norm(space.log_between(mean, mechanism.wrap(mean, noise))).mean()),
+        "error": float(Space.norm(space.log_between(mean, mechanism.wrap(tangent + noise))).mean()),
         "error_unclipped": float(_unclipped_errors(mechanism, mean, noise).mean()),
         "error_riemannian": expected_error(space, _baseline_sigma(mechanism)),
         "error_footpoint": from_footpoint,
@@ -162,7 +174,7 @@ def _unclipped_errors(mechanism: Mechanism, mean: np.ndarray, noise: np.ndarray)
     """The paper's form. An isometry takes the footpoint to the origin, where the noise is simply added."""
     if mechanism.space.kappa and mechanism.noise_length > _LONGEST_CURVED_NOISE:
         return np.full(len(noise), np.nan)
-    tangent = mechanism.space.log_between(mechanism.footpoint, mean)
+    tangent = mechanism.tangent(mean)
     return Space.norm(mechanism.space.log_between(tangent, tangent + noise))
 
 
@@ -189,7 +201,7 @@ def _plotted_points(
     space, shown = data.chart.space, min(_SHOWN, _MOST_DRAWN_NUMBERS // data.chart.space.dimension)
     groups = {
         "rows": Space.clip(offsets[:shown], mechanism.radius),
-        "releases": mechanism.wrap(mean, mechanism.sigma * unit_noise[:shown]),
+        "releases": mechanism.wrap(mechanism.tangent(mean) + mechanism.sigma * unit_noise[:shown]),
         "mean": mean[None],
         "footpoint": mechanism.footpoint[None],
     }
@@ -216,7 +228,8 @@ def _first_two(rows: np.ndarray) -> np.ndarray:
 def audit(settings: AuditSettings, progress: Progress) -> Output:
     """A lower bound on the privacy loss, from releases alone. It can refute a guarantee, and never prove it.
 
-    The two data sets have every row at the centre but one, which lies far out on one side or on the other.
+    The two data sets have every row at the centre but one, which lies far out on one side or on the other. The test
+    of the low bits sets the second beside one with every row at the centre, whose mean is 0 and rounds nothing away.
     """
     space, guarantee = SPACES[settings.metric](settings.size), settings.guarantee()
     if settings.fault == "per-coordinate" and not guarantee.is_laplace:
@@ -224,19 +237,22 @@ def audit(settings: AuditSettings, progress: Progress) -> Output:
     if settings.radius > _MOST_RADIUS:
         raise CutawayError(f"The audit takes a radius of at most {_MOST_RADIUS:g}, to keep its odd row within float64.")
     mechanism = Mechanism(space, guarantee, settings.radius, settings.rows, np.zeros(space.dimension))
-    direction, entropy = np.full(space.dimension, space.dimension**-0.5), np.random.default_rng(settings.seed).bytes
+    direction, random = np.full(space.dimension, space.dimension**-0.5), np.random.default_rng(settings.seed)
     means = [_mean_with(side * _OUTLIER * settings.radius * direction, mechanism, settings.fault) for side in (-1, 1)]
 
-    scores = np.empty((2, settings.releases))
-    for start in range(0, settings.releases, _AT_ONCE):
+    scores, finest = np.empty((2, 2, settings.releases))
+    at_once = min(_AT_ONCE, _MOST_AUDITED_NUMBERS // space.dimension)
+    for start in range(0, settings.releases, at_once):
         progress.stage("Releasing from both data sets", start, settings.releases)
+        part = slice(start, start + at_once)
         for side, mean in enumerate(means):
-            noise = _noise(mechanism, entropy, min(_AT_ONCE, settings.releases - start), settings.fault)
-            published = space.exp(space.origin, mechanism.wrap(mean, noise))
-            scores[side, start : start + _AT_ONCE] = _score(
-                space.log(space.origin, published), means, guarantee, settings.fault
-            )
+            perturb = perturbation(mechanism, random, min(at_once, settings.releases - start), settings.fault)
+            published = space.exp(space.origin, mechanism.wrap(perturb(mean)))
+            scores[side, part] = _score(space.log(space.origin, published), means, guarantee, settings.fault)
+            finest[side, part] = _finest_bit(perturb(side * mean))
 
+    picking = np.array_split(finest, 2, axis=1)[0].mean(1)  # which side has the finer bits is learnt from this half
+    from_bits = lower_bound(-finest[picking.argsort()[::-1]], guarantee)[0]
     found, false_rate, true_rate = lower_bound(scores, guarantee)
     rates = np.unique(np.concatenate([np.geomspace(10 / settings.releases, 1, 60), np.linspace(0.02, 1, 50)]))
     false_rates, true_rates = _passing(scores, np.quantile(scores[0], 1 - rates)) / settings.releases
@@ -245,7 +261,8 @@ def audit(settings: AuditSettings, progress: Progress) -> Output:
         metrics={
             "stated": guarantee.loss,
             "lower_bound": found,
-            "violated": int(found > guarantee.loss),
+            "low_bits_bound": from_bits,
+            "violated": int(max(found, from_bits) > guarantee.loss),
             "false_positive_rate": false_rate,
             "true_positive_rate": true_rate,
         },
@@ -259,6 +276,7 @@ def lower_bound(scores: np.ndarray, guarantee: Guarantee) -> tuple[float, float,
     """The loss that the scores prove, and the test's two rates. One half picks the threshold; the other tests it."""
     picking, testing = np.array_split(scores, 2, axis=1)
     thresholds = np.quantile(picking[0], 1 - np.geomspace(1 / picking.shape[1], 0.9, 200))
+    thresholds = np.concatenate([thresholds, np.nextafter(thresholds, np.inf)])  # for scores that tie
     best = _proved(_passing(picking, thresholds), picking.shape[1], guarantee).argmax()
     passed, trials = _passing(testing, thresholds[[best]]), testing.shape[1]
     return guarantee.loss_at(float(_proved(passed, trials, guarantee)[0])), passed[0, 0] / trials, passed[1, 0] / trials
@@ -292,11 +310,31 @@ def _mean_with(odd_row: np.ndarray, mechanism: Mechanism, fault: str) -> np.ndar
     return mechanism.mean(offsets)
 
 
-def _noise(mechanism: Mechanism, entropy: Callable[[int], bytes], count: int, fault: str) -> np.ndarray:
+def perturbation(
+    mechanism: Mechanism, random: np.random.Generator, count: int, fault: str
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Draws noise, and returns the function that adds it to a mean, with the planted fault.
+
+    "floating-point" is the textbook mechanism: noise of the right law, drawn and added in float64.
+    """
+    shape = (count, mechanism.space.dimension)
+    if fault == "floating-point":
+        noise = random.standard_normal(shape)
+        if mechanism.guarantee.is_laplace:
+            noise *= (random.gamma(shape[1], size=count) / Space.norm(noise))[:, None]
+        return lambda mean: mechanism.tangent(mean) + mechanism.sigma * noise
     if fault == "per-coordinate":
-        first, second = np.log(mechanism.uniform(entropy, (2, count, mechanism.space.dimension)))
-        return mechanism.sigma * (first - second)
-    return mechanism.noise(entropy, count) * (0.5 if fault == "half-noise" else 1)
+        steps = random.laplace(0, mechanism.sigma / mechanism.grid, shape).round()
+    else:
+        steps = mechanism.noise(random.bytes, count) // (2 if fault == "half-noise" else 1)
+    return lambda mean: mechanism.perturb(mean, steps)
+
+
+def _finest_bit(vectors: np.ndarray) -> np.ndarray:
+    """For each vector, the exponent of the smallest power of two in the binary digits of any coordinate."""
+    fractions, exponents = np.frexp(vectors)
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    return np.where(digits, exponents - 54 + np.frexp(digits & -digits)[1], 0).min(1)
 
 
 def _score(released: np.ndarray, means: list[np.ndarray], guarantee: Guarantee, fault: str) -> np.ndarray:

@@ -29,6 +29,11 @@ CONFIDENCE = 0.999  # of the audit: a tight guarantee would fail up to one in tw
 POINTS = replace(SAMPLES, most_columns=17_000)  # a flattened 128×128 matrix, and some columns of text
 PUBLIC_POINT = replace(POINTS, may_lack=("id",))
 
+
+def is_example(data: Any) -> bool:
+    return isinstance(data, str) and data in EXAMPLES
+
+
 _Data = Annotated[
     Any,
     Reference("data", examples=EXAMPLES, suffixes=_SUFFIXES, schema=POINTS),
@@ -123,7 +128,7 @@ class MeanSettings(MechanismSettings, TableSettings):
         default=1, ge=1, le=10**6, title="Rows per person", description="The most that one can have."
     )
     ledger: _LedgerName = "default"
-    budget: _Budget = None
+    budget: _Budget = Field(default=None, description="The ledger keeps it, unless it has a lower one.")
 
 
 class LedgerSettings(Settings):
@@ -131,6 +136,9 @@ class LedgerSettings(Settings):
     budget: _Budget = None
     lift_budget: bool = Field(
         default=False, title="Lift the budget", description="The ledger then counts, and never refuses."
+    )
+    examples: bool = Field(
+        default=False, title="The examples' ledger", description="Releases of the built-in examples are counted apart."
     )
 
 
@@ -165,7 +173,7 @@ class ExploreSettings(MechanismSettings, TableSettings):
 
 
 class AuditSettings(MechanismSettings):
-    fault: Literal["none", "half-noise", "per-coordinate", "no-clipping"] = Field(
+    fault: Literal["none", "half-noise", "per-coordinate", "no-clipping", "floating-point"] = Field(
         default="none", title="Planted fault", description="A mistake for the audit to catch."
     )
     size: _Size = 2
