@@ -30,7 +30,8 @@ _VALIDATION_SHARE = 0.1
 _SHUFFLED_ROWS = 100_000  # shuffles of a joint sample are free, so the denominator gets several
 _KNOTS = 65
 _HEAVY_KURTOSIS = 6.0  # a Gaussian has 3
-_LEAST_VARIANCE = 1e-3  # of a direction, so that a repeated column is not blown up
+_LEAST_VARIANCE = 1e-3  # of a direction, so that a nearly repeated column is not blown up
+_REDUNDANT = 1e-5  # the share of a column's variance that the others must leave unexplained
 
 
 class MinPV(BaseEstimator):
@@ -178,7 +179,7 @@ class MinPV(BaseEstimator):
             checks.keep_encoder(loaded, len(arrays["shift"]), TableEncoder(names) if names else None)
             for number in range(loaded.folds):
                 with seeded(0):  # building draws random weights, and the caller's state must not move
-                    network = Network(len(arrays["shift"]), loaded.width, loaded.network == "extended")
+                    network = Network(arrays["matrix"].shape[1], loaded.width, loaded.network == "extended")
                 network.load_state_dict({n: torch.tensor(arrays[f"{number}.{n}"]) for n in network.state_dict()})
                 loaded.time_scores_.append(TimeScore(network.to(choose_device(device)), arrays["quadrature"]))
         return loaded
@@ -230,6 +231,7 @@ class Problem:
     ) -> None:
         self.x0, self.x1, self.columns, self.split = x0, x1, columns, split
         self.scaling = Scaling.fit(x0, x1, scaling)
+        self.groups0, self.groups1 = _copies(x0, x1, "denominator"), _copies(x1, x0, "numerator")
 
     @classmethod
     def of_sets(cls, numerator: Any, denominator: Any, scaling: str = "auto") -> "Problem":
@@ -268,9 +270,9 @@ class Problem:
         return cls(apart, joint, "ranks" if scaling == "auto" else scaling, names, split)
 
     def fold(self, number: int, folds: int, seed: int) -> Fold:
-        held, rows1 = _parts(self.x1, number, folds, seed)
+        held, rows1 = _parts(self.x1, self.groups1, number, folds, seed)
         if self.split is None:
-            rows0 = _parts(self.x0, number, folds, seed)[1]
+            rows0 = _parts(self.x0, self.groups0, number, folds, seed)[1]
         else:  # within each part, so that no half of a held-out row is trained on
             random, copies = np.random.default_rng([seed, 2]), int(np.clip(_SHUFFLED_ROWS // len(self.x1), 1, 20))
             rows0 = [_shuffled(x, self.split, n, random) for x, n in zip(rows1, (copies, copies, 1), strict=True)]
@@ -320,13 +322,34 @@ def _as_matrix(values: Any, name: str) -> np.ndarray:
     return x
 
 
-def _parts(x: np.ndarray, number: int, folds: int, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
+def _copies(x: np.ndarray, other: np.ndarray, name: str) -> np.ndarray:
+    """A number for each row, which its copies share: a network that has seen one copy would recognise the rest.
+
+    Where most values recur in the other set too, the data is discrete, and equal rows are separate draws.
+    """
+    codes = pd.DataFrame(np.vstack([x, other])).groupby(list(range(x.shape[1])), sort=False).ngroup().to_numpy()
+    own, count = codes[: len(x)], codes[: len(x)].max() + 1
+    if count == len(x) or np.isin(np.arange(count), codes[len(x) :]).mean() >= 0.5:
+        return np.arange(len(x))
+    if count < LEAST_ROWS:
+        raise InputError(f"The {name} has only {count} distinct rows, of the {LEAST_ROWS} needed. Give more.")
+    return own
+
+
+def _parts(
+    x: np.ndarray, groups: np.ndarray, number: int, folds: int, seed: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """Sets of one length are cut alike, so a row that is in both is held out of both."""
-    order = np.random.default_rng([seed, 3]).permutation(len(x))
+
+    def rows_of(chosen: np.ndarray) -> np.ndarray:
+        places = pd.Index(chosen).get_indexer(pd.Index(groups))
+        return np.argsort(places, kind="stable")[(places < 0).sum() :]
+
+    order = np.random.default_rng([seed, 3]).permutation(groups.max() + 1)
     held = np.array_split(order, folds)[number]
     rest = np.random.default_rng([seed, 4, number]).permutation(order[~np.isin(order, held)])
     spare = max(8, round(_VALIDATION_SHARE * len(rest)))
-    return held, [x[rest[spare:]], x[rest[:spare]], x[held]]
+    return rows_of(held), [x[rows_of(part)] for part in (rest[spare:], rest[:spare], held)]
 
 
 def _shuffled(joint: np.ndarray, split: int, copies: int, random: np.random.Generator) -> np.ndarray:
@@ -338,6 +361,7 @@ class Scaling:
     """Normal scores for the `ranked` columns, then a whitening by the two sets' mean covariance.
 
     It is one invertible map for both sets. That keeps their ratio, which a map for each set would destroy.
+    A column that the others determine in both sets adds nothing to the ratio, and is left out.
     """
 
     ranked: np.ndarray  # (d,) of bool
@@ -353,12 +377,15 @@ class Scaling:
         scores = np.linspace(1, -1, _KNOTS) * ndtri(0.5 / len(pooled))
         quantiles = np.quantile(pooled, ndtr(scores), axis=0, method="inverted_cdf").T
         x0, x1 = map(cls(ranked, quantiles, scores, np.zeros(d), np.eye(d)), (x0, x1))
+        shift, kept = (x0.mean(0) + x1.mean(0)) / 2, _independent_columns(np.concatenate([x0, x1]))
+        x0, x1, matrix = x0[:, kept], x1[:, kept], np.zeros((d, len(kept)))
         # The spread within the sets is the unit. The pooled one would let a gap between them widen the blur.
         covariance = np.atleast_2d(np.cov(x0.T) + np.cov(x1.T)) / 2
         spread = np.sqrt(covariance.diagonal())
         values, vectors = np.linalg.eigh(covariance / spread / spread[:, None])
         whitening = vectors / np.sqrt(values.clip(_LEAST_VARIANCE)) @ vectors.T
-        return cls(ranked, quantiles, scores, (x0.mean(0) + x1.mean(0)) / 2, whitening / spread[:, None])
+        matrix[kept] = whitening / spread[:, None]
+        return cls(ranked, quantiles, scores, shift, matrix)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         x = np.array(x, float)
@@ -366,6 +393,17 @@ class Scaling:
             values, tie = np.unique(self.quantiles[column], return_inverse=True)
             x[:, column] = np.interp(x[:, column], values, np.bincount(tie, self.scores) / np.bincount(tie))
         return (x - self.shift) @ self.matrix
+
+
+def _independent_columns(x: np.ndarray) -> list[int]:
+    if len(x) < 2 * x.shape[1]:  # on so few rows, the others would explain any column
+        return list(range(x.shape[1]))
+    unexplained, kept = np.atleast_2d(np.corrcoef(x.T)), []
+    for column in range(x.shape[1]):
+        if unexplained[column, column] > _REDUNDANT:
+            kept.append(column)
+            unexplained -= np.outer(unexplained[column], unexplained[column]) / unexplained[column, column]
+    return kept
 
 
 def _is_heavy(x: np.ndarray) -> np.ndarray:

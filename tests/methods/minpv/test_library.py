@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.minpv import MinPV
+from cutaway.engine.methods.minpv.estimator import Problem
 
 pytestmark = pytest.mark.usefixtures("no_store")
 TINY = {"steps": 1, "width": 8, "folds": 2, "components": 1, "constraint": "affine", "network": "plain"}
@@ -19,7 +20,7 @@ TOP, BOTTOM = (pd.DataFrame(RANDOM.normal([mean, 0], 1, (1500, 2)), columns=["a"
 
 
 class OnFewRows(MinPV):
-    """scikit-learn's checks have too few rows. Once MinPV has refused them for that alone, they are repeated."""
+    """scikit-learn's checks have too few rows. Once MinPV has refused them for that alone, noisy copies are added."""
 
     def fit(self, X, y):
         try:
@@ -27,7 +28,9 @@ class OnFewRows(MinPV):
         except CutawayError as error:
             if "too few rows" not in str(error) or len(np.unique(np.asarray(y))) < 2:
                 raise
-            return super().fit(np.tile(np.asarray(X), (50, 1)), np.tile(np.asarray(y), 50))
+            rows, marks = np.tile(np.asarray(X, float), (50, 1)), np.tile(np.asarray(y, float), 50)
+            noise = np.random.default_rng(0).normal(0, 0.01, rows.shape)
+            return super().fit(rows + noise, marks + noise[:, 0] * (marks.max() > 1 and rows.shape[1] == 1))
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()
@@ -90,3 +93,30 @@ def test_misuse_is_named(misuse, kind, message):
     with pytest.raises(kind, match=message) as caught:
         misuse()
     assert isinstance(caught.value, CutawayError)
+
+
+def test_copies_of_a_row_share_a_fold_but_equal_discrete_draws_do_not():
+    random = np.random.default_rng(0)
+    problem = Problem.of_sets(np.repeat(random.normal(size=(100, 2)), 10, 0), random.normal(size=(1000, 2)))
+    folds = [problem.fold(number, 3, 0) for number in range(3)]
+    assert sorted(np.concatenate([fold.held for fold in folds])) == list(range(1000))
+    for fold in folds:
+        train, validation, test = ({*map(tuple, part[1])} for part in (fold.train, fold.validation, fold.test))
+        assert len(train | validation | test) == len(train) + len(validation) + len(test) == 100
+    dice = Problem.of_sets(random.integers(6, size=300), random.integers(6, size=300))
+    assert len(np.unique(dice.fold(0, 3, 0).train[1])) == 6
+
+
+def test_a_copy_of_a_column_changes_nothing(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    alone = MinPV(steps=20, width=16).fit_information(x, x + noise)
+    twice = MinPV(steps=20, width=16).fit_information(np.c_[x, 1.8 * x + 32], x + noise)
+    assert twice.kl_ == pytest.approx(alone.kl_, abs=1e-4)
+    twice.save(tmp_path / "saved")
+    assert MinPV.load(tmp_path / "saved").log_ratio([[0, 32, 0]]) == pytest.approx(alone.log_ratio([[0, 0]]), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_repeated_rows_of_the_same_law_have_no_divergence():
+    random = np.random.default_rng(0)
+    assert abs(MinPV().fit(np.repeat(random.normal(size=(100, 2)), 10, 0), random.normal(size=(1000, 2))).kl_) < 0.2

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cutaway.engine.errors import listing
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.minpv import MinPV, Paths
 from cutaway.engine.methods.minpv.lab.data import Task, information_task, ratio_task
@@ -62,7 +63,7 @@ def _estimate(task: Task, settings: DataSettings, total: str, progress: Progress
             on_x1[name][fold.held] = log_ratio(x1)
             on_x0[name].append(log_ratio(x0))
 
-    scored = {name: _scores(on_x1[name], np.concatenate(on_x0[name]), task.truth) for name in on_x1}
+    scored = {name: _scores(on_x1[name], np.concatenate(on_x0[name]), task.truth, problem.groups1) for name in on_x1}
     table = pd.DataFrame(scored).T.rename(columns=lambda name: name.replace("kl", total))
     output = _paths_output(task, estimator.paths_, settings.seed)
     metrics = table.loc["minpv"].to_dict()
@@ -168,10 +169,15 @@ def _fit_gaussians(x0: np.ndarray, x1: np.ndarray) -> Callable[[np.ndarray], np.
     return lambda x: log_density(x1, x) - log_density(x0, x)
 
 
-def _scores(on_numerator: np.ndarray, on_denominator: np.ndarray, truth: np.ndarray | None) -> dict[str, float]:
+def _scores(
+    on_numerator: np.ndarray, on_denominator: np.ndarray, truth: np.ndarray | None, groups: np.ndarray | None = None
+) -> dict[str, float]:
     """From held-out rows. `log_loss` needs no truth: the true ratio has the least, and a ratio of 1 has log 2."""
     loss = (np.logaddexp(0, -on_numerator).mean() + np.logaddexp(0, on_denominator).mean()) / 2
-    found = mean_interval(on_numerator.tolist()).as_metrics("kl") | {"log_loss": float(loss)}
+    mean, groups = on_numerator.mean(), np.arange(len(on_numerator)) if groups is None else groups
+    # Copies of a row are one draw, so the interval is over each group's pull on the mean.
+    pulls = np.bincount(groups, on_numerator - mean) / np.bincount(groups).mean()
+    found = mean_interval(mean + pulls).as_metrics("kl") | {"log_loss": float(loss)}
     return found if truth is None else found | {"rmse": float(np.sqrt(np.square(on_numerator - truth).mean()))}
 
 
@@ -180,6 +186,8 @@ def _paths_output(task: Task, paths: Paths, seed: int) -> Output:
     variances, random = paths.variances(), np.random.default_rng([seed, 5])
     x0, x1 = task.problem.scaling(task.problem.x0), task.problem.scaling(task.problem.x1)
     axes = _most_different(x0, x1)
+    kept = [name for name, row in zip(task.columns, task.problem.scaling.matrix, strict=True) if row.any()]
+    repeated = [name for name in task.columns if name not in kept]
     ends = [np.pad(x[random.integers(len(x), size=_POINTS)][:, axes], ((0, 0), (0, 2 - len(axes)))) for x in (x0, x1)]
     steps = np.unique(np.geomspace(1, len(paths.history), _FIT_FRAMES).round().astype(int) - 1)
     details: dict[str, Any] = {"bridge": asdict(paths.bridge), "constraint": paths.history[-1].constraint}
@@ -191,8 +199,11 @@ def _paths_output(task: Task, paths: Paths, seed: int) -> Output:
             "fit_steps": steps,
             "fit_parameters": np.stack([paths.history[step].parameters for step in steps]),
         },
-        details=details | {"columns": task.columns, "axes": [task.columns[axis] for axis in axes]},
-        warnings=list(task.notes),
+        details=details | {"columns": task.columns, "axes": [kept[axis] for axis in axes]},
+        warnings=[
+            *task.notes,
+            *[f"Left out, since other columns determine them: {listing(repeated)}."] * bool(repeated),
+        ],
     )
 
 
