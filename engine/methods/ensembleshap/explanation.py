@@ -63,8 +63,12 @@ def explain(
     seed: int | np.random.Generator = 0,
     progress: Progress = SILENT,
     preview: Callable[[Explanation], Any] | None = None,
+    settle_ties: bool = True,
 ) -> Explanation:
-    """Collect the votes on any input. `preview` turns the votes so far into what `progress` should show."""
+    """Collect the votes on any input. `preview` turns the votes so far into what `progress` should show.
+
+    With `settle_ties`, a vote too close to call goes to the model's answer on the whole input, for one more call.
+    """
     d = len(masked.features)
     if not (0 < drop_rate < 1 and samples >= 1 and d):
         raise CutawayError(
@@ -78,7 +82,12 @@ def explain(
             progress.stage(f"Collecting {counted(len(masks), 'vote')}", start, len(masks))
             masked.probabilities(masks[start : start + step])
             progress.preview(partial(lambda cast: preview(Explanation.of(masked, cast)), masks[: start + step]))
-    return Explanation.of(masked, masks, exact)
+    explanation = Explanation.of(masked, masks, exact)
+    if settle_ties and len(explanation.votes.contenders) > 1:
+        whole = int(masked.probabilities(np.ones((1, d), bool)).argmax())
+        explanation = Explanation.of(masked, masks, exact)  # that answer may have added a class
+        return replace(explanation, votes=replace(explanation.votes, preferred=whole))
+    return explanation
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +99,7 @@ class Explanation:
     votes: Votes
     model_calls: int
     closed: bool  # False if the model answers in labels, and so may have classes that were never seen
+    probabilities: np.ndarray  # (subsets, classes)
 
     CANNOT_FLIP: ClassVar[str] = CANNOT_FLIP
     WILL_SHOW: ClassVar[str] = WILL_SHOW
@@ -98,9 +108,9 @@ class Explanation:
     @classmethod
     def of(cls, masked: MaskedInput, masks: np.ndarray, exact: bool = False) -> Explanation:
         """From the votes on these subsets, which are `exact` if they list every subset once."""
-        cast, classes = masked.probabilities(masks).argmax(1), masked.classes
-        votes = Votes(masks, cast, len(classes.names), exact)
-        return cls(list(masked.features), list(classes.names), votes, masked.calls, classes.closed)
+        probabilities, classes = masked.probabilities(masks), masked.classes
+        votes = Votes(masks, probabilities.argmax(1), len(classes.names), exact)
+        return cls(list(masked.features), list(classes.names), votes, masked.calls, classes.closed, probabilities)
 
     @property
     def verdict(self) -> str:
@@ -112,9 +122,16 @@ class Explanation:
 
     @property
     def attributions(self) -> pd.DataFrame:
-        """Each feature's `score` toward the verdict, with 95% bounds. `lift` is how far keeping it moves the vote."""
+        """Each feature's `score` toward the verdict, with 95% bounds. `lift` is how far keeping it moves the vote.
+
+        `log_odds_lift` is how far it moves the model's log-odds of the verdict. It ranks features with equal scores.
+        """
         votes, y = self.votes, self.votes.verdict
         scores, (low, high) = votes.scores(y), votes.conditional_bounds(0.025)
+        chance = self.probabilities[:, y].astype(float).clip(_SLACK, 1 - _SLACK)
+        log_odds = np.log(chance / (1 - chance))
+        moved = ((log_odds - log_odds.mean()) @ votes.masks / votes.masks.sum(0).clip(min=1)).round(9)
+        order = pd.Series(zip(np.nan_to_num(scores, nan=-1), moved, strict=True))
         return pd.DataFrame(
             {
                 "feature": self.features,
@@ -122,8 +139,9 @@ class Explanation:
                 "low": low[y] / votes.d,
                 "high": high[y] / votes.d,
                 "lift": votes.d * scores - self.vote_share,
-                "rank": pd.Series(scores).rank(ascending=False, method="min", na_option="bottom").astype(int),
+                "rank": order.rank(ascending=False, method="min").astype(int),
                 "plain_score": votes.plain_scores(y),
+                "log_odds_lift": moved,
             }
         )
 
@@ -165,6 +183,7 @@ class Votes:
     cast: np.ndarray
     classes: int
     exact: bool
+    preferred: int | None = None  # the class that wins if it is among the contenders
 
     @property
     def d(self) -> int:
@@ -187,9 +206,17 @@ class Votes:
     def shares(self) -> np.ndarray:
         return self.totals / len(self.cast)
 
+    @cached_property
+    def contenders(self) -> list[int]:
+        """The classes that tie for the lead: exactly, or within two standard errors if the votes are sampled."""
+        lead = self.totals.max()
+        return np.flatnonzero(lead - self.totals <= 2 * np.sqrt(lead + self.totals) * (not self.exact)).tolist()
+
     @property
     def verdict(self) -> int:
-        """The class with most votes. A tie goes to the lowest index."""
+        """The class with most votes. With no preferred class, a tie goes to the lowest index."""
+        if self.preferred is not None and self.preferred in self.contenders:
+            return self.preferred
         return int(self.totals.argmax())
 
     def scores(self, c: int) -> np.ndarray:

@@ -61,3 +61,17 @@ def test_a_word_classifier_is_fitted_saved_and_explained(tmp_path):
 def test_bad_input_gets_a_message(call, message):
     with pytest.raises(CutawayError, match=message):
         call()
+
+
+@pytest.mark.parametrize("text", ["The rye was wonderful.", "The rye" + " and then" * 9])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tied_vote_explains_the_answer_on_the_whole_text(text, seed):
+    explanation = explain_text(text, lambda texts: ["rye" in each for each in texts], seed=seed)
+    assert explanation.verdict == "1" and explanation.attributions["rank"][1] == 1
+
+
+def test_a_unanimous_vote_is_ranked_by_log_odds():
+    explanation = explain_text(
+        "The film was dull.", lambda ts: [[0.99, 0.01] if "dull" in t else [0.6, 0.4] for t in ts]
+    )
+    assert explanation.vote_share == 1 and explanation.attributions["rank"].tolist() == [2, 2, 2, 1]

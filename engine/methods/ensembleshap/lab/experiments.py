@@ -106,9 +106,11 @@ def _report(masked: MaskedInput, settings: ReportSettings, progress: Progress) -
                 "The scores explain the ensemble. A lower drop_rate brings them closer."
             )
     if explanation.vote_share == 1:
-        output.warnings.append(
-            "Every vote is the same, so all scores are equal. A higher drop_rate may tell them apart."
-        )
+        is_graded = explanation.attributions["log_odds_lift"].any()
+        advice = "The ranks and the picture go by the model's log-odds." if is_graded else "Try a higher drop_rate."
+        output.warnings.append(f"Every vote is the same, so all scores are equal. {advice}")
+    if votes.preferred == votes.verdict:
+        output.warnings.append("The vote is too close to call, so the model's answer on the whole input decides it.")
     if unseen := int((votes.counts.sum(0) == 0).sum()):
         output.warnings.append(f"In no subset, and so without a score: {counted(unseen, 'feature')}. Raise samples.")
     if not votes.exact and (certificate["state"] == Explanation.NO_GUARANTEE).all():
@@ -255,9 +257,8 @@ def _case(
     def voted(text: str, changed: list[int]) -> _Case:
         # One draw for every text of a length, so that a flip comes from the tampering and not from chance.
         masked = model.masked(text)
-        return _Case(
-            text, changed, masked, explain(masked, drop_rate=settings.drop_rate, samples=settings.samples, seed=seed)
-        )
+        options: dict[str, Any] = {"drop_rate": settings.drop_rate, "samples": settings.samples, "seed": seed}
+        return _Case(text, changed, masked, explain(masked, **options, settle_ties=False))  # flips go by the vote
 
     seed = int(random.integers(2**32))
     clean = voted(text, [])

@@ -26,7 +26,7 @@ def coloured_words(
     words = [word[:_LONGEST_WORD] + "…" * (len(word) > _LONGEST_WORD) for word in table["word"]]
     widths = np.array([sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in word) + 1.4 for word in words])
     starts, rows = _flow(widths, line)
-    shown = {"ensembleshap": table["lift"]} | {n: table[n] for n in ("lime", "shapley") if beside and n in table}
+    shown = {"ensembleshap": table[_lift(table)]} | {n: table[n] for n in ("lime", "shapley") if beside and n in table}
     stressed = table.index.isin([selected, *marked])
     figure, block = go.Figure(), rows[-1] + 1 + 0.8 * (len(shown) > 1)
     for number, (name, values) in enumerate(shown.items()):
@@ -68,6 +68,11 @@ def coloured_words(
     )
 
 
+def _lift(table: pd.DataFrame) -> str:
+    """A unanimous vote tells no feature from another, and the model's log-odds still can."""
+    return "log_odds_lift" if "log_odds_lift" in table and table["score"].nunique() == 1 else "lift"
+
+
 def _flow(widths: np.ndarray, line: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each word starts, and on which line."""
     starts, rows, x, row = [], [], 0.0, 0
@@ -96,11 +101,15 @@ def _calls(result: Result, name: str) -> int:
 
 def column_bars(result: Result, most: int = 15) -> go.Figure:
     table = result.tables["attributions"].sort_values("rank", kind="stable").head(most)
+    by_vote = _lift(table) == "lift"
     return _bars(
-        table["lift"],
+        table[_lift(table)],
         table["word"],
         [[row.Index, _about(row, "ensembleshap")] for row in table.itertuples()],
-        {"title": "How far keeping the column moves the vote toward the verdict", "tickformat": "+.0%"},
+        {
+            "title": f"How far keeping the column moves the {'vote' if by_vote else 'log-odds'} toward the verdict",
+            "tickformat": "+.0%" if by_vote else "+.2f",
+        },
     )
 
 
