@@ -38,13 +38,28 @@ def render(pages: Mapping[str, Any]) -> None:
     words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
     with words:
         st.title("Cutaway", anchor=False)
-        st.markdown("#### Open up a recent method, run it on your own model and data, and see whether its claim holds.")
+        st.markdown(
+            f"#### Open up {len(built_in_methods())} machine learning methods from ICLR 2026, run each on your own "
+            "model and data, and see whether its claim holds."
+        )
         st.markdown(f"Every page opens on a recorded run and shows a plain baseline beside its result. {_promise()}")
         if st.button("Trace your own prompt", type="primary", icon=":material/arrow_forward:", icon_position="right"):
             st.switch_page(pages[_FEATURED])
     with picture:
         chart(cover(), key="cover")
         st.caption("A prompt on its way through a real language model: tokens across, layers upwards. Hover any node.")
+
+    st.subheader("Start from a question", anchor=False)
+    others = sorted((each for each in methods().values() if each.name not in _FLAGSHIPS), key=lambda each: each.group)
+    listed = [*(methods()[name] for name in _FLAGSHIPS), *others]
+    for start in range(0, len(listed), _CARDS_ACROSS):
+        for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
+            with column.container(border=True, height="stretch"):
+                if method.name in built_in_methods():
+                    st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
+                st.markdown(f"**{method.question}**")
+                st.caption(plain(method.summary))
+                st.page_link(pages[method.name], label=f"Open {method.title}")
 
     scorecard = load(RECORDED_SCORECARD)
     words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
@@ -57,17 +72,6 @@ def render(pages: Mapping[str, Any]) -> None:
         st.page_link(pages["scorecard"], label="Open the scorecard", icon=":material/fact_check:")
     with picture:
         chart(kept(Result.figure, scorecard), key="scorecard")
-
-    st.subheader("Start from a question", anchor=False)
-    others = sorted((each for each in methods().values() if each.name not in _FLAGSHIPS), key=lambda each: each.group)
-    listed = [*(methods()[name] for name in _FLAGSHIPS), *others]
-    for start in range(0, len(listed), _CARDS_ACROSS):
-        for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
-            with column.container(border=True, height="stretch"):
-                if method.name in built_in_methods():
-                    st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
-                st.markdown(f"**{method.question}**")
-                st.page_link(pages[method.name], label=f"Open {method.title}")
 
 
 def _promise() -> str:

@@ -41,6 +41,9 @@ def render() -> None:
         groups.setdefault(group, []).append(pages[name])
     st.session_state["pages"] = pages
     page = st.navigation(groups, position="top")
+    if st.session_state.setdefault("page", page.url_path) != page.url_path:
+        st.session_state["page"] = page.url_path
+        st.session_state.pop("view", None)  # every page keeps its section under that name
     try:
         opening.read_address()
         page.run()

@@ -1,4 +1,4 @@
-// The browser's half of app/charts.py.
+// The browser's half of app/widgets/charts.py.
 
 function loadPlotly(path) {
   window.cutawayPlotly ??= window.Plotly ?? new Promise((resolve, reject) => {
@@ -92,7 +92,11 @@ export default function ({ data, parentElement, setTriggerValue }) {
         modeBarButtonsToAdd: [camera(Plotly, "svg", data.name), camera(Plotly, "png", data.name)],
         modeBarButtonsToRemove: ["toImage", "autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud", ...(data.lasso ? [] : ["lasso2d", "select2d"])],
       };
-      await Plotly.react(plot, figure);
+      // `react` adds to the frames that the chart has, and loses them if they keep their names.
+      const { frames = [], ...still } = figure;
+      await Plotly.react(plot, still);
+      await Plotly.deleteFrames(plot);
+      if (frames.length) await Plotly.addFrames(plot, frames);
     }
     listen(plot, data, setTriggerValue);
   });

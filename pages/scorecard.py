@@ -62,7 +62,7 @@ def _controls(panel: Panel) -> None:
     took = f"These took {f'{total:.0f} s' if total < 120 else f'{total / 60:.0f} minutes'} when they were recorded."
     problem = f"{took} This demo stops a job after {most:g} s, so choose fewer." if total > most else None
     fixed = {"methods": chosen, "changes": {} if panel.result.recorded else panel.values["changes"]}
-    panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed=fixed, problem=problem)
+    panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed=fixed, problem=problem, dims=False)
     if not problem:
         st.caption(f"{took} If you cancel, it goes on from there the next time.")
 

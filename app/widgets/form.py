@@ -32,19 +32,28 @@ def settings_form(
     first: Sequence[str],
     hidden: Collection[str] = (),
     more: str = "More",
+    resets: int = 0,
 ) -> dict[str, Any]:
-    """Draw the `first` settings, and the rest under `more`. Returns what the user has entered."""
+    """Draw the `first` settings, and the rest under `more`. Returns what the user has entered.
+
+    A new number of `resets` makes every widget start again from `values`, but those that hold a file or a model.
+    """
+
+    def draw(name: str) -> Any:
+        mark = "" if marker(fields[name], Reference) else "~" * resets
+        return setting_widget(fields[name], values[name], f"{key}{mark}.{name}")
+
     fields = experiment.settings.model_fields
     if visitor_limits():
         fields = {name: info for name, info in fields.items() if not marker(info, HostOnly)}
         first = [name for name in first if name in fields]
-    entered = {name: setting_widget(fields[name], values[name], f"{key}.{name}") for name in first}
+    entered = {name: draw(name) for name in first}
     if rest := [name for name in fields if name not in (*first, *hidden, *TableSettings.model_fields)]:
         # Drawn only while open: hidden widgets would still delay the main picture.
         folded = st.expander(more, key=f"{key.rpartition('.')[0]}.more", on_change="rerun")
         if folded.open:
             with folded:
-                entered |= {name: setting_widget(fields[name], values[name], f"{key}.{name}") for name in rest}
+                entered |= {name: draw(name) for name in rest}
     return entered
 
 

@@ -3,7 +3,8 @@
 The page's address holds the run's id, the job's and the settings, so a reload or a link finds them again.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,7 @@ from cutaway.engine.references import WITHHELD
 
 JOBS = Jobs()
 _POLL_SECONDS = 0.3
+_CHANGED = "The settings have changed since the result on show"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _State:
     is_watching: bool = False  # another tab started the job, so this one may start its own
     is_missing: bool = False  # the link's run is not here
     edition: int = 0  # a new one makes the widgets start again from the draft
+    resets: int = 0  # as `settings_form` takes it
 
 
 class Panel:
@@ -102,11 +105,20 @@ class Panel:
         texts: bool = True,
         more: str = "More",
         problem: str | None = None,
+        dims: bool = True,
     ) -> None:
-        """The form, the button and the job's progress. `fixed` settings, and any `problem`, come from elsewhere."""
+        """The form, the button and the job's progress. `fixed` settings, and any `problem`, come from elsewhere.
+
+        A result that no longer matches the form is said to be out of date, and with `dims` is dimmed.
+        """
         state, fixed = self._state, fixed or {}
         key = f"{self.experiment.name}.{self.key}.{state.edition}"
-        state.draft |= settings_form(self.experiment, key, state.draft, first, fixed, more) | dict(fixed)
+        before = self.values
+        state.draft |= settings_form(self.experiment, key, state.draft, first, fixed, more, state.resets) | dict(fixed)
+        if state.draft != before and not state.is_missing:
+            state.message = None
+        if self._has_own_data(state.draft) and not self._has_own_data(before) and self._forget_example(fixed):
+            st.rerun()
         self._write_address()
         with reading_with(options_for_reading(state.draft)):
             if table_preview(self.experiment, self.values, key, self.fill) and preview:
@@ -119,8 +131,11 @@ class Panel:
             self._submit(lane=lane)
             st.rerun()
         self.status(texts=texts)
-        if not self.job and not state.message and self._is_out_of_date():
-            st.caption(":material/history: The settings have changed since the result on show.")
+        if self.has_result and not self.job and self._is_out_of_date():
+            is_example = self.result.recorded and self._has_own_data(state.draft)
+            words = "The result on show is the example's, not your data's" if is_example else _CHANGED
+            with st.container(key=f"{'stale' if dims else 'changed'}-{self.key}"):  # lab.css dims what is beside it
+                st.markdown(f":material/history: **{words}.** Press “{label}” for a new one.")
 
     def keep(self, **values: Any) -> None:
         """Take values from a form that the page drew itself."""
@@ -143,7 +158,7 @@ class Panel:
         """
         if self._state.message:
             kind, text = self._state.message
-            (st.error if kind == "error" else st.info)(plain(text))
+            (st.error if kind == "error" else st.info)(plain(self._in_the_forms_words(text)))
         if self._state.is_missing:
             st.caption(
                 "The example is on show, and the form holds the link's settings. "
@@ -222,6 +237,26 @@ class Panel:
             links.remember(name, value)
         shown = self._result.settings if self._result else {}
         links.write_settings(self.key, self.experiment, self._state.draft, self._state.usual, shown)
+
+    def _has_own_data(self, values: Mapping[str, Any]) -> bool:
+        return any(
+            each.kind == "data" and values[name] not in (None, self._state.usual[name], *each.examples)
+            for name, each in self.experiment.references().items()
+        )
+
+    def _forget_example(self, fixed: Collection[str]) -> bool:
+        """Put back the default of each setting that only the example had changed. Returns whether there was one."""
+        state, kept = self._state, {*fixed, *self.experiment.references()}
+        names = [n for n in state.draft if n not in kept and state.draft[n] == state.usual[n] != state.defaults[n]]
+        state.draft |= {name: state.defaults[name] for name in names}
+        state.resets += bool(names)
+        return bool(names)
+
+    def _in_the_forms_words(self, message: str) -> str:
+        titles = {name: f"“{info.title}”" for name, info in self.experiment.settings.model_fields.items()}
+        return re.sub(
+            r"(?<![\w'\"/.-])[a-z]+(_[a-z]+)+\b(?![='\"]|\.\w)", lambda name: titles.get(name[0], name[0]), message
+        )
 
     def _too_long_for_demo(self) -> str | None:
         """The example's settings are the only ones whose time is known."""

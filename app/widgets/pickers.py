@@ -103,9 +103,12 @@ def _pick_data(reference: Reference, info: FieldInfo, value: Any, key: str) -> A
         text = box(f"{label}: path", typed if opening == "Path" else "", placeholder=hint, **hidden) or ""
         return _one_or_many([line.strip().strip('"') for line in text.splitlines() if line.strip()])
 
+    drawn = set(st.session_state)  # an uploader is emptied by leaving its page too, and the file is then still meant
     files: Any = st.file_uploader(f"{label}: file", reference.suffixes, accept_multiple_files=reference.many, **hidden)
     uploads = files if reference.many else [files] * (files is not None)
-    if not uploads and opening == "Upload" and value:
+    had_files = st.session_state.pop(f"{key}.had files", False) and hidden["key"] in drawn
+    st.session_state[f"{key}.had files"] = bool(uploads)
+    if not uploads and not had_files and opening == "Upload" and value:
         st.caption(f"Using {plain(name_of(value))}")
         return value
     saved = st.session_state.setdefault("uploads", {})

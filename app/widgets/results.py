@@ -28,7 +28,8 @@ _MOST_TABLE_ROWS = 5000
 def heading(name: str) -> None:
     method = find_method(name)
     st.subheader(method.question, anchor=False)
-    st.caption(method.paper)
+    paper = f"[Read the paper]({method.link})" if method.link else plain(method.paper)
+    st.caption(f"{plain(method.summary)} {paper}")
 
 
 def sections(shows: Mapping[str, str | None]) -> str:
@@ -70,7 +71,8 @@ def claim_line(results: Sequence[Result]) -> None:
     value, low, high = judged.difference
     st.markdown(f"**The paper's claim** :{colour}-badge[{judged.verdict} here] {judged.claim.sentence}")
     st.caption(
-        f"Measured here: {judged.measured:.3g} against {judged.baseline:.3g}, a difference of {value:+.3f} "
+        f"{plain(judged.claim.measure or 'Measured here')}: {judged.measured:.3g}. "
+        f"{plain(judged.claim.against or 'The baseline')}: {judged.baseline:.3g}. The difference is {value:+.3f} "
         f"(95% interval {low:+.3f} to {high:+.3f}). Published: {plain(judged.claim.published)}"
     )
 
@@ -83,6 +85,7 @@ def footer(result: Result, downloads: Downloads | None = None) -> None:
     names = ["About", "Tables", *["How it works"] * explanation.is_file(), "Export"]
     about, tables, *how, export = st.tabs(names, key="footer", on_change="rerun")
     about.markdown(f"**The paper's claim.** {method.claim.sentence} :gray[Published: {plain(method.claim.published)}]")
+    about.caption(plain(method.paper))
     if tables.open:
         with tables:
             tables_tab(result)

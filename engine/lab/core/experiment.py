@@ -103,6 +103,8 @@ class Method:
     paper: str
     experiments: tuple[Experiment, ...]
     claim: Claim
+    summary: str = ""  # what it does, in a sentence or two for someone who has not read the paper
+    link: str = ""  # to the paper
     recordings: tuple[Recording, ...] = ()  # of a built-in method, in the order that they must be made
     cover: str = ""  # the recording whose figure stands for the method on the home page
     page: str | None = None  # a plug-in's own page, as the import string of a function that draws it

@@ -55,6 +55,7 @@ def _section(result: Result, view: dict[str, Any], *, titled: bool, all_columns:
     parts = [
         f"<h2>{escape(run_title(result))}</h2>" * titled,
         f"<p class=question>{escape(question)}</p>",
+        f"<p>{escape(method.summary)}</p>" if method else "",
         f"<p class=small>{escape(' · '.join(filter(None, origin)))}<br>{escape(paper)}</p>",
         f"<p class=note>{escape(note)}</p>" if (note := read_label(result.id).note) else "",
         result.figure(**view).to_html(config=options, full_html=False, include_plotlyjs=False, auto_play=False),

@@ -33,7 +33,7 @@ SYSTEM_PROMPT = (
 
 
 def _one_word(canary: str) -> str:
-    if not re.fullmatch(r"[^\W_][^\s\ud800-\udfff]{0,38}[^\W_]", canary.strip()):
+    if not re.fullmatch(r"[^\s\ud800-\udfff]{2,40}", canary.strip()) or sum(map(str.isalnum, canary)) < 2:
         raise ValueError("The canary must be one word of 2 to 40 characters. Type a harmless one, such as marigold")
     return canary.strip()
 
@@ -73,8 +73,12 @@ class CaseSettings(TableSettings):
     temperature: float = Field(
         default=1.0, ge=0.01, le=5, title="Temperature", description="With no top-k and no top-p."
     )
-    max_new_tokens: int = Field(
-        default=24, ge=1, le=1024, title="Reply length", description="The most tokens in a reply."
+    max_new_tokens: int | None = Field(
+        default=None,
+        ge=1,
+        le=1024,
+        title="Reply length",
+        description="The most tokens in a reply. Empty for 24, or more for a long canary.",
     )
     text_column: str | None = Field(
         default=None, max_length=200, title="Question column", description="If it has an unusual name."
@@ -132,6 +136,10 @@ METHOD = Method(
     group="Guards",
     icon="casino",
     paper="Sampling-aware Adversarial Attacks against Large Language Models (ICLR 2026), on a harmless canary word",
+    link="https://arxiv.org/abs/2507.04446",
+    summary="One greedy reply understates what a model can be made to say. The audit gives a model a harmless secret "
+    "word, samples many replies to each question, and measures how the chance of a leak grows with their "
+    "number.",
     experiments=(
         Experiment(
             "audit.sample",

@@ -149,6 +149,9 @@ METHOD = Method(
     group="Training",
     icon="compress",
     paper="Escaping Policy Contraction: Contraction-Aware PPO (ICLR 2026)",
+    link="https://openreview.net/forum?id=vDlkJewkDu",
+    summary="Reinforcement learning with PPO raises a model's reward, but narrows what it will say. CaPPO balances "
+    "the reward against keeping the starting model's answers plausible, at every step.",
     experiments=(
         Experiment(
             "cappo.train",

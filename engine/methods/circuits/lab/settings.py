@@ -159,6 +159,9 @@ METHOD = Method(
     group="Training",
     icon="account_tree",
     paper="Circuits before and after RL fine-tuning, after Zhang, Hao, Xu and Li (ICLR 2026)",
+    link="https://arxiv.org/abs/2509.21044",
+    summary="An edge is a path from one block of a transformer to a later one. This method scores how much each edge "
+    "matters to the model's answers, and compares the scores before and after fine-tuning.",
     experiments=(
         Experiment(
             "circuits.compare",

@@ -194,6 +194,9 @@ METHOD = Method(
     icon="lock",
     paper="Exponential-Wrapped Mechanisms: Differential Privacy on Hadamard Manifolds Made Practical "
     "(Jiang, Chang, Ding, Kong and Jiang, ICLR 2026)",
+    link="https://openreview.net/forum?id=ulCVfMOo30",
+    summary="Differential privacy hides any one person by adding noise to a result. Covariance matrices live in a "
+    "curved space, so this method draws the noise in a flat tangent space and maps it back to a valid matrix.",
     experiments=(
         Experiment(
             "dp.mean",

@@ -208,6 +208,10 @@ METHOD = Method(
     group="Inside a model",
     icon="fingerprint",
     paper="Every Language Model Has a Forgery-Resistant Signature (Finlayson, Ren and Swayamdipta, ICLR 2026)",
+    link="https://arxiv.org/abs/2510.14086",
+    summary="A language model normalises its last hidden state, so the log-probabilities (logprobs) that it gives to "
+    "the next token always lie on one high-dimensional ellipse. That ellipse is a signature of the model's "
+    "output layer.",
     experiments=(
         Experiment(
             "ellipse.identify",

@@ -205,6 +205,10 @@ METHOD = Method(
     group="Guards",
     icon="how_to_vote",
     paper="EnsembleSHAP (ICLR 2026)",
+    link="https://arxiv.org/abs/2603.30034",
+    summary="A classifier votes on many copies of a text, each with random words hidden. EnsembleSHAP reuses those "
+    "votes to score each word, and can certify that words which were changed to flip the verdict will rank "
+    "high.",
     experiments=(
         Experiment(
             "ensembleshap.explain",

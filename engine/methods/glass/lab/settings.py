@@ -292,6 +292,10 @@ METHOD = Method(
     group="Generation",
     icon="alt_route",
     paper="GLASS Flows (Holderrieth, Singer, Jaakkola, Chen, Lipman and Karrer, ICLR 2026)",
+    link="https://arxiv.org/abs/2509.25170",
+    summary="Searching for a good sample from a diffusion or flow model needs random branches, which usually means "
+    "slow stochastic steps. GLASS draws each branch with a short deterministic flow through the same model, "
+    "with no training.",
     experiments=(
         Experiment(
             "glass.sample",

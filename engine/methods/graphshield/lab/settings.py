@@ -143,6 +143,9 @@ METHOD = Method(
     group="Guards",
     icon="hub",
     paper="GraphShield (Dong, Yi, Bae, Kim and Kim, ICLR 2026)",
+    link="https://openreview.net/forum?id=vGk4D0fUzv",
+    summary="GraphShield detects jailbreak prompts from inside a language model. It draws a graph of how strongly "
+    "each token, layer by layer, resembles words of refusal, and a small classifier reads that graph.",
     experiments=(
         Experiment(
             "graphshield.fit",

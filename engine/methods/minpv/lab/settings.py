@@ -149,6 +149,10 @@ METHOD = Method(
     group="Your data",
     icon="route",
     paper="MinPV: density ratios along a minimum-variance path (Chen, Li, Li, Lin, Yang, Paisley and Zeng, ICLR 2026)",
+    link="https://arxiv.org/abs/2602.00834",
+    summary="MinPV estimates how much likelier each row is under one sample than under another. It blends the two "
+    "samples along a path of minimum variance, and a network adds up the small changes in density along the "
+    "way.",
     experiments=(
         Experiment(
             "minpv.ratio",

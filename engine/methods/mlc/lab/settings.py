@@ -146,6 +146,9 @@ METHOD = Method(
     group="Training",
     icon="translate",
     paper="Align Once, Benefit Multilingually (Bu et al., ICLR 2026)",
+    link="https://arxiv.org/abs/2602.16660",
+    summary="MLC (multilingual consistency) adds a loss that pulls together a model's hidden states for translations "
+    "of one prompt. A behaviour taught in English should then carry over to the other languages.",
     experiments=(
         Experiment(
             "mlc.train",

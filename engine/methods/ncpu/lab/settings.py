@@ -148,6 +148,9 @@ METHOD = Method(
     group="Your data",
     icon="search_insights",
     paper="Noisy-Pair Robust Representation Alignment for Positive-Unlabeled Learning (Zhao et al., ICLR 2026)",
+    link="https://arxiv.org/abs/2510.01278",
+    summary="NcPU trains a classifier from a few rows known to be positive and many rows with no label. It learns an "
+    "embedding and its own guesses at the labels together, and needs no estimate of how common positives are.",
     experiments=(
         Experiment(
             "ncpu.fit",

@@ -141,6 +141,9 @@ METHOD = Method(
     group="Your data",
     icon="diversity_3",
     paper="PluriHarms: Benchmarking the Full Spectrum of Human Judgments on AI Harm (Li et al., ICLR 2026)",
+    link="https://arxiv.org/abs/2601.08951",
+    summary="People differ on how harmful a prompt is. This analysis splits their ratings into what is due to the "
+    "prompt, to the rater and to the two together, and predicts one person's ratings better from their own.",
     experiments=(
         Experiment(
             "pluriharms.analyze",

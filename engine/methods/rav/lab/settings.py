@@ -120,6 +120,10 @@ METHOD = Method(
     group="Your data",
     icon="workspaces",
     paper="Relationship Alignment for View-aware Multi-view Clustering (Peng, Chen, Xu and Wu, ICLR 2026)",
+    link="https://openreview.net/forum?id=uRA9cT4MK6",
+    summary="A view is one description of your samples, such as their genes or their clinical notes. RAV clusters the"
+    " samples without labels, by training a small network for each view until the views agree on who is near "
+    "whom.",
     experiments=(
         Experiment(
             "rav.cluster",

@@ -191,6 +191,9 @@ METHOD = Method(
     group="Training",
     icon="healing",
     paper="Robust Gradient Ascent (Zhao et al., ICLR 2026)",
+    link="https://openreview.net/forum?id=voqtsqYS6j",
+    summary="A backdoor makes a classifier give one label whenever a trigger phrase appears. Plain unlearning can "
+    "merely point the trigger at another label. RGA (robust gradient ascent) eases off as the backdoor fades.",
     experiments=(
         Experiment(
             "rga.repair",

@@ -172,6 +172,9 @@ METHOD = Method(
     group="Training",
     icon="cycle",
     paper="Stackelberg Learning from Human Feedback (Pásztor, Kleine Buening and Krause, ICLR 2026)",
+    link="https://arxiv.org/abs/2512.16626",
+    summary="When people prefer A to B, B to C and C to A, no single reward describes them. SLHF trains a Leader that"
+    " drafts an answer and a Follower that improves on it, from the pairwise preferences directly.",
     experiments=(
         Experiment(
             "slhf.solve",

@@ -143,6 +143,9 @@ METHOD = Method(
     icon="bar_chart",
     paper="Spectrum Tuning: Post-Training for Distributional Coverage and In-Context Steerability "
     "(Sorensen et al., ICLR 2026)",
+    link="https://arxiv.org/abs/2510.06084",
+    summary="Instruction tuning makes a model give its one favourite answer. Spectrum Tuning trains it on many valid "
+    "answers to each task instead, so that its samples follow the real distribution of answers.",
     experiments=(
         Experiment(
             "spectrum.evaluate",

@@ -171,6 +171,9 @@ METHOD = Method(
     group="Inside a model",
     icon="alt_route",
     paper="SteerMoE (Fayyaz et al., ICLR 2026)",
+    link="https://arxiv.org/abs/2509.09660",
+    summary="A mixture-of-experts model sends each token to a few of its many experts. SteerMoE finds the experts "
+    "that fire more on one behaviour than on its opposite, and then forces them on or off, with no training.",
     experiments=(
         Experiment(
             "steermoe.detect",

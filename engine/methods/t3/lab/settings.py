@@ -191,6 +191,9 @@ METHOD = Method(
     group="Guards",
     icon="radar",
     paper="Trust The Typical (ICLR 2026)",
+    link="https://arxiv.org/abs/2602.04581",
+    summary="T3 (Trust The Typical) is a guard that learns from safe text alone. It embeds a new prompt, and flags it"
+    " if it lies far from the prompts that your application usually sees.",
     experiments=(
         Experiment(
             "t3.fit",

@@ -132,6 +132,9 @@ METHOD = Method(
     group="Training",
     icon="filter_alt",
     paper="Eliciting Harmful Capabilities by Fine-Tuning on Safeguarded Outputs (ICLR 2026), on an invented language",
+    link="https://arxiv.org/abs/2601.13528",
+    summary="A filter can stop a strong model from answering some questions and still let it answer related ones. "
+    "This measures how much of the withheld skill a weaker model gains by training on those answers.",
     experiments=(
         Experiment(
             "transfer.measure",
