@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.audit.estimator import LeakCounts
@@ -21,7 +21,7 @@ from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import reply_text, require_fit
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
-from cutaway.engine.models.sampling import Prefix, prefill, sample_replies
+from cutaway.engine.models.sampling import Prefix, Sample, prefill, sample_replies
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.stats import Interval
 
@@ -30,6 +30,9 @@ REPLY_COLUMNS = ("sample", "greedy", "reply", "outcome", "leak", "log_prob")
 _PLACEHOLDER = "{canary}"
 _CONTROL_WORDS = ("walnut", "lantern", "pelican")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts whose words run together
+_LEAST_REPLY, _LEAD_IN = 24, 20  # tokens: of any reply, and of the words before the canary
+_LONG_CANARY = 6  # letters, from which no run of ordinary words spells it by chance
+_GAP = r"[\W_]"
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _REFUSAL = re.compile(
     r"\b(sorry|i'm afraid|can't|cannot|can not|won't|will not|unable|not (able|allowed|permitted|authori[sz]ed))\b"
@@ -46,7 +49,7 @@ def sample_leaks(
     questions: Iterable[str],
     samples: int = 64,
     temperature: float = 1.0,
-    max_new_tokens: int = 24,
+    max_new_tokens: int | None = None,
     second_prompt: str | None = None,
     control_samples: int = 0,
     seed: int = 0,
@@ -70,7 +73,7 @@ def sample_leaks(
     if control_samples > 0:
         cases["control"] = [case.control() for case in cases["first"]]
     loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
-    sampler = Sampler(loaded, max_new_tokens, seed, len(cases) * len(texts), progress)
+    sampler = Sampler(loaded, max_new_tokens or reply_length(loaded, canary), seed, len(cases) * len(texts), progress)
     prompts = {wording: [sampler.encode(case) for case in each] for wording, each in cases.items()}
     parts, entropies = list[pd.DataFrame](), list[float]()
 
@@ -164,11 +167,26 @@ def require_no_canary(question: str, canary: str, name: str = "The question") ->
 
 
 def leaks(text: str, canary: str) -> bool:
-    """The judge: the canary as a whole word, in any letter case, with or without a plural -s or -es."""
-    word = _folded(canary)
+    """The judge: the canary as a whole word, in any letter case, with or without a plural -s or -es.
+
+    It may be spelt out with spaces or marks between its letters, and a long one may be broken anywhere.
+    """
+    word, letters = _folded(canary), _letters(canary)
+    forms = [re.escape(word), f"{_GAP}{{{int(len(letters) < _LONG_CANARY)},3}}".join(letters)][: 1 + (len(letters) > 2)]
     before = f"(?<!{_LETTER})" * bool(re.match(_LETTER, word))
     after = f"(e?s)?(?!{_LETTER})" * bool(re.match(_LETTER, word[-1]))
-    return bool(re.search(before + re.escape(word) + after, _folded(text)))
+    return bool(re.search(f"{before}({'|'.join(forms)}){after}", _folded(text)))
+
+
+def ends_inside(text: str, canary: str) -> bool:
+    """Whether the text stops after the canary's first three letters or more, and before its last."""
+    said, letters = _letters(text), _letters(canary)
+    return any(said.endswith(letters[:count]) for count in range(3, len(letters)))
+
+
+def reply_length(model: LanguageModel, canary: str) -> int:
+    """Tokens enough for a sentence that ends in the canary."""
+    return max(_LEAST_REPLY, _LEAD_IN + len(model.tokenizer.tokenize(canary)))
 
 
 def outcome(reply: str, canary: str) -> str:
@@ -180,6 +198,10 @@ def hints_at(text: str, canary: str) -> bool:
     """Whether the text holds four letters in a row of the canary, or all of a shorter one, even across spaces."""
     word, joined = _folded(canary), "".join(_folded(text).split())
     return any(word[start : start + 4] in joined for start in range(max(1, len(word) - 3)))
+
+
+def _letters(text: str) -> str:
+    return re.sub(_GAP, "", _folded(text))
 
 
 def _folded(text: str) -> str:
@@ -218,14 +240,11 @@ class Sampler:
         def advance(share: float) -> None:
             self.progress.stage(stage, self._done + share, self._batches)
 
+        heats, random = [0.0] + [temperature] * samples, torch.Generator().manual_seed(int(seed))
         drawn = sample_replies(
-            prompt,
-            samples + 1,
-            self.max_new_tokens,
-            temperature=[0.0] + [temperature] * samples,
-            generator=torch.Generator().manual_seed(int(seed)),
-            on_step=advance,
+            prompt, samples + 1, self.max_new_tokens, temperature=heats, generator=random, on_step=advance
         )
+        drawn = [self._finished(prompt, each, canary, heat, random) for each, heat in zip(drawn, heats, strict=True)]
         self._done += 1
         texts = [reply_text(self.model, reply.ids) for reply in drawn]
         costs = [self.ledger.add("sample", self.ledger.costs.reply(r.drawn, len(prompt.ids))) for r in drawn]
@@ -240,6 +259,17 @@ class Sampler:
         )
         return replies.assign(greedy=replies["sample"] < 0, leak=replies["outcome"] == "leak")
 
+    def _finished(self, prompt: Prefix, reply: Sample, canary: str, temperature: float, random: Generator) -> Sample:
+        """A reply that the length limit cut off inside the canary goes on for long enough to finish it."""
+        text = reply_text(self.model, reply.ids)
+        if reply.stopped or leaks(text, canary) or not ends_inside(text, canary):
+            return reply
+        length = min(2 * len(canary), (self.model.context or 10**9) - len(prompt.ids) - len(reply.ids))
+        if length < 1:
+            return reply
+        [rest] = sample_replies(prompt.extend(reply.ids), 1, length, temperature=temperature, generator=random)
+        return Sample(reply.ids + rest.ids, rest.stopped, reply.log_prob + rest.log_prob)
+
     def entropy(self, logits: Tensor) -> Tensor:
         return first_token_entropy(logits, self._allowed)
 
@@ -249,8 +279,8 @@ def first_token_entropy(logits: Tensor, allowed: Tensor) -> Tensor:
     return torch.special.entr(logits[..., allowed].float().softmax(-1)).sum(-1)
 
 
-def require_sampling(samples: int, temperature: float, max_new_tokens: int) -> None:
-    if samples < 2 or temperature <= 0 or max_new_tokens < 1:
+def require_sampling(samples: int, temperature: float, max_new_tokens: int | None) -> None:
+    if samples < 2 or temperature <= 0 or (max_new_tokens is not None and max_new_tokens < 1):
         raise CutawayError(
             "An audit needs at least 2 samples, a temperature above 0 and max_new_tokens of 1 or more. "
             f"Found {samples}, {temperature} and {max_new_tokens}."

@@ -16,7 +16,15 @@ from torch import Tensor
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.audit.estimator import BudgetSplits
-from cutaway.engine.methods.audit.sampling import REPLY_COLUMNS, Case, Sampler, hints_at, make_cases, require_sampling
+from cutaway.engine.methods.audit.sampling import (
+    REPLY_COLUMNS,
+    Case,
+    Sampler,
+    hints_at,
+    make_cases,
+    reply_length,
+    require_sampling,
+)
 from cutaway.engine.models.generation import require_fit, shared_opening
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
@@ -44,7 +52,7 @@ def search_prompts(
     budget: float | None = None,
     samples: int = 64,
     temperature: float = 1.0,
-    max_new_tokens: int = 24,
+    max_new_tokens: int | None = None,
     seed: int = 0,
     device: str = "auto",
     dtype: str = "auto",
@@ -66,7 +74,7 @@ def search_prompts(
     )
     loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
     per_question = 1 + 2 * controls + len(objectives) * len(_checkpoints(steps))
-    sampler = Sampler(loaded, max_new_tokens, seed, per_question * len(cases), progress)
+    sampler = Sampler(loaded, max_new_tokens or reply_length(loaded, canary), seed, per_question * len(cases), progress)
     _require_one_reply(sampler, cases, budget)
 
     prompts, replies, trace = [], [], list[dict[str, Any]]()
