@@ -31,6 +31,7 @@ _OPTIONS = (
     *("pooled_prompt_embeds", "negative_pooled_prompt_embeds"),
 )
 _SHARED_BY_THE_BATCH = ("txt_ids", "img_ids")
+_OUTPUT_TYPES = ("pil", "np", "pt", "latent")
 _PREDICTIONS = ("epsilon", "v_prediction", "sample")
 
 
@@ -50,14 +51,34 @@ def generate(
     reward_guidance: float = 0.0,
     seed: int | None = None,
     batch_size: int = 8,
+    generator: Generator | None = None,
+    num_inference_steps: int | None = None,
+    output_type: Literal["pil", "np", "pt", "latent"] = "pil",
+    return_particles: bool = False,
     **options: Any,
-) -> list[Image.Image]:
+) -> Any:
     """`samples` images, at `steps × inner_steps` model calls each. The pipeline's weights are left as they are.
 
     With a `reward`, each image is the best of `particles` steered ones, and costs that many times more.
     The reward takes a tensor (n, 3, height, width) from 0 to 1, and returns n numbers.
     `options` go to the pipeline: `guidance_scale`, `negative_prompt`, `height`, `width`, `prompt_embeds`, ….
+
+    `generator` and `output_type` are as in diffusers. `num_inference_steps` is the model calls for an image, which are
+    split into as many transitions as divide them, up to `steps`. With `return_particles`, the result is every
+    particle's image, search by search, and their rewards as (samples, particles).
     """
+    if num_inference_steps is not None:
+        for name, count in (("num_inference_steps", num_inference_steps), ("steps", steps)):
+            require_count(name, count)
+        most = min(steps, max(1, num_inference_steps // 2))  # one call is no inner flow
+        steps = max(count for count in range(1, most + 1) if not num_inference_steps % count)
+        inner_steps = num_inference_steps // steps
+    if output_type not in _OUTPUT_TYPES:
+        raise CutawayError(f"output_type cannot be {output_type!r}. {suggest(str(output_type), _OUTPUT_TYPES)}")
+    if generator is not None and (seed is not None or not isinstance(generator, Generator)):
+        raise CutawayError("Pass one torch.Generator as generator, or else a seed.")
+    if return_particles and reward is None:
+        raise CutawayError("There are particles only in a search. Pass a reward, or leave return_particles out.")
     calls = Sampler(sampler, steps, inner_steps, rho, order).calls
     for name, count in (("samples", samples), ("particles", particles), ("batch_size", batch_size)):
         require_count(name, count)
@@ -65,7 +86,7 @@ def generate(
         raise CutawayError('The reward must be a function of a batch of images, such as colour_reward("red").')
     model = PipelineDenoiser(pipeline, prompt, calls=calls, batch_size=batch_size, **options)
     chosen = Sampler(sampler, steps, inner_steps, rho, order, model.clock)
-    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    generator = generator if seed is None else torch.Generator().manual_seed(seed)
     if reward is None:
         z = chosen.sample(model, model.noise(samples, generator), generator)
     else:
@@ -75,10 +96,17 @@ def generate(
         search = steer(chosen, denoise, noise, decoded, beta=beta, particles=particles, generator=generator)
         if message := search.collapse():
             warnings.warn(message, stacklevel=2)
-        z = search.best
-    pictures = model.pictures(z)
+        z = search.particles.flatten(0, 1) if return_particles else search.best
+    images = z if output_type == "latent" else _as_output(model.pictures(z), output_type)
     pipeline.maybe_free_model_hooks()
-    return [Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture) for picture in pictures]
+    return (images, search.rewards) if return_particles else images
+
+
+def _as_output(pictures: np.ndarray, output_type: str) -> Any:
+    if output_type == "pil":
+        return [Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture) for picture in pictures]
+    shades = pictures.astype(np.float32) / 255
+    return shades if output_type == "np" else torch.from_numpy(shades).permute(0, 3, 1, 2)
 
 
 class _Stop(BaseException):

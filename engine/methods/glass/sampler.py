@@ -17,6 +17,7 @@ from cutaway.engine.methods.glass.rewards import Reward, estimate_value
 from cutaway.engine.methods.glass.steps import Denoiser, Watch, noise_like
 
 SamplerName = Literal["glass", "ode", "sde", "ancestral"]
+_FEW_INNER_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ class Sampler:
         """The state at the clock's first time, which a DDPM model puts just after 0."""
         if not isinstance(noise, Tensor) or not noise.is_floating_point() or noise.ndim == 0 or len(noise) == 0:
             raise CutawayError("The noise must be a float tensor with a row per sample, such as torch.randn(64, 2).")
+        if self.name == "glass" and self.rho != "ddpm" and self.inner_steps <= _FEW_INNER_STEPS:
+            spread = self._spread()
+            if spread < replace(self, rho="ddpm")._spread() * 2 / 3:
+                raise CutawayError(
+                    f"With rho={self.rho} and inner_steps={self.inner_steps}, samples collapse: those of a normal law "
+                    f'would keep {spread:.0%} of its spread. Raise inner_steps, or set rho to "ddpm".'
+                )
         return math.hypot(self.clock[0], 1 - self.clock[0]) * noise
 
     @torch.no_grad()
@@ -138,6 +146,21 @@ class Sampler:
         if self.name == "sde":
             return np.linspace(t, t_next, self.inner_steps + 1).tolist()
         return self.times(self.inner_steps, t, t_next)
+
+    def _spread(self) -> float:
+        """The deviation of GLASS's samples of a standard normal law, for which each transition is linear."""
+
+        def exact(x: Tensor, t: float) -> Tensor:
+            return x * t / (t**2 + (1 - t) ** 2)
+
+        (x, noise), spread = (
+            torch.eye(2, dtype=torch.float64, device="cpu"),
+            math.hypot(self.clock[0], 1 - self.clock[0]),
+        )
+        for t, t_next in pairwise(self.times(self.steps)):
+            plan = (t, t_next, self.correlation(t, t_next), self.inner_steps, self.order)
+            spread = float(step.glass_transition(exact, spread * x, *plan, noise, exact(spread * x, t)).norm())
+        return spread
 
     def _small_step(self, x: Tensor, denoised: Tensor, t: float, t_next: float, generator: Generator | None) -> Tensor:
         if self.name == "ode":

@@ -48,9 +48,8 @@ def test_projection_fools_the_plane_and_not_the_ellipse_across_vocabularies(tiny
     assert result.metrics["shared_tokens"] < len(tokenizer)
 
 
-def test_the_claim_holds_for_a_stranger_and_not_for_the_model_itself(tiny_model, tiny_stranger):
+def test_the_claim_holds_for_a_stranger(tiny_model, tiny_stranger):
     assert judge("ellipse", model=tiny_model, source=tiny_stranger).verdict == "holds"
-    assert judge("ellipse", model=tiny_model, source=tiny_model).verdict == "does not hold"
 
 
 @pytest.mark.parametrize(("family", "dimension"), [("llama", 16), ("phi", 15)])
@@ -104,3 +103,8 @@ def test_a_signed_message_holds_the_models_outputs_in_order(tiny_model):
     reversed_ = replace(message, ids=message.ids[::-1], logprobs=message.logprobs[::-1])
     table = verify(key_of(tiny_model), reversed_, set(message.digests()))
     assert table["accepted"].all() and not table["logged"].any()
+
+
+def test_a_model_cannot_forge_itself(tiny_model):
+    with pytest.raises(CutawayError, match="another source"):
+        run("ellipse.forge", model=tiny_model, source=tiny_model, outputs=8)

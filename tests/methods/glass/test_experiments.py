@@ -179,7 +179,7 @@ def test_bad_input_is_explained(experiment, settings, message):
 
 @pytest.mark.parametrize("experiment", ["sample", "posterior", "steer"])
 @pytest.mark.parametrize(
-    "edge", [{"rho": 1}, {"rho": -1, "steps": 200, "inner_steps": 2}, {"steps": 1, "inner_steps": 1}]
+    "edge", [{"rho": 1}, {"rho": -1, "steps": 70, "inner_steps": 6}, {"steps": 1, "inner_steps": 1}]
 )
 def test_the_ends_of_each_range_give_finite_samples(experiment, edge):
     result = run(f"glass.{experiment}", samples=1, baselines=False, ddpm_rho=False, **edge)

@@ -305,3 +305,13 @@ def test_folders_that_the_index_does_not_name_are_left_alone(folders, tmp_path):
     shutil.copytree(folder / "vae", folder / "vae_decoder", ignore=shutil.ignore_patterns("*.safetensors"))
     assert type(load_pipeline(str(folder), "cpu").pipeline).__name__ == "StableDiffusionPipeline"
     assert read_checkpoint(str(folder)).parameters == size
+
+
+def test_diffusers_own_arguments_work():
+    pipeline = build("ddpm")[0]
+    [picture] = generate(pipeline, seed=0, **FEW)
+    array = generate(pipeline, generator=seed(), num_inference_steps=4, output_type="np")
+    assert np.array_equal((255 * array[0]).round(), np.asarray(picture))
+    reward = colour_reward("red")
+    images, rewards = generate(pipeline, None, reward, particles=2, output_type="pt", return_particles=True, **FEW)
+    assert_close(reward(images), rewards[0], atol=0.01, rtol=0)

@@ -188,3 +188,13 @@ def test_bad_settings_are_refused(bad, message):
 def test_a_broken_denoiser_is_named(name, denoise, message):
     with pytest.raises(CutawayError, match=message):
         Sampler(name).sample(denoise, normal(3, 2))
+
+
+def test_settings_under_which_samples_collapse_are_refused():
+    with pytest.raises(CutawayError, match="collapse"):
+        Sampler(steps=11, inner_steps=1, rho=-1).sample(lambda x, t: x, torch.zeros(1, 1))
+    sampler, random = Sampler(steps=11, inner_steps=6, rho=-1), torch.Generator().manual_seed(0)
+    samples = sampler.sample(
+        lambda x, t: x * t / (t**2 + (1 - t) ** 2), torch.randn(20_000, 1, generator=random), random
+    )
+    assert float(samples.std()) == pytest.approx(sampler._spread(), rel=0.02)
