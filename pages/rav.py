@@ -19,6 +19,7 @@ from cutaway.engine.methods.rav.lab import figures
 from cutaway.engine.methods.rav.lab.settings import METHOD, READING_SETTINGS
 
 _MOST_LISTED = 1000
+_MOST_CARDS, _CARDS_ACROSS = 12, 3
 
 
 def render() -> None:
@@ -55,8 +56,9 @@ def _maps(result: Result, layout: Result | None) -> None:
     with picture:
         figure = kept(figures.linked_maps, result, epochs.index(epoch), tuple(rows), layout)
         chart(figure, "view-maps", lambda picked: st.session_state.update({key: picked}), lasso=True)
-        st.caption("The same rows in every panel, by their trained codes. Lasso some in one to light them in all.")
+        st.caption("Each dot is a row, placed by what that view's network learnt. Lasso some to light them in all.")
 
+    _cards(result, table, key)
     if rows:
         title, listed = "The selected rows", table.loc[sorted(set(rows))]
     else:
@@ -66,7 +68,28 @@ def _maps(result: Result, layout: Result | None) -> None:
         )
     st.markdown(f"##### {title} ({len(listed):,} of {len(table):,})")
     confidence = st.column_config.NumberColumn(format="%.2f")
-    st.dataframe(listed.head(_MOST_LISTED).rename_axis("row"), height=215, column_config={"confidence": confidence})
+    st.dataframe(
+        listed.head(_MOST_LISTED).rename(lambda row: row + 1).rename_axis("row"),
+        height=215,
+        column_config={"confidence": confidence},
+    )
+
+
+def _cards(result: Result, table: pd.DataFrame, key: str) -> None:
+    if "descriptions" not in result.tables or result.metrics["structure_p"] >= 0.05:
+        return
+    st.markdown("##### What sets each cluster apart")
+    described, members = result.tables["descriptions"], table.groupby("cluster").indices
+    largest = sorted(members, key=lambda cluster: -len(members[cluster]))[:_MOST_CARDS]
+    for start in range(0, len(largest), _CARDS_ACROSS):
+        for column, cluster in zip(st.columns(_CARDS_ACROSS), largest[start:], strict=False):
+            top, rows = described[described["cluster"] == cluster].head(3), members[cluster].tolist()
+            with column.container(border=True, height="stretch", gap="xsmall"):
+                light: dict[str, Any] = {"on_click": st.session_state.update, "args": [{key: rows}], "type": "tertiary"}
+                st.button(f"**Cluster {cluster}** · {len(rows):,} rows", icon=":material/visibility:", **light)
+                lines = [f"- {plain(f'{row.view}: {row.summary}')}" for row in top.itertuples()]
+                st.caption("\n".join(lines) or "No single column differs by more than chance.")
+    st.caption("Click a cluster to light its rows in the maps. The table `descriptions`, at the foot, has more.")
 
 
 def _comparison(result: Result, panel: Panel) -> None:

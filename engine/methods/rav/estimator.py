@@ -54,6 +54,8 @@ class RAV(ClusterMixin, BaseEstimator):
         model: The encoder for a view of texts. None is all-MiniLM-L6-v2.
 
     Fitting sets `labels_`, `clusters_`, `view_names_`, `layout_`, `recipe_` and `losses_` (one for each epoch).
+    `structure_p_` is the chance that views with shuffled rows would agree as well. From 0.05 up, the clusters mean
+    little, and their number is 2 unless you chose it.
     """
 
     def __init__(
@@ -100,6 +102,11 @@ class RAV(ClusterMixin, BaseEstimator):
     def predict_proba(self, views: Any) -> np.ndarray:
         """(n, K): the mean of the views' heads. A view that is all NaN in a row does not count in it."""
         return self.encode(self._inputs(views)).vote
+
+    def score(self, views: Any, y: object = None) -> float:
+        """The share of rows on which a view's own cluster is the vote's, averaged over the views. It uses no labels."""
+        _, by_view, vote = self.encode(inputs := self._inputs(views))
+        return float((by_view.argmax(2) == vote.argmax(1))[np.stack([x.any(1) for x in inputs])].mean())
 
     def transform(self, views: Any) -> np.ndarray:
         """(n, V × width): the views' codes, side by side."""
@@ -150,6 +157,7 @@ class RAV(ClusterMixin, BaseEstimator):
         )
         self.view_names_, self.clusters_, self.layout_ = prepared.names, prepared.clusters, prepared.layout
         self._scalings, self._bases, self._view_weights = prepared.scalings, prepared.bases, prepared.view_weights
+        self.structure_p_ = prepared.structure_p
         self._keep_columns(prepared.table)
         with seeded(self.seed):
             self._network = Network([x.shape[1] for x in prepared.inputs], self.clusters_, self.recipe_).to(device)

@@ -15,6 +15,7 @@ _WALK_STEPS = 4
 _DENSE_ROWS = 600
 NEIGHBOURS = 10
 _ROWS_AT_ONCE = 512
+_SHUFFLES = 99
 
 
 def spectrum(graph: sparse.csr_array, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -117,12 +118,28 @@ def graph_of(neighbours: np.ndarray) -> sparse.csr_array:
     return ((chosen + chosen.T) / 2).tocsr()
 
 
-def shared_neighbours(views: Sequence[np.ndarray], seed: int = 0) -> np.ndarray:
+def neighbours_by_view(views: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
+    return [nearest(unit_rows(view), NEIGHBOURS, seed + number) for number, view in enumerate(views)]
+
+
+def agreement_p(lists: Sequence[np.ndarray], seed: int) -> float:
+    """A permutation test: how often views whose rows are shuffled share as many neighbours as these do."""
+    rows, random = len(lists[0]), np.random.default_rng([seed, 1])
+
+    def shared(orders: Sequence[np.ndarray]) -> int:
+        edges = np.concatenate([order[:, None] * rows + order[own] for order, own in zip(orders, lists, strict=True)])
+        return int(np.square(np.unique(edges, return_counts=True)[1]).sum())
+
+    found = shared([np.arange(rows)] * len(lists))
+    by_chance = [shared([random.permutation(rows) for _ in lists]) for _ in range(_SHUFFLES)]
+    return (1 + sum(count >= found for count in by_chance)) / (1 + _SHUFFLES)
+
+
+def shared_neighbours(views: Sequence[np.ndarray], lists: Sequence[np.ndarray]) -> np.ndarray:
     """(V, V): the share of a row's 10 nearest neighbours in one view that are also so in the other.
 
     A pair is compared on the rows that both views have.
     """
-    lists = [nearest(unit_rows(view), NEIGHBOURS, seed + number) for number, view in enumerate(views)]
     present = [view.any(1) for view in views]
     shared = np.eye(len(views))
     for v, u in zip(*np.triu_indices(len(views), 1), strict=True):

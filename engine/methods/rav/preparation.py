@@ -26,6 +26,7 @@ class PreparedViews:
     """What `RAV.prepare` returns. Several fits, and the simple methods that they are compared with, can share it."""
 
     MOST_COLUMNS: ClassVar[int] = 10_000  # of a view, since its sample is held dense
+    LEVEL: ClassVar[float] = 0.05  # `structure_p` must be below it for a number of clusters to be suggested
 
     names: list[str]
     scalings: list["Scaling"]
@@ -34,6 +35,7 @@ class PreparedViews:
     sample: np.ndarray  # the rows that everything below is about
     scaled: list[np.ndarray]  # each view at full width
     shared: np.ndarray  # (V, V) shares of common neighbours
+    structure_p: float  # the chance that views with shuffled rows share as many
     view_weights: np.ndarray  # (V,) in the start and in the final vote
     nearest: np.ndarray  # each row's neighbours in all views together
     clusters: int
@@ -95,12 +97,13 @@ def prepare_views(
         inputs.append(reduced[-1] if reduce and len(sample) == rows else scalings[-1].apply(view, bases[-1]))
 
     progress.stage("Finding neighbours")
-    shared = graph.shared_neighbours(reduced, seed)
+    lists = graph.neighbours_by_view(reduced, seed)
+    shared, structure_p = graph.shared_neighbours(reduced, lists), graph.agreement_p(lists, seed)
     weights = graph.view_weights(graph.agreement(shared, len(sample))) if weigh_views else np.ones(len(views))
     nearest = graph.nearest(graph.joined(scaled, weights), max(graph.GRAPH_SIZES), seed)
     progress.stage("Finding a start")
-    modularities = {} if clusters else graph.modularity_by_count(nearest, seed)
-    clusters = clusters or graph.suggest_count(modularities)
+    modularities = {} if clusters or structure_p >= PreparedViews.LEVEL else graph.modularity_by_count(nearest, seed)
+    clusters = clusters or (graph.suggest_count(modularities) if modularities else 2)
     return PreparedViews(
         names=list(views),
         scalings=scalings,
@@ -109,6 +112,7 @@ def prepare_views(
         sample=sample,
         scaled=scaled,
         shared=shared,
+        structure_p=structure_p,
         view_weights=weights,
         nearest=nearest,
         clusters=clusters,

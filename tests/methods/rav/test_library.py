@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cutaway.engine import CutawayError
-from cutaway.engine.methods.rav import RAV, read_views
+from cutaway.engine.methods.rav import RAV, describe_clusters, graph, read_views
 from tests.methods.rav.fixtures import blobs
 
 pytestmark = pytest.mark.usefixtures("no_store")
@@ -121,3 +121,28 @@ def test_misuse_is_named(misuse, kind, message):
     with pytest.raises(kind, match=message) as caught:
         misuse()
     assert isinstance(caught.value, CutawayError)
+
+
+def test_planted_differences_come_first_in_the_descriptions():
+    random, groups = np.random.default_rng(0), np.arange(300) % 3
+    table = pd.DataFrame(random.normal(size=(300, 4)), columns=["a", "b", "c", "d"])
+    table["income"] = 40_000 + 9_000 * (groups == 0) + 1_000 * random.normal(size=300)
+    table["plan"] = np.where(groups == 1, "gold", random.choice(["basic", "plus"], 300))
+    table["note"] = [f"visit {row} about {'refunds' if row % 3 == 2 else 'this'} today" for row in range(300)]
+    table.loc[5, "income"] = np.nan
+    found = describe_clusters(table, groups).set_index("cluster")
+    assert found.groupby("cluster")["feature"].first().tolist() == ["income", "plan=gold", "refunds"]
+    income = table["income"]
+    gap = (income[groups == 0].mean() - income[groups != 0].mean()) / income.std(ddof=0)
+    assert found["effect"].iloc[0] == pytest.approx(gap) and "averages 49,000, against 40," in found["summary"].iloc[0]
+    assert not found["feature"].isin(["a", "b", "c", "d"]).any()
+
+
+def test_structure_is_claimed_in_few_trials_on_noise():
+    def p_value(seed, shared):
+        first, second = np.random.default_rng(seed).normal(size=(2, 60, 4))
+        return graph.agreement_p(graph.neighbours_by_view([first, second + shared * first], seed), seed)
+
+    assert np.mean([p_value(seed, 0) < 0.05 for seed in range(200)]) <= 0.07 and p_value(0, 1) == 0.01
+    noise = RAV().prepare(list(np.random.default_rng(0).normal(size=(2, 100, 4))))
+    assert not noise.modularities and noise.structure_p > 0.05

@@ -12,7 +12,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from cutaway.engine.errors import CutawayError, counted, suggest
 from cutaway.engine.lab import Output, load
-from cutaway.engine.methods.rav import RAV, PreparedViews, Views, read_views
+from cutaway.engine.methods.rav import RAV, PreparedViews, Views, describe_clusters, read_views
 from cutaway.engine.methods.rav.lab.settings import READING_SETTINGS, ClusterSettings, MapSettings, TrainingSettings
 from cutaway.engine.models.devices import choose_device
 from cutaway.engine.models.projection import pca, umap
@@ -53,6 +53,8 @@ def cluster(settings: ClusterSettings, progress: Progress) -> Output:
         warnings=read.notes + _warnings(read, prepared, assignments, settings),
         provenance={"device": str(choose_device(settings.device))},
     )
+    output.tables["descriptions"] = describe_clusters(read, estimator.labels_)
+    output.metrics["structure_p"] = prepared.structure_p
     output.metrics["disagreement"] = (assignments["dissenting_views"] > 0).mean()
     if "acc" in output.metrics and read.labels is not None and settings.repeats == 1:
         known = read.labels != ""  # the plain metrics describe the table that the user gets, not the sample
@@ -152,6 +154,11 @@ def _warnings(read: Views, prepared: PreparedViews, assignments: pd.DataFrame, s
             warnings.append(f"View {view.view}: {counted(view.constant, 'constant column')} left out.")
         if view.columns - view.constant > prepared.MOST_COLUMNS:
             warnings.append(f"View {view.view}: only its {prepared.MOST_COLUMNS:,} fullest columns were used.")
+    if prepared.structure_p >= prepared.LEVEL:
+        warnings.append(
+            f"The views agree no more than shuffled rows would (p = {prepared.structure_p:.2f}), so they share no "
+            f"groups to find. The split into {prepared.clusters} is arbitrary, or rests on one view alone."
+        )
     if prepared.modularities:
         warnings.append(f"{prepared.clusters} clusters were suggested: the fewest within 1% of the highest modularity.")
     if len(prepared.sample) < read.rows:

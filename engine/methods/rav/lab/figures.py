@@ -16,7 +16,7 @@ _SYMBOLS = np.array(["circle", "diamond", "square", "triangle-up", "x"])
 _CONSENSUS_SHARE = 0.46
 METHODS = {
     "rav": "RAV",
-    "start": "Its spectral start",
+    "start": "Graph clustering with no training",
     "random_start": "RAV from a random start",
     "spectral": "Spectral clustering",
     "kmeans": "k-means on the joined views",
@@ -214,7 +214,10 @@ def finding(result: Result) -> str:
     metrics, table = result.metrics, result.tables["comparison"]
     score, name = ("acc", "accuracy") if "acc" in table else ("modularity", "modularity")
     means = table.groupby("method")[score].mean()
-    rival = means[["spectral", "kmeans", "best_view"]].idxmax()
+    if metrics.get("structure_p", 0) >= 0.05:
+        chance = f"p = {metrics['structure_p']:.2f}"
+        return f"**No shared groups were found.** The views agree no more than shuffled rows would ({chance})."
+    rival = means[["start", "spectral", "kmeans", "best_view"]].idxmax()
     ahead = round(means[rival], 3) > round(means["rav"], 3)
     beside = (
         f"**{METHODS[rival]} does better**, at" if ahead else f"The best simple method, {METHODS[rival].lower()}, has"
