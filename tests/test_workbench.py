@@ -217,3 +217,33 @@ def test_a_tuned_model_is_offered_wherever_a_model_is_asked_for(visit, empty_hom
     app = visit("slhf", {"view": "Train"})
     next(each for each in app.selectbox if each.label == "Tuned models").set_value("run:rtuned").run()
     assert not app.exception and draft(app, "slhf.train.train")["model"] == "run:rtuned"
+
+
+def test_choosing_ones_own_data_resets_the_examples_settings(visit):
+    for page, view, panel, name in (
+        ("ensembleshap", "Train", "ensembleshap.fit.fit", "trigger"),
+        ("spectrum", "Measure", "spectrum.evaluate.measure", "description"),
+    ):
+        app = visit(page, {"view": view})
+        assert draft(app, panel)[name] and not any("result on show" in each.value for each in app.markdown)
+        app.session_state[f"{panel}.0.data.source"] = "Upload"
+        assert draft(app.run(), panel)[name] is None
+        assert any("is the example's" in each.value for each in app.markdown)
+
+
+@pytest.mark.browser
+def test_a_stale_result_is_dimmed_and_play_works_after_a_redraw(page):
+    page.goto("/glass")
+    settle(page)
+    column = page.get_by_test_id("stColumn").filter(has=page.locator(".js-plotly-plot")).first
+    page.get_by_role("spinbutton").first.fill("3")
+    page.keyboard.press("Enter")
+    expect(column).to_have_css("opacity", "0.4")
+    page.get_by_role("button", name="Sample", exact=True).click()
+    expect(page.get_by_text("Recorded run")).to_have_count(0)
+    expect(column).to_have_css("opacity", "1")
+    settle(page)
+    places = "() => JSON.stringify(document.querySelector('.js-plotly-plot')._fullData.map(each => [...each.x ?? []]))"
+    before = page.evaluate(places)
+    page.locator(".updatemenu-button").first.click()
+    page.wait_for_function(f"before => ({places})() !== before", arg=before, timeout=20_000)

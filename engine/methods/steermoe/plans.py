@@ -54,7 +54,10 @@ class Plan:
 
     @contextmanager
     def steer(self, model: Any) -> Iterator[None]:
-        """Inside the block, every pass of this transformers model follows the plan. No weight changes."""
+        """Inside the block, this transformers model follows the plan. No weight changes.
+
+        It holds for this thread or task, and for threads started in the block. Other callers get the plain model.
+        """
         with _mixture_of(model).steering(self):
             yield
 
@@ -132,7 +135,7 @@ class Profile:
 
     @contextmanager
     def steer(self, model: Any, plan: Plan | None = None) -> Iterator[None]:
-        """Inside the block, every pass of this transformers model follows the chosen plan, or `plan`."""
+        """As `Plan.steer`, with the chosen plan or `plan`."""
         mixture = _mixture_of(model)
         mixture.model.require_same(self.signature, self.model, "profile")
         with mixture.steering(self.plan if plan is None else plan):

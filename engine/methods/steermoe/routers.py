@@ -3,7 +3,7 @@
 A layer reads only its router's weights and experts, so steering works those out again from the edited logits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.steermoe.plans import Layout, Plan
 from cutaway.engine.methods.steermoe.rules import Rule, family_of, why_unsteerable
+from cutaway.engine.methods.steermoe.scope import current_scopes, scoped
 from cutaway.engine.models.batching import Batcher
 from cutaway.engine.models.files import name_of, unpack
 from cutaway.engine.models.hooks import hooked
@@ -28,7 +29,6 @@ MOST_TOKENS = 4096
 _EXAMPLE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 _ANOTHER = "another family, such as GraniteMoe, Mixtral, Qwen3-MoE, DeepSeek or gpt-oss"
 _verified: WeakSet[nn.Module] = WeakSet()
-_steered: WeakSet[nn.Module] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,10 @@ class Mixture:
 
     @contextmanager
     def steering(self, plan: Plan) -> Iterator[None]:
-        """Follow the plan for every token. A layer that it does not name is left exactly as it is."""
+        """Follow the plan for every token of this request. A layer that it does not name is left exactly as it is."""
         plan.check(self.layout)
         network = self.model.network
-        if network in _steered:
+        if any(scope.subject is network for scope in current_scopes()):
             raise CutawayError("This model is being steered already. Leave that block first, or merge the two plans.")
         masks = torch.zeros(max(self.layout.layers) + 1, 2, self.layout.experts, dtype=torch.bool)
         for side, experts in enumerate((plan.activate, plan.deactivate)):
@@ -144,12 +144,9 @@ class Mixture:
             rule = self._rules[row]
             return rule.write(output, *rule.route(inputs, rule.read(output)[0], *edits[row]))
 
-        _steered.add(network)
-        try:
-            with self._hooked(list(edits), edit):
-                yield
-        finally:
-            _steered.discard(network)
+        with scoped(network) as scope:
+            scope.exits.enter_context(self._hooked(list(edits), edit, scope.holds_caller))
+            yield
 
     @contextmanager
     def recording(self, recorder: Recorder | None = None) -> Iterator[Recorder]:
@@ -181,11 +178,13 @@ class Mixture:
             yield
 
     @contextmanager
-    def _hooked(self, rows: Sequence[int], hook: Any) -> Iterator[None]:
+    def _hooked(self, rows: Sequence[int], hook: Any, applies: Callable[[], bool] = lambda: True) -> Iterator[None]:
         """Hook routers, and fail rather than go on in silence if one is skipped or routes another way."""
         called: set[int] = set()
 
         def on_router(index: int, inputs: Any, output: Any) -> Any:
+            if not applies():
+                return None
             called.add(index)
             rule = self._rules[rows[index]]
             if rule.router not in _verified:
@@ -198,7 +197,7 @@ class Mixture:
             return hook(rows[index], inputs, output)
 
         def after_pass(*_: Any) -> None:
-            if len(called) < len(rows):
+            if len(called) < len(rows) and applies():
                 raise CutawayError(
                     f"{self.model.name} ran without calling its routers, as fused or quantised kernels do. "
                     "Load it with plain 16-bit weights."

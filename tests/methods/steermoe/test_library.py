@@ -1,5 +1,8 @@
 """SteerMoE on a caller's own model and pairs, with no store."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Thread
+
 import pandas as pd
 import pytest
 import torch
@@ -58,3 +61,42 @@ def test_a_bare_plan_holds_inside_its_block_alone():
 def test_bad_input_is_refused_before_the_model_is_used(bad, message):
     with pytest.raises(CutawayError, match=message):
         detect_experts(None, **{"pairs": PAIRS} | bad)
+
+
+def test_steering_belongs_to_its_request_and_to_the_threads_that_it_starts():
+    model, plan = tiny_mixture().model.network, Plan(activate=[(1, 3)], deactivate=[(0, 2)])
+    plain, found = model(IDS).logits, {}
+    with plan.steer(model):
+        steered = model(IDS).logits
+    entered, left = Event(), Event()
+
+    def call(name, after):
+        after.wait()
+        found[name] = model(IDS).logits
+
+    def other_request():
+        entered.wait()
+        (worker := Thread(target=call, args=["started by another", entered])).start()
+        worker.join()
+        with Plan(deactivate=[(2, 1)]).steer(model):
+            call("another plan", entered)
+
+    (other := Thread(target=other_request)).start()
+    with ThreadPoolExecutor(1) as pool:
+        with plan.steer(model):
+            (streamer := Thread(target=call, args=["outlasts the block", left])).start()
+            pool.submit(call, "pool, inside", entered), entered.set()
+            other.join(), pool.submit(int).result()
+        pool.submit(call, "pool, afterwards", entered).result()
+    call("afterwards", entered), left.set(), streamer.join()
+    assert {name for name, logits in found.items() if torch.equal(logits, steered)} == {
+        "outlasts the block",
+        "pool, inside",
+    }
+    assert {name for name, logits in found.items() if torch.equal(logits, plain)} == {
+        "started by another",
+        "pool, afterwards",
+        "afterwards",
+    }
+    with Plan(deactivate=[(2, 1)]).steer(model):
+        assert torch.equal(found["another plan"], model(IDS).logits)
