@@ -172,6 +172,7 @@ def _linked(result: Result, key: str, *, with_matrix: bool) -> None:
             on_change=lambda: remember(f"{key}_key", names.index(st.session_state[widget])),
             label_visibility="collapsed",
         )
+    st.caption("A match shows that a model's last norm and output layer were used. Its other layers may have changed.")
     if "token" in verdicts:
         _coloured_text(verdicts, short, output)
     if output is not None:

@@ -37,14 +37,9 @@ class Source:
 
     def parts(self) -> Iterator[pd.DataFrame]:
         count = 0
-        try:
-            for part in self._parts():
-                self.require_shape(count := count + len(part), part.shape[1])
-                yield from [part] * (not part.empty)
-        except UnicodeError as error:
-            raise CutawayError(
-                f"{self.name} is not all {self.encoding}. Save it as UTF-8, or name its encoding with encoding."
-            ) from error
+        for part in self._parts():
+            self.require_shape(count := count + len(part), part.shape[1])
+            yield from [part] * (not part.empty)
         if not count:
             raise CutawayError(f"{self.name} holds no rows. Check that it is the right file.")
 
@@ -58,11 +53,16 @@ class Source:
         """The text, without the fence that a table copied from a chat has around it."""
         if self.encoding is None:
             self.encoding = self.options.encoding or _encoding_of(self.path, self.notes)
-        with self.path.open(encoding=self.encoding, newline="") as file:
-            first = file.readline().lstrip("\ufeff")
-            is_fenced = first.startswith("```") and self.path.suffix.lower() != ".txt"
-            yield from [first] * (not is_fenced)
-            yield from (line for line in file if line != "\x1a" and not (is_fenced and line.strip() == "```"))
+        try:
+            with self.path.open(encoding=self.encoding, newline="") as file:
+                first = file.readline().lstrip("\ufeff")
+                is_fenced = first.startswith("```") and self.path.suffix.lower() != ".txt"
+                yield from [first] * (not is_fenced)
+                yield from (line for line in file if line != "\x1a" and not (is_fenced and line.strip() == "```"))
+        except UnicodeError as error:
+            raise CutawayError(
+                f"{self.name} is not all {self.encoding}. Save it as UTF-8, or name its encoding with encoding."
+            ) from error
 
     def _parts(self) -> Iterator[pd.DataFrame]:
         # The contents decide, since a spreadsheet's ".xls" is often text, and a ".csv" a workbook.

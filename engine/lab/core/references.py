@@ -71,6 +71,9 @@ def _save_data(value: Any) -> str:
     import pandas as pd
 
     content = io.BytesIO()
+    value = value.model_dump() if hasattr(value, "model_dump") else value
+    if isinstance(value, dict) and _is_document(value):
+        return save_input("document.json", json.dumps(value, default=_plain).encode())  # such as a server's response
     if hasattr(value, "tocsr"):
         from scipy.sparse import save_npz
 
@@ -103,6 +106,12 @@ def _save_data(value: Any) -> str:
             "Pass a path, a DataFrame with distinct column names, a list of strings or an array."
         ) from error
     return save_input("table.parquet", content.getvalue())
+
+
+def _is_document(value: dict[Any, Any]) -> bool:
+    """Nested JSON, where a table would have a plain column under every key."""
+    is_nested = any(isinstance(part, list) and part and isinstance(part[0], dict) for part in value.values())
+    return is_nested and ("choices" in value or not all(isinstance(part, list) for part in value.values()))
 
 
 def _is_mixed(column: Any) -> bool:

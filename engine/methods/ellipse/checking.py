@@ -13,6 +13,7 @@ from cutaway.engine.errors import CutawayError, counted, listing, suggest
 from cutaway.engine.methods.ellipse.geometry import Fit, Plane, radius_of
 from cutaway.engine.methods.ellipse.key import Key, key_of, unambiguous
 from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS, Block, Outputs, Precision, precision_of
+from cutaway.engine.methods.ellipse.responses import read_responses
 from cutaway.engine.progress import SILENT, Progress
 
 LOOSE_DISTANCE = 0.05  # close relatives lie about this far from each other's ellipses
@@ -36,8 +37,9 @@ _ADVICE = {
     "overlap": "the keys of several candidates overlap at this precision (see `fits`). One is named only if its "
     "residual is clearly the least. A fine-tune that leaves the last norm and the unembedding alone, as most LoRA "
     "does, keeps its parent's key.",
-    "off the ellipse": "in a candidate's plane but off its ellipse. That is a temperature that was not stated, "
-    "logarithms that are not natural, a relative with the same unembedding, or a forgery.",
+    "off the ellipse": "in a candidate's plane but off its ellipse. That is a temperature other than the one stated "
+    "(vLLM gives logprobs from before its temperature, so state 1), logarithms that are not natural, a relative "
+    "with the same unembedding, or a forgery.",
     "too few values": "too few values to decide for at least one candidate. Each needs its width plus 2, and about "
     "30 more if the values are rounded.",
 }
@@ -54,8 +56,9 @@ def check(
 ) -> pd.DataFrame:
     """A row per output: its `distance` and `residual`, their tolerances, and whether it is `accepted`.
 
-    `logprobs` (or logits) is an array, a tensor or `Outputs`. `token_ids` names its columns if they are not the whole
-    vocabulary. `run_in` is the number format that the model computed in; "auto" reads it from the values.
+    `logprobs` (or logits) is an array, a tensor, a server's response or `Outputs`. `token_ids` names its columns if
+    they are not the whole vocabulary. A pass vouches for the last norm and the output layer, and for no other layer.
+    `run_in` is the number format that the model computed in; "auto" reads it from the values.
     """
     outputs = _checked_input(logprobs, token_ids, temperature, run_in)
     table = _check_outputs(key, outputs, temperature, run_in, progress)
@@ -97,6 +100,7 @@ def identify(
 ) -> Identification:
     """Tell which of the candidates produced each output, or that none did.
 
+    A match shows that the candidate's last norm and output layer were used. Its other layers may have been changed.
     `candidates` maps a name to a key, or to anything that `key_of` takes with `device` and `dtype`. Keys are read one
     at a time, since their float64 factors take hundreds of megabytes, and `on_key` sees each. See also `check`.
     """
@@ -139,6 +143,11 @@ def _checked_input(logprobs: Any, token_ids: Any, temperature: float, run_in: st
         raise CutawayError(f"temperature cannot be {temperature}: it must be above 0.")
     if isinstance(logprobs, Outputs):
         return logprobs
+    first = logprobs[0] if isinstance(logprobs, list) and logprobs else logprobs
+    if isinstance(first, dict) or hasattr(first, "model_dump"):
+        if outputs := read_responses(logprobs):
+            return outputs
+        raise CutawayError("The response holds no logprobs. Ask the server for logprobs and top_logprobs.")
     values = np.asarray(logprobs.detach().float().cpu() if isinstance(logprobs, torch.Tensor) else logprobs)
     if values.dtype.kind not in "fiu":
         raise CutawayError(f"The logprobs are a {type(logprobs).__name__} of no numbers. Pass an array or a tensor.")

@@ -11,6 +11,8 @@ from safetensors.torch import save_file
 
 from cutaway.engine import CutawayError, run
 from cutaway.engine.cli.main import main
+from cutaway.engine.methods.ellipse import check, key_of
+from cutaway.engine.models.loading import load_language_model
 from tests.methods.ellipse.models import key_for, logits_of, logprobs_of, network
 from tests.support.tiny import tiny_network, tiny_tokenizer
 
@@ -200,3 +202,27 @@ def test_noise_and_constants_are_never_named(identify):
     for values in (np.concatenate(rows), np.concatenate(rows).round(), np.concatenate(rows).round(1)[:, :35]):
         result = identify(values)
         assert result.metrics["named"] == 0 and result.figure().data
+
+
+def test_responses_and_saved_streams_give_each_token_once(tiny_model, tmp_path):
+    model, key = load_language_model(tiny_model), key_of(tiny_model)
+    rows = model.network(torch.tensor([[5, 6, 7]])).logits[0].log_softmax(-1).tolist()
+    tokens = [
+        {
+            "token": "a",
+            "logprob": 0,
+            "top_logprobs": [{"token": f"token_id:{n}", "logprob": v} for n, v in enumerate(row)],
+        }
+        for row in rows
+    ]
+    chat = {"id": "x", "choices": [{"logprobs": {"content": tokens}}]}
+    echoed = {"prompt_logprobs": [None, *({str(n): {"logprob": v} for n, v in enumerate(row)} for row in rows)]}
+    events = [{"type": "response.output_text.delta", "logprobs": [token]} for token in tokens]
+    events += [{"type": f"response.{kind}", "logprobs": tokens} for kind in ("output_text.done", "completed")]
+    for response in (chat, echoed, events, events[-2:]):
+        assert check(key, response)["accepted"].tolist() == [True] * 3
+    stream = ": ping\n\n" + "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+    (tmp_path / "stream.txt").write_text(stream)
+    for data in (tmp_path / "stream.txt", chat):
+        verdicts = run("ellipse.identify", data=data, models=[str(tiny_model)]).tables["verdicts"]
+        assert verdicts["status"].tolist() == ["match"] * 3

@@ -18,7 +18,7 @@ def test_the_recorded_sections_open_and_an_upload_is_identified(page, tiny_model
     page.goto("/ellipse")
     expect(page.get_by_text("from its ellipse, and a stranger's")).to_be_visible()
     for section, text in {
-        "Forge": "holds here",
+        "Forge": "holds in this example",
         "Extract": "Extrapolated, not run",
         "Verify": "It does not show",
         "Save a key": "Make a key to see",

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from cutaway.engine.inputs.formats.records import parse_json
 from cutaway.engine.inputs.formats.tables import Source
 from cutaway.engine.inputs.schema import plain_name
 from cutaway.engine.inputs.table import Table, read_table
-from cutaway.engine.methods.ellipse import Block, Outputs, sign, token_names
+from cutaway.engine.methods.ellipse import Block, Outputs, read_responses, sign, token_names
 from cutaway.engine.methods.ellipse.lab.settings import LOGPROBS
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.language_model import LanguageModel
@@ -26,8 +26,7 @@ from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import locate
 from cutaway.engine.training.tiny_models import new_language_model, train_language_model, train_tokenizer
 
-Step = tuple[str, list[tuple[str, Any]]]  # the token chosen, and each listed token with its logprob
-_AS_ID = "token_id:"  # how vLLM writes tokens under --return-tokens-as-token-ids
+_FRAMING = re.compile(r"(?m)^(data: ?(\[DONE\])?|(event|id|retry|):.*)")  # of server-sent events
 _WINDOW = 32
 _VOCABULARY = 800
 
@@ -39,7 +38,7 @@ def read_outputs(source: str | os.PathLike[str]) -> Outputs:
         return _from_arrays(read_arrays(source), path.name)
     file = Source(source, LOGPROBS)
     if text := "".join(file.lines()) if file.is_text() else "":
-        if re.match(r"\s*(data:|[\[{])", text) and (outputs := read_responses(text, path.name)):
+        if re.match(r"\s*((data|event|id|retry|):|[\[{])", text) and (outputs := _from_json(text, path.name)):
             return outputs
         if (matrix := _plain_matrix(text)) is not None:
             file.require_shape(*matrix.shape)
@@ -157,61 +156,23 @@ def _numbers(table: Table, columns: list[Any]) -> np.ndarray:
     return values
 
 
-def read_responses(text: str, name: str) -> Outputs | None:
-    """An output for each token of an OpenAI-compatible server's responses. None for other JSON, such as a table."""
-    try:
-        documents = list(parse_json(re.sub(r"(?m)^data: ?(\[DONE\])?", "", text), name))  # without a stream's framing
-        if steps := [step for document in documents for step in _steps(document)]:
-            return _from_steps(steps, name)
-        rows = documents[0] if len(documents) == 1 else documents
-        if isinstance(rows, list) and rows and not isinstance(rows[0], dict):
+def _from_json(text: str, name: str) -> Outputs | None:
+    """A server's responses or saved stream, or lists of numbers. None for other JSON, such as a table."""
+    documents = list(parse_json(re.sub(_FRAMING, "", text), name))
+    if outputs := read_responses(documents, name):
+        return outputs
+    rows = documents[0] if len(documents) == 1 else documents
+    if isinstance(rows, list) and rows and not isinstance(rows[0], dict):
+        try:
             return Outputs.from_array(np.array(rows, float), name)
-    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
-        raise CutawayError(
-            f"The logprobs in {name} are not laid out as a server returns them, nor as lists of numbers of one "
-            "length. Save the response unchanged."
-        ) from None
+        except (OverflowError, TypeError, ValueError):
+            raise CutawayError(
+                f"The logprobs in {name} are not laid out as a server returns them, nor as lists of numbers of one "
+                "length. Save the response unchanged."
+            ) from None
     if '"choices"' in text:
         raise CutawayError(f"The response in {name} holds no logprobs. Ask the server for logprobs and top_logprobs.")
     return None
-
-
-def _steps(node: Any) -> Iterator[Step]:
-    if isinstance(node, list):
-        for item in node if node and not isinstance(node[0], str) else []:
-            yield from _steps(item)
-    elif isinstance(node, dict) and "top_logprobs" in node and "tokens" in node:  # completions
-        for token, listed in zip(node["tokens"], node["top_logprobs"] or [], strict=False):
-            if listed is not None:  # an echoed prompt's first token has none
-                yield token, list(listed.items())
-    elif isinstance(node, dict) and "top_logprobs" in node and "token" in node:  # chat
-        yield _text(node), [(_name(entry), entry["logprob"]) for entry in node["top_logprobs"] or [node]]
-    elif isinstance(node, dict):
-        for part in node.values():
-            yield from _steps(part)
-
-
-def _name(entry: dict[str, Any]) -> str:
-    return f"{_AS_ID}{entry['id']}" if "id" in entry else _text(entry)  # llama.cpp gives the id
-
-
-def _text(entry: dict[str, Any]) -> str:
-    if not isinstance(entry["token"], str):
-        raise TypeError
-    return entry["token"]
-
-
-def _from_steps(steps: list[Step], name: str) -> Outputs:
-    blocks: list[Block] = []
-    for number, (_, listed) in enumerate(steps):
-        names, values = [token for token, _ in listed], np.array([[value for _, value in listed]], float)
-        row = np.array([number])
-        if all(token.startswith(_AS_ID) for token in names):
-            ids, first = np.unique([int(token.removeprefix(_AS_ID)) for token in names], return_index=True)
-            blocks += Block.checked(row, values[:, first], name, ids)
-        else:
-            blocks += Block.checked(row, values, name, names=names)
-    return Outputs(name, blocks, {"token": [str(token).encode(errors="replace").decode() for token, _ in steps]})
 
 
 def write_in_turn(
