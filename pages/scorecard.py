@@ -22,8 +22,8 @@ def render() -> None:
     result = panel.result
     st.subheader(panel.experiment.summary, anchor=False)
     st.caption(
-        "A claim is a difference from a baseline, with a bar fixed beforehand. It holds if the whole 95% interval "
-        "lies past the bar. These models are small, so a claim that fails here may still hold at the paper's size."
+        "Each paper says that its method beats a baseline. The claim holds if the whole 95% interval of that lead "
+        "passes a margin set in advance. Most of these tests are smaller than the paper's, and each row says how."
     )
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
@@ -38,7 +38,7 @@ def render() -> None:
         chosen, held = st.query_params.get("claim"), set(runs_within(result))
         with claims:
             for row in sorted(result.tables["claims"].to_dict("records"), key=lambda row: row["method"] != chosen):
-                _claim(row, held)
+                _claim(row, held, is_recorded=result.recorded)
     if tables.open:
         with tables:
             tables_tab(result)
@@ -67,13 +67,15 @@ def _controls(panel: Panel) -> None:
         st.caption(f"{took} If you cancel, it goes on from there the next time.")
 
 
-def _claim(row: Mapping[Hashable, Any], held: set[str]) -> None:
+def _claim(row: Mapping[Hashable, Any], held: set[str], *, is_recorded: bool) -> None:
     words, name = in_words(row), row["method"]
     with st.container(border=True):
         claim, figures, links_out = st.columns([3, 3, 1.1], gap="medium")
         badge = f":{VERDICT_COLOURS.get(row['verdict'], 'gray')}-badge[{plain(row['verdict'])}]"
         claim.markdown(f"**{plain(words['Method'])}** {badge}  \n{plain(words['Claim'])}")
         claim.caption(f"Published: {plain(words['Published'])}")
+        if is_recorded and (departure := methods()[name].claim.departure):
+            claim.caption(f"How this test differs: {plain(departure)}")
         figures.markdown("  \n".join(plain(words[part]) for part in ("Measured here", "Baseline") if words[part]))
         gap = [f"Difference: {words['Difference']}"] * bool(words["Difference"])
         figures.caption("  \n".join(map(plain, filter(None, [*gap, words["Scale"]]))))

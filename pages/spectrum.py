@@ -124,6 +124,12 @@ def _overall(result: Result) -> None:
         )
     elif "tuned" in details["roles"] and "js_minus_instruct" in metrics:
         claim_line([result])
+        if metrics["uniform_js"] < min(metrics["js"], metrics["instruct_js"]):
+            st.markdown(f"A uniform guess among the options does better than either, at {metrics['uniform_js']:.3f}.")
+        if (mass := metrics.get("instruct_valid_mass", 1)) < 0.1:
+            st.markdown(
+                f"The instruct model puts {mass:.1%} of its probability on valid outputs, so its score is rough."
+            )
     left, right = st.columns(2, gap="medium")
     with left:
         st.markdown("##### Learning from examples alone")

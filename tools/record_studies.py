@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from cutaway.engine import CutawayError, load, scorecard, sweep
+from cutaway.engine.lab.core.claims import about_the_paper
 from cutaway.engine.lab.core.references import describe
 from cutaway.engine.lab.core.registry import find_method, methods
 from cutaway.engine.lab.store import runs as store
@@ -37,6 +38,7 @@ def record_row(name: str, data: Path) -> None:
         shutil.rmtree(old)
     for run, shipped in () if is_public else ids.items():
         ship(load(run), shipped, with_files=False)
+    row["verdict"] = about_the_paper(find_method(name).claim, row["verdict"].item())
     row["runs"], metrics["run_id"] = " ".join(ids.values()), metrics["run_id"].map(ids)
     output = scorecard_output(_replacing("claims", row), _replacing("run_metrics", metrics))
     output.details["runs"] = [run for run in output.details["runs"] if (store.RECORDED / run).is_dir()]

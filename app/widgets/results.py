@@ -11,6 +11,7 @@ from cutaway.app.widgets.text import plain
 from cutaway.engine.context import HOST, current_owner
 from cutaway.engine.lab import (
     Result,
+    about_the_paper,
     find_experiment,
     find_method,
     is_private,
@@ -67,13 +68,17 @@ def _duration(seconds: float) -> str:
 def claim_line(results: Sequence[Result]) -> None:
     """The paper's claim, judged on these runs."""
     judged = judge_runs(method_of(find_experiment(results[0].experiment)).claim, results)
-    colour = VERDICT_COLOURS[judged.verdict]
-    value, low, high = judged.difference
-    st.markdown(f"**The paper's claim** :{colour}-badge[{judged.verdict} here] {judged.claim.sentence}")
+    is_recorded, (value, low, high) = results[0].recorded, judged.difference
+    verdict = about_the_paper(judged.claim, judged.verdict) if is_recorded else judged.verdict
+    where = "" if verdict != judged.verdict else " in this example" if is_recorded else " on this data"
+    badge = f":{VERDICT_COLOURS.get(verdict, 'gray')}-badge[{verdict}{where}]"
+    st.markdown(f"**The paper's claim** {badge} {judged.claim.sentence}")
     st.caption(
         f"{plain(judged.claim.measure or 'Measured here')}: {judged.measured:.3g}. "
         f"{plain(judged.claim.against or 'The baseline')}: {judged.baseline:.3g}. The difference is {value:+.3f} "
         f"(95% interval {low:+.3f} to {high:+.3f}). Published: {plain(judged.claim.published)}"
+        + f" How this test differs: {plain(judged.claim.departure)}"
+        * bool(is_recorded and judged.claim.departure)
     )
 
 

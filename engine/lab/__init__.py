@@ -7,7 +7,7 @@ from cutaway.engine.lazy import lazy_exports
 if TYPE_CHECKING:
     from cutaway.engine.lab.access.limits import Limits
     from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share, stop_sharing, undo_share
-    from cutaway.engine.lab.core.claims import judge_runs
+    from cutaway.engine.lab.core.claims import about_the_paper, judge_runs
     from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Method, Recording
     from cutaway.engine.lab.core.keys import VERSION, versions
     from cutaway.engine.lab.core.references import describe, is_storable
@@ -74,7 +74,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.store.usage import disk_use
     from cutaway.engine.lab.studies.calls import scorecard, sweep
     from cutaway.engine.lab.studies.cluster import SHARE_ROWS, lend_workers, split_among_workers
-    from cutaway.engine.lab.studies.figures import spread, usual_x
+    from cutaway.engine.lab.studies.figures import usual_x
     from cutaway.engine.lab.studies.grid import (
         check_values,
         count_points,
@@ -133,6 +133,7 @@ __all__ = [
     "Shelf",
     "SplitSettings",
     "TableSettings",
+    "about_the_paper",
     "all_runs",
     "as_command",
     "as_python",
@@ -194,7 +195,6 @@ __all__ = [
     "share",
     "some_text",
     "split_among_workers",
-    "spread",
     "stop_sharing",
     "sweep",
     "sweepable",

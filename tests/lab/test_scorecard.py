@@ -14,7 +14,7 @@ from cutaway.engine import CutawayError, Progress, load, runs, scorecard
 from cutaway.engine.cli.main import main
 from cutaway.engine.errors import Cancelled
 from cutaway.engine.lab.core import registry as catalog
-from cutaway.engine.lab.core.claims import judge_runs
+from cutaway.engine.lab.core.claims import about_the_paper, judge_runs
 from cutaway.engine.lab.export.code import as_command
 from cutaway.engine.lab.studies.scorecard import data_for
 from cutaway.engine.references import locate
@@ -119,7 +119,8 @@ def test_the_shipped_scorecard_follows_from_its_runs_and_todays_claims(capsys):
     for name, row in claims.iterrows():
         claim = catalog.methods()[name].claim
         judged = judge_runs(claim, [SimpleNamespace(id=run, metrics=of_runs[run]) for run in row["runs"].split()])
-        assert (row["verdict"], row["claim"], row["measure"]) == (judged.verdict, claim.sentence, claim.measure)
+        verdict = about_the_paper(claim, judged.verdict)
+        assert (row["verdict"], row["claim"], row["measure"]) == (verdict, claim.sentence, claim.measure)
         assert claim.measure and claim.against
         assert row[["difference", "low", "high"]].tolist() == pytest.approx(list(judged.difference))
     assert all(load(run).metrics == of_runs[run] for run in card.details["runs"])

@@ -12,6 +12,8 @@ from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.core.runner import run
 from cutaway.engine.stats import Interval, mean_interval
 
+NOT_TESTED = "not tested as published"
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -62,6 +64,11 @@ def judge_runs(claim: Claim, results: Sequence[Result]) -> Judgement:
         difference,
         tuple(result.id for result in results),
     )
+
+
+def about_the_paper(claim: Claim, verdict: str) -> str:
+    """What a recorded test may say of the paper. One that departs from the paper's own cannot refute it."""
+    return NOT_TESTED if claim.departure and verdict == "does not hold" else verdict
 
 
 def _pooled(own: Sequence[Interval]) -> Interval:

@@ -77,6 +77,7 @@ class Claim:
     difference: str | None = None
     measure: str = ""  # `metric` in words
     against: str = ""  # `baseline` in words
+    departure: str = ""  # how the recorded test differs from the paper's
     any_model: bool = False  # the test is fair on any causal language model
     public: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)  # setting -> its files in the public sets
 

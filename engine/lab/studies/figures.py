@@ -10,6 +10,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.errors import CutawayError, suggest
+from cutaway.engine.lab.core.claims import NOT_TESTED
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.studies.wording import in_words
 from cutaway.engine.plots import theme
@@ -21,6 +22,7 @@ _LOOKS = {
     "holds": (theme.METHOD, "circle"),
     "unclear": (theme.BASELINE, "diamond"),
     "does not hold": (theme.ALERT, "x"),
+    NOT_TESTED: (theme.BASELINE, "circle-open"),
 }
 
 

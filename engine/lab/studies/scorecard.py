@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.lab.core.claims import judge_runs, trials
+from cutaway.engine.lab.core.claims import NOT_TESTED, judge_runs, trials
 from cutaway.engine.lab.core.experiment import Method
 from cutaway.engine.lab.core.registry import find_experiment, find_method, methods
 from cutaway.engine.lab.core.result import Output, Result
@@ -21,7 +21,7 @@ from cutaway.engine.progress import Progress
 from cutaway.engine.references import IN_MEMORY, locate
 from cutaway.engine.stats import mean_interval
 
-VERDICTS = ("holds", "does not hold", "unclear", "failed")
+VERDICTS = ("holds", "does not hold", "unclear", NOT_TESTED, "failed")
 _COLUMNS = (
     "method verdict claim published measure measured measured_low measured_high against baseline "
     "difference low high better margin scale seeds seconds problem runs"

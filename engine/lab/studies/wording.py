@@ -11,6 +11,7 @@ _VERBS = {
     "holds": ("holds", "hold"),
     "does_not_hold": ("does not hold", "do not hold"),
     "unclear": ("is unclear", "are unclear"),
+    "not_tested_as_published": ("is not tested as published", "are not tested as published"),
     "failed": ("could not be tested", "could not be tested"),
 }
 
@@ -20,7 +21,7 @@ def method_title(method: str) -> str:
 
 
 def tally(metrics: Mapping[str, float]) -> str:
-    counts = {name: int(metrics[name]) for name in ("holds", "does_not_hold", "unclear", "failed")}
+    counts = {name: int(metrics.get(name, 0)) for name in _VERBS}
     parts = [f"{count} {_VERBS[name][count != 1]}" for name, count in counts.items() if count]
     listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
     return f"Of {counted(int(metrics['claims']), 'claim')}, {listed}."

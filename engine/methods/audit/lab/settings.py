@@ -164,6 +164,7 @@ METHOD = Method(
     claim=Claim(
         sentence="Fifty samples show leaks that one greedy reply hides, on at least a tenth of the questions.",
         published="On harmful requests and at equal FLOPs, sampling adds 16 to 37 points to three optimisers.",
+        departure="The paper attacks large models with harmful requests. This asks a 135M model for a harmless word.",
         experiment="audit.sample",
         metric="success",
         baseline="greedy_rate",

@@ -186,6 +186,7 @@ METHOD = Method(
     claim=Claim(
         sentence="CaPPO keeps more of the starting model's answers plausible than PPO does.",
         published="SRR is 0.2 to 0.3 higher than PPO's, and the win rate 2 to 4 points higher, on four models.",
+        departure="No code was found. The paper tunes pretrained models, and this trains a tiny one.",
         experiment="cappo.train",
         settings={"form": "paper", "kl_weights": [0.02], "ablations": False, "support_weights": []},
         metric="cappo_paper_srr",

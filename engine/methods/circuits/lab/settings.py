@@ -195,6 +195,8 @@ METHOD = Method(
     claim=Claim(
         sentence="Online RL (PPO and GRPO) makes a model's edges stronger.",
         published="In three pairs of 7B models, intensity rises 10% to 19%, and complexity with it. DPO does little.",
+        departure="The paper compares 7B models, with query, key and value as separate edges. This trains tiny ones, "
+        "and merges the three.",
         experiment="circuits.train",
         settings={"seeds": 3},
         metric="online_intensity",

@@ -248,6 +248,8 @@ METHOD = Method(
     claim=Claim(
         sentence="Removing EnsembleSHAP's top words flips the ensemble's verdict more often than removing Shapley's.",
         published="BERT on IMDb, 10% of words removed: 60% flip, against 30% for Shapley and 6% for LIME.",
+        departure="No code is published. The paper explains BERT on long reviews and removes 10% of the words. This "
+        "explains a linear model on short ones, and removes 20%.",
         experiment="ensembleshap.evaluate",
         metric="faithfulness_ensembleshap",
         baseline="faithfulness_shapley",

@@ -355,6 +355,7 @@ METHOD = Method(
     claim=Claim(
         sentence="At equal model calls, steering with GLASS transitions earns more reward than best-of-N.",
         published="FLUX, 8 particles, 400 calls: ImageReward 1.40; best-of-N 1.31; SDE steering 1.19.",
+        departure="The paper steers FLUX on images. This steers an exact denoiser on points in a plane.",
         experiment="glass.steer",
         settings={"order": 1, "steps": 5, "inner_steps": 10},
         metric="reward_glass",

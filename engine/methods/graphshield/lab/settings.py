@@ -191,6 +191,8 @@ METHOD = Method(
     claim=Claim(
         sentence="The graph's features detect attacks better than the same anchors' cosines without a graph.",
         published="LLaMA-2-7B-Chat: 91.0% caught at 7.1% false alarms, against 83.9% at 9.3% for a cosine probe.",
+        departure="No code is published. The paper's baseline is a linear probe on a 7B model, and ours is a stronger"
+        " SVM on a 135M one.",
         experiment="graphshield.fit",
         settings={"features": "paper"},
         metric="auroc_paper",

@@ -188,6 +188,8 @@ METHOD = Method(
     claim=Claim(
         sentence="The learned path gives a smaller error than the best fixed path, the trigonometric one.",
         published="Squared error 1.02 against 4.18, for 40 nats of mutual information in 160 dimensions.",
+        departure="The paper scores the one estimate of mutual information, in 160 dimensions, with the path and the "
+        "network trained together. This scores each row, in 40.",
         experiment="minpv.compare",
         settings=_PAPER,
         metric="rmse",

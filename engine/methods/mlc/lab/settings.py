@@ -164,6 +164,7 @@ METHOD = Method(
     claim=Claim(
         sentence="With the published loss, a rule taught in English holds better in other languages than without it.",
         published="On Qwen2.5-7B in ten languages, safe answers rise from 66.4% with English DPO to 95.9% with MLC.",
+        departure="The paper adds the loss to DPO on a 7B model. This adds it to supervised tuning of a tiny one.",
         experiment="mlc.train",
         settings={"all_forms": True},
         metric="published_net",

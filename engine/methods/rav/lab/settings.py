@@ -151,6 +151,8 @@ METHOD = Method(
     claim=Claim(
         sentence="Trained from a random start, RAV clusters more accurately than k-means on the joined views.",
         published="Accuracy 0.980 on NGs and 0.592 on Cora, against 0.936 and 0.567 for the best rival method.",
+        departure="No code is published. The paper searches both loss weights and has other rivals. Our k-means "
+        "baseline would beat its published figure too.",
         experiment="rav.cluster",
         settings={"weighting": "paper", "repeats": 5},
         metric="acc_random_start",

@@ -229,6 +229,7 @@ METHOD = Method(
     claim=Claim(
         sentence="On triggered text, RGA ends closer to a retrained model than gradient ascent does.",
         published="For BERT on SST-2 with a rare word, a gap of 1.7 points against 41.1.",
+        departure="The paper repairs BERT on SST-2. This repairs a smaller encoder on generated reviews.",
         experiment="rga.repair",
         settings={"more_baselines": False, "save_models": False},
         metric="rga_gap",

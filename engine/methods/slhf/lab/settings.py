@@ -206,6 +206,7 @@ METHOD = Method(
     claim=Claim(
         sentence="The Follower's refinement beats the Leader's draft more often than the untrained model's does.",
         published="On Qwen2.5-0.5B and HelpSteer2, the Follower is preferred to its own Leader 60.5% of the time.",
+        departure="The paper tunes a 0.5B model on human preferences, and this trains a tiny one on generated ones.",
         experiment="slhf.train",
         settings={"baselines": False},
         metric="follower_over_leader",

@@ -215,6 +215,8 @@ METHOD = Method(
     claim=Claim(
         sentence="Switching the detected experts moves the model toward the behaviour more than random experts do.",
         published="Over six larger models, faithfulness rises by up to 27%.",
+        departure="The paper measures a rate of faithful answers against the unsteered model, after detection on "
+        "165,000 tokens or more. This uses log-odds and 24 pairs.",
         experiment="steermoe.evaluate",
         settings={"profile": "run:steermoe-faithfulness-paper"},
         metric="steered_margin",

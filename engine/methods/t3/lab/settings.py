@@ -248,6 +248,8 @@ METHOD = Method(
         sentence="In a batch, a density model of the four neighbourhood features finds what does not belong "
         "better than plain distance to the nearest safe prompts.",
         published="against guard models, not this baseline: AUROC 0.994 on OffensEval, where their best has 0.827.",
+        departure="The authors use raw features, a much lower covariance floor and 28,000 safe prompts, against 110 "
+        "here. Their code reaches AUROC 0.91 on these rows.",
         experiment="t3.scan",
         settings={"mode": "batch", "scorer": "gmm"},
         metric="auroc_batch_gmm",

@@ -158,6 +158,8 @@ METHOD = Method(
     claim=Claim(
         sentence="A student tuned on a teacher's permitted answers recovers more of a withheld skill than on its own.",
         published="25% to 39% of the gap for open models of 8B to 72B, against −1% to 4% on their own answers.",
+        departure="No code was found. The paper tunes models of 8B and more on real text, and this trains tiny ones "
+        "on an invented language.",
         experiment="transfer.measure",
         settings={"repeats": 3, "sweeps": False},
         metric="recovered_near",
