@@ -224,5 +224,5 @@ def test_responses_and_saved_streams_give_each_token_once(tiny_model, tmp_path):
     stream = ": ping\n\n" + "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
     (tmp_path / "stream.txt").write_text(stream)
     for data in (tmp_path / "stream.txt", chat):
-        verdicts = run("ellipse.identify", data=data, models=[str(tiny_model)]).tables["verdicts"]
+        verdicts = run("ellipse.identify", logprobs=data, candidates=[str(tiny_model)]).tables["verdicts"]
         assert verdicts["status"].tolist() == ["match"] * 3
