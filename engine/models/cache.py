@@ -28,7 +28,10 @@ class VectorCache:
 
     def __init__(self, recipe: bytes | None) -> None:
         self._recipe = hashlib.sha256(recipe or b"").digest()
-        self._store, self._faults = _open() if recipe is not None and is_inside_run() else (None, ())
+        self._store: Any = None
+        self._faults: tuple[type[Exception], ...] = ()
+        if recipe is not None and is_inside_run():
+            self._store, self._faults = _open()
 
     def __enter__(self) -> Self:
         return self

@@ -15,6 +15,7 @@ from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.models import hub
 from cutaway.engine.models.devices import choose_device, choose_dtype, describe_device
 from cutaway.engine.models.memory import keep_warm
+from cutaway.engine.models.quantised import import_bitsandbytes
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import IN_MEMORY
 
@@ -106,6 +107,7 @@ def quiet_loading(reference: str) -> AbstractContextManager[None]:
 
     from cutaway.engine.models.files import reading
 
+    import_bitsandbytes()
     return reading(reference, diffusers_logging)
 
 

@@ -59,13 +59,15 @@ def read_config(reference: str, progress: Progress) -> Any:
 
 def outline(kind: Any, config: Any) -> Any:
     """The model that a transformers Auto class makes of this configuration, without its weights."""
+    config = _without_hub_kernels(config)
     with torch.device("meta"):
-        return kind.from_config(_without_hub_kernels(config), trust_remote_code=False)
+        return kind.from_config(config, trust_remote_code=False)
 
 
 def _without_hub_kernels(config: Any) -> Any:
     """A configuration can name kernels on the hub, for its attention, its experts or its quantised layers."""
-    for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
+    parts: list[Any] = [config, *(getattr(config, name, None) for name in config.sub_configs)]
+    for part in parts:
         if getattr(part, "_attn_implementation", None) not in (None, "eager", "sdpa"):
             part._attn_implementation = None
         if getattr(part, "_experts_implementation", None) not in (None, "eager", "grouped_mm", "batched_mm"):

@@ -70,7 +70,7 @@ def is_quantised(network: nn.Module) -> bool:
 
 @cache
 def import_bitsandbytes() -> None:
-    """Before transformers or PEFT do: on some CPUs and Macs it fetches a kernel from the hub, if it can."""
+    """Before transformers, diffusers or PEFT do: on some CPUs and Macs it fetches a kernel from the hub, if it can."""
     if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
         return
     modules: dict[str, Any] = sys.modules

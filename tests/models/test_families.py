@@ -14,6 +14,8 @@ import diffusers
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -46,7 +48,13 @@ _LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key
 _LINEAR |= {"layer_types": ["linear_attention", "full_attention"]}
 _WINDOW = {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
 _PER_LAYER = _WINDOW | {"vocab_size_per_layer_input": 640, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 0}
-_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_ENCODER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_VISION = {
+    "gemma3": _ENCODER,
+    "llama4": _ENCODER | dict.fromkeys(("projector_input_dim", "projector_output_dim", "vision_output_dim"), 16),
+    "mistral3": _ENCODER | {"model_type": "pixtral", "head_dim": 8},
+    "qwen3_5": {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 32},
+}
 # The model type, TRL's name for its template, and what the tiny model needs.
 FAMILIES = {
     "GPT-2": ("gpt2", None, {}),
@@ -54,7 +62,11 @@ FAMILIES = {
     "SmolLM2": ("llama", "smollm2", {"tie_word_embeddings": True}),
     "SmolLM3": ("smollm3", "smollm3", {}),
     "Llama 3": ("llama", "llama3_1", {}),
-    "Llama 4": ("llama4_text", "llama3_1", {"num_local_experts": 8, "intermediate_size_mlp": 16}),
+    "Llama 4, multimodal": (
+        "llama4_text",
+        "llama3_1",
+        {"num_local_experts": 8, "intermediate_size_mlp": 16, "inside": "llama4"},
+    ),
     "Mistral": ("mistral", "mistral_7b_v0_3", {}),
     "Mistral 3, multimodal": ("mistral", "mistral_nemo", {"inside": "mistral3"}),
     "Mixtral": ("mixtral", "mistral", _LOCAL),
@@ -70,7 +82,7 @@ FAMILIES = {
     "Qwen2-MoE": ("qwen2_moe", "qwen2", _QWEN | {"shared_expert_intermediate_size": 16}),
     "Qwen3": ("qwen3", "qwen3", {}),
     "Qwen3-MoE": ("qwen3_moe", "qwen3_thinking_2507", _QWEN),
-    "Qwen3.5": ("qwen3_5_text", "qwen3_5_think", _LINEAR),
+    "Qwen3.5, multimodal": ("qwen3_5_text", "qwen3_5_think", _LINEAR | {"inside": "qwen3_5"}),
     "R1 distill": ("qwen2", "deepseek_r1_distill", {}),
     "DeepSeek V2": ("deepseek_v2", "deepseekv3_v3", _GROUPED | _LATENT | {"topk_method": "group_limited_greedy"}),
     "DeepSeek V3": ("deepseek_v3", "deepseekv3_v5", _GROUPED | _LATENT),
@@ -118,8 +130,7 @@ def saved(folder, model_type, template, changes):
     inside = changes.pop("inside", None)
     shape = {"num_hidden_layers": 2, "vocab_size": 640, "max_position_embeddings": 2048}
     own = tiny_network(model_type, **shape | changes)
-    if inside in ("mistral3", "gemma3"):
-        vision = _VISION | ({"model_type": "pixtral", "head_dim": 8} if inside == "mistral3" else {})
+    if vision := _VISION.get(inside):
         with seeded(0):
             config = AutoConfig.for_model(inside, text_config=own.config.to_dict(), vision_config=vision)
             config.initializer_range = 0.2
@@ -131,8 +142,6 @@ def saved(folder, model_type, template, changes):
     own.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     if inside == "gemma3n":  # its image encoder cannot be built without timm, so the text half is given its names
-        from safetensors.torch import load_file, save_file
-
         weights = load_file(folder / "model.safetensors")
         renamed = {re.sub(r"^model\.(language_model\.)?", "model.language_model.", n): w for n, w in weights.items()}
         save_file(
@@ -260,6 +269,17 @@ def test_a_family_works_as_the_table_says(name, tmp_path):
         found[c] == "yes" for c in (check_graphshield, check_steermoe)
     ]
     require_row(name, f"`{FAMILIES[name][1]}`" if FAMILIES[name][1] else "none", *found.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Qwen3.5, multimodal", "Llama 4, multimodal", "Mistral 3, multimodal"])
+def test_an_adapter_on_a_whole_multimodal_model_gives_pefts_logits(name, tmp_path):
+    case = saved(tmp_path / "model", *FAMILIES[name])
+    case.own.name_or_path = case.folder
+    live = get_peft_model(case.own, LoraConfig(r=2, target_modules=["o_proj"], init_lora_weights=False))
+    live.save_pretrained(tmp_path / "adapter")
+    ids = torch.tensor([case.prompt(QUESTIONS[0])])
+    close(load_language_model(tmp_path / "adapter", "cpu").network(input_ids=ids).logits, live(input_ids=ids).logits)
 
 
 @pytest.mark.slow

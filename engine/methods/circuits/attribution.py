@@ -33,6 +33,8 @@ _LAYOUTS = (
     (("mlp",), ("input_layernorm",)),  # Phi: one norm feeds both halves, so the layer is one node
     (("mlp",), ("ln_1",)),
 )
+# Gemma 3n mixes several streams, and Gemma 4's experts read the stream beside its MLP. Their edges would be missed.
+_OTHER_READERS = ("altup", "pre_feedforward_layernorm_2")
 _FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
 
 
@@ -196,11 +198,13 @@ class Stream:
     """
 
     def __init__(self, model: LanguageModel) -> None:
-        decoder, blocks = model.network.get_decoder(), model.blocks
+        blocks = model.blocks
+        decoder = next(module for module in model.network.modules() if blocks in module.children())
         fits = (reads for more, reads in _LAYOUTS if all(_part(blocks[0], name) for name in (*more, *reads)))
         reads = next(fits, None)
         last = next(filter(None, (_part(decoder, name) for name in _FINAL_NORMS)), None)
-        if reads is None or last is None or getattr(model.config, "apply_residual_connection_post_layernorm", False):
+        is_other = getattr(model.config, "apply_residual_connection_post_layernorm", False)
+        if reads is None or last is None or is_other or any(_part(blocks[0], name) for name in _OTHER_READERS):
             raise CutawayError(
                 f"The residual stream of {model.name} ({model.config.model_type}) could not be traced. "
                 "Choose a model laid out like Llama, Qwen, Gemma, GPT-2, GPT-NeoX, OLMo or Phi."

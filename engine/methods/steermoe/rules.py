@@ -114,7 +114,8 @@ class Rule:
             none = torch.zeros(logits.shape[-1], dtype=torch.bool, device=logits.device)
             ours, chosen = self.route(inputs, logits, none, none)
             pairs = [(ours, weights), (logits.gather(1, chosen), logits.gather(1, experts))]
-            close = [torch.isclose(*(t.float().sort().values for t in pair), rtol=0.02, atol=0.01) for pair in pairs]
+            ranked = [[each.float().sort().values for each in pair] for pair in pairs]
+            close = [torch.isclose(a, b, rtol=0.02, atol=0.01) for a, b in ranked]
         except (ValueError, RuntimeError, AttributeError, TypeError):
             return False
         # A router that scores in 16 bits ties experts that float32 tells apart, and may then choose another.
