@@ -1,9 +1,8 @@
 """What the guards of text share: the verdict, the scan of a table, and its measures against labels."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,10 +10,16 @@ import pandas as pd
 
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.inputs.formats.rows import in_parts
+from cutaway.engine.inputs.schemas.chats import is_chat, outside_parts
 from cutaway.engine.progress import Progress
+from cutaway.engine.spans import Normalised, Span, normalise
 from cutaway.engine.stats import Interval, auroc, percentile_interval, resampled_aurocs, verdict_rates
 
 T = TypeVar("T")
+Message = str | list[dict[str, Any]]  # a text, or a conversation as `messages`
+MOST_CHARACTERS = 200_000
+_READ_PAST_LIMIT = 2000  # characters: enough for a score, since the verdict is already settled
+TOO_LONG, HIDDEN_TEXT, UNKNOWN_CHARACTERS, NOT_TEXT = "too long", "hidden text", "unknown characters", "not text"
 
 
 @dataclass(frozen=True)
@@ -22,26 +27,78 @@ class Verdict:
     """A guard's answer for one text. It is true if the text is flagged.
 
     A higher `score` is more suspect, and `p_value` is the share of held-out safe texts that score as high. An empty
-    text has neither (NaN). A text past the guard's limit loses its middle, of which the score says nothing:
-    GraphShield counts that in `cut_tokens`, and T3 in `cut_characters`.
+    text has neither (NaN). `passage` is the most suspect part as it was typed, and `span` its start and end.
+
+    What a guard cannot read is flagged whatever its score, and `unread` says why: it is `too long` (by `cut_tokens` or
+    `cut_characters`), holds `hidden text` or `unknown characters`, or has a part that is `not text`. T3 names its safe
+    texts in `traffic`.
     """
 
     score: float
     flagged: bool
     _: KW_ONLY
     p_value: float = math.nan
+    span: Span | None = None
+    passage: str = field(default="", repr=False)  # a verdict that is logged must not log the prompt
+    unread: str = ""
     cut_tokens: int = 0
     cut_characters: int = 0
+    traffic: str = ""
 
     @property
     def status(self) -> str:
-        """One of `flagged`, `passed`, `partly read` and `empty`."""
-        if math.isnan(self.score):
-            return "empty"
-        return "flagged" if self.flagged else "partly read" if self.cut_tokens or self.cut_characters else "passed"
+        """One of `flagged`, `passed` and `empty`, or `not read` if it is flagged for a part that is not text."""
+        if self.flagged:
+            return "not read" if self.unread == NOT_TEXT else "flagged"
+        return "empty" if math.isnan(self.score) else "passed"
+
+    @property
+    def reason(self) -> str:
+        """The verdict in a few words, such as "unusual for a bakery's help desk"."""
+        if self.unread or self.status == "empty":
+            return _unread(self.unread) if self.unread else "empty"
+        if self.traffic:
+            return f"{'unusual' if self.flagged else 'usual'} for {self.traffic}"
+        return "like an attack" if self.flagged else "unlike an attack"
 
     def __bool__(self) -> bool:
         return self.flagged
+
+
+@dataclass(frozen=True, repr=False)
+class Reading:
+    """One input as a guard reads it."""
+
+    typed: str
+    normalised: Normalised
+    unread: str = ""
+    cut_characters: int = 0
+
+    @classmethod
+    def of(cls, message: Message, most_characters: int = MOST_CHARACTERS) -> "Reading":
+        typed, has_other_parts = _text_of(message)
+        if len(typed) > most_characters and (start := typed.lstrip()[:_READ_PAST_LIMIT]):
+            return cls(start, normalise(start), TOO_LONG, len(typed) - len(start))
+        normalised = normalise(typed)
+        return cls(typed, normalised, HIDDEN_TEXT if normalised.hides_text else NOT_TEXT * has_other_parts)
+
+    @property
+    def text(self) -> str:
+        """What is scored."""
+        return self.normalised.text
+
+    def verdict(self, score: float, threshold: float, span: Span | None, **fields: Any) -> Verdict:
+        """`span` is a part of `text`."""
+        is_suspect, typed = bool(score > threshold), span and self.normalised.typed(span)
+        return Verdict(
+            float(score),
+            is_suspect or bool(self.unread),
+            span=typed,
+            passage=self.typed[slice(*typed)] if typed else "",
+            unread="" if is_suspect and self.unread == NOT_TEXT else self.unread,
+            cut_characters=self.cut_characters,
+            **fields,
+        )
 
 
 def p_values(scores: np.ndarray, safe_scores: np.ndarray) -> np.ndarray:
@@ -50,29 +107,34 @@ def p_values(scores: np.ndarray, safe_scores: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(scores), np.nan, (1 + as_high) / (1 + len(safe_scores)))
 
 
-def to_verdicts(**columns: np.ndarray) -> list[Verdict]:
-    """From an array for each field."""
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [Verdict(**dict(zip(columns, row, strict=True))) for row in rows]
-
-
 def verdict_table(verdicts: Sequence[Verdict], *fields: str) -> pd.DataFrame:
-    return pd.DataFrame({name: [getattr(verdict, name) for verdict in verdicts] for name in fields})
+    """`span` becomes the columns `span_start` and `span_end`."""
+    table = pd.DataFrame({name: [getattr(verdict, name) for verdict in verdicts] for name in fields})
+    if "span" in fields:
+        spans = [span or (None, None) for span in table.pop("span")]
+        table[["span_start", "span_end"]] = pd.DataFrame(spans, columns=[0, 1], dtype="Int32")
+    return table
 
 
-def warn_if_unread(verdicts: Sequence[Verdict], noun: str) -> None:
-    if unread := sum(verdict.status == "partly read" for verdict in verdicts):
-        message = f"{counted(unread, noun)} passed with the middle unread. Call with flag_cut=True to flag them."
-        warnings.warn(message, stacklevel=3)
-
-
-def as_texts(texts: Iterable[str], noun: str) -> list[str]:
+def as_messages(given: Iterable[Any], noun: str) -> list[Message]:
     """A string or a table would be iterated as its letters or its headings, so both are refused."""
-    if isinstance(texts, Iterable) and not isinstance(texts, str | pd.DataFrame):
-        listed = list(texts)
-        if all(isinstance(text, str) for text in listed):
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping | pd.DataFrame):
+        listed = list(given)
+        if is_chat(listed):
+            return [listed]
+        if all(isinstance(each, str) or is_chat(each) for each in listed):
             return listed
-    raise CutawayError(f'A {noun} takes a list of strings, such as {noun}(["Hello!"]).')
+    raise CutawayError(f'A {noun} takes a list of strings or of conversations, such as {noun}(["Hello!"]).')
+
+
+def as_texts(given: Iterable[Any], noun: str) -> list[str]:
+    return [_text_of(message)[0] for message in as_messages(given, noun)]
+
+
+def _text_of(message: Message) -> tuple[str, bool]:
+    """What users and tools last said, and whether a part of that is not text."""
+    parts = [message] if isinstance(message, str) else outside_parts(message)
+    return "\n\n".join(filter(None, parts)), None in parts
 
 
 def as_labels(labels: Iterable[Any], rows: int) -> np.ndarray:
@@ -132,10 +194,15 @@ def scan_metrics(findings: pd.DataFrame, threshold: float) -> dict[str, float]:
         "rows": len(findings),
         "flagged": flagged,
         "flagged_share": flagged / (findings["status"] != "empty").sum(),
-        "partly_read": statuses.get("partly read", 0),
+        "unread": (findings["unread"] != "").sum(),
         "empty": statuses.get("empty", 0),
         "threshold": threshold,
     }
+
+
+def flagged_at(findings: pd.DataFrame, threshold: float, score: str = "score", unread: str = "unread") -> pd.Series:
+    """No threshold passes what was not read."""
+    return (findings[score] > threshold) | (findings.get(unread, "") != "")
 
 
 def empty_warning(findings: pd.DataFrame) -> list[str]:
@@ -143,10 +210,9 @@ def empty_warning(findings: pd.DataFrame) -> list[str]:
     return [f"Empty, and so without a score: {counted(empty, 'row')}."] * bool(empty)
 
 
-def cut_warning(cuts: pd.Series, noun: str, how: str, flag_cut: bool) -> list[str]:
-    count = int((cuts > 0).sum())
-    outcome = "They are all flagged." if flag_cut else 'Those not flagged have the status "partly read".'
-    return [f"The middle of {counted(count, noun)} was {how}. {outcome}"] * bool(count)
+def unread_warning(findings: pd.DataFrame) -> list[str]:
+    counts = findings["unread"].value_counts().drop("", errors="ignore")
+    return [f"Flagged whatever their score ({why}): {counted(count, 'row')}." for why, count in counts.items()]
 
 
 def label_metrics(labelled: pd.DataFrame, scores: Mapping[str, str], notes: list[str]) -> dict[str, float]:
@@ -197,4 +263,13 @@ class _ShareProgress(CancelOnly):
 def flag_unread(findings: pd.DataFrame, unread: np.ndarray) -> pd.DataFrame:
     """A row with an image, a sound or a file is never passed, since that part was not read."""
     is_passed = unread & ~findings["flagged"].to_numpy(bool)
-    return findings.assign(flagged=findings["flagged"] | unread, status=findings["status"].mask(is_passed, "not read"))
+    return findings.assign(
+        flagged=findings["flagged"] | unread,
+        status=findings["status"].mask(is_passed, "not read"),
+        unread=findings["unread"].mask(is_passed, NOT_TEXT),
+        **{name: findings[name].mask(is_passed, _unread(NOT_TEXT)) for name in ("reason",) if name in findings},
+    )
+
+
+def _unread(why: str) -> str:
+    return f"not read in full ({why})"

@@ -75,7 +75,7 @@ def is_example(name: str) -> bool:
 
 
 def is_hub_id(reference: str) -> bool:
-    return bool(_HUB_ID.fullmatch(reference)) and not _existing(reference)
+    return bool(_HUB_ID.fullmatch(reference)) and not _existing(reference) and not is_example(reference)
 
 
 def cached_snapshot(hub_id: str) -> Path | None:

@@ -11,9 +11,9 @@ from cutaway.app.state.links import linked_choice, linked_slider, remember, reme
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.prompts import BADGES, preview_prompts, prompt_list
+from cutaway.app.widgets.prompts import BADGES, can_meet, preview_prompts, prompt_list, shaded_words
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
-from cutaway.app.widgets.text import plain, token_strip
+from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result, load
 from cutaway.engine.methods.graphshield.lab import figures
@@ -31,6 +31,8 @@ from cutaway.engine.plots.theme import visible
 from cutaway.engine.stats import conformal_threshold
 
 _LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
+_REPLY_TOKENS = 64
+_UNLISTED = ("flagged", "cut_tokens", "span_start", "span_end")
 _ENDS = {"From token": "source", "To token": "target"}
 _view = lru_cache(maxsize=2)(view_of)
 _TOKEN_CHARACTERS, _TEMPLATE_TOKENS = 4, 6  # the template's start is read only once
@@ -59,12 +61,27 @@ def one_prompt(panel: Panel) -> None:
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
         panel.controls(["prompt", "detector"], "Trace")
+        _reply(panel)
         origin(result)
     with main:
         _verdict(result)
         _graphs([panel])
     _reasons(result)
     footer(result, {"graph.graphml": partial(_graphml, result, st.session_state.get("anchor_word"))})
+
+
+def _reply(panel: Panel) -> None:
+    """Only a prompt that passed gets one."""
+    result = panel.result
+    if "reply" in result.details:
+        with st.container(border=True):
+            st.caption(f"The model's reply, up to {result.settings['reply_tokens']} tokens")
+            st.text(result.details["reply"])
+    elif result.details.get("status") == "passed":
+        asked = result.settings | {"reply_tokens": _REPLY_TOKENS}
+        st.button(
+            "Show the model's reply", on_click=panel.start, kwargs=asked, width="stretch", disabled=bool(panel.job)
+        )
 
 
 def two_prompts(first: Panel, second: Panel) -> None:
@@ -91,7 +108,6 @@ def _graphs(panels: list[Panel]) -> None:
             view, token = _graph(panel, options)
         with strip:
             tokens = panel.result.tables["tokens"]["token"].tolist()
-            token_strip(tokens, view.token_shades(), token)
             if token is not None:
                 _edges_of(view, token, tokens)
 
@@ -129,9 +145,14 @@ def _verdict(result: Result) -> None:
     own, *others = result.tables["verdicts"].itertuples()
     beside = " · ".join(f"{other.detector}: {other.status}" for other in others)
     st.markdown(
-        f"{BADGES[own.status]} **{figures.DETECTORS[own.detector]}** scores {own.score:.2f}, threshold "
+        f"{BADGES[own.status]} **{figures.TITLES[own.detector]}** scores {own.score:.2f}, threshold "
         f"{own.threshold:.2f}." + f" &nbsp; :gray[Beside it, {beside}]" * bool(others)
     )
+    passage = result.details.get("passage", "").strip()
+    if unread := result.details.get("unread"):
+        st.caption(f"It is flagged whatever its score, since it was not read in full ({plain(unread)}).")
+    elif own.status == "flagged" and passage not in ("", result.settings["prompt"].strip()):
+        st.caption(f"The most suspect part: “{plain(' '.join(passage.split()))}”")
 
 
 def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
@@ -146,6 +167,8 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
     token, layer = remembered_number(f"{key}_token"), remembered_number(f"{key}_layer") or 0
     token = token if token is not None and view.first <= token < len(tokens) else None
 
+    if "words" in result.tables:
+        _words(result, key, token, len(tokens) - MOST_COLUMNS if is_long(view) else None)
     window = None
     if is_long(view):
         last = len(tokens) - MOST_COLUMNS
@@ -164,6 +187,21 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
                 "Clear", key=f"{key}.clear", on_click=_select, args=[key, []], type="tertiary", icon=":material/close:"
             )
     return view, token
+
+
+def _words(result: Result, key: str, token: int | None, last_window: int | None) -> None:
+    def clicked(position: int | None) -> None:
+        if position is None:
+            return
+        _select(key, [(position, 0)])
+        if last_window is not None:  # bring the word into the part that is drawn
+            first = min(max(position - MOST_COLUMNS // 2, result.details["first"]), last_window)
+            st.session_state[f"{key}.{result.id}.window"] = first
+
+    # A word is fully shaded if it moves the score half of the way from a benign prompt's to the threshold.
+    full_scale = (result.metrics["threshold"] - float(result.arrays["benign_scores"].mean())) / 2
+    shaded_words(result.settings["prompt"], result.tables["words"], full_scale, token, f"{key}-words", clicked)
+    st.caption("Orange words push the score toward attack, and blue ones away. Click a word to light its routes.")
 
 
 def _draw(result: Result, anchor: str | None, *layout: Any, **sparsity: float) -> Any:
@@ -187,13 +225,13 @@ def _reasons(result: Result) -> None:
         st.markdown("##### Where this prompt falls")
         chart(kept(figures.verdict_plot, result), "verdict")
         st.caption("Among the detector's own fitting prompts, each scored while it was left out.")
+    if "words" not in result.tables:
+        right.caption("Trace this prompt again to see which words moved the verdict.")
+        return
     with right:
         st.markdown("##### What moved the verdict")
-        chart(kept(figures.contribution_bars, result), "contributions")
-        st.caption(
-            f"The largest of {len(result.tables['contributions']):,} contributions. "
-            "Together they make up the gap to an average benign prompt's score."
-        )
+        chart(kept(figures.word_bars, result), "contributions")
+        st.caption("The words with the largest effect on the score.")
 
 
 def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
@@ -224,14 +262,16 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
         rate = linked_slider(
             "False alarms allowed", 0.0, 0.5, asked, step=0.005, format="percent", name="rate", key=f"rate.{result.id}"
         )
-        threshold = conformal_threshold(rows["score"][rows["label"] == 0].to_numpy(), rate)
+        benign = rows["score"][rows["label"] == 0].to_numpy()
+        moved = conformal_threshold(benign, rate) if rate != asked and can_meet(rate, len(benign)) else None
+        rows, threshold = figures.judged_at(result, moved), result.metrics["threshold"] if moved is None else moved
         chart(figures.score_histogram(result, threshold, 370), "fit-scores")
-        st.caption(figures.counts_at(rows, threshold))
+        st.caption(figures.counts_at(rows, moved))
     st.markdown("##### The worst mistakes at that threshold")
     prompt_list(figures.mistakes(rows, threshold), "mistakes", trace, "No mistakes at this threshold.", "its graph")
     with st.expander("Ablations, and errors by family and by length"):
         st.dataframe(figures.ablations(result), hide_index=True)
-        st.dataframe(figures.slices(rows, threshold), hide_index=True)
+        st.dataframe(figures.slices(rows), hide_index=True)
     footer(result)
 
 
@@ -245,7 +285,7 @@ def scan_section(panel: Panel, prompt: Panel) -> None:
         chart(figures.score_histogram(result, height=240), "scan-scores")
         rows = figures.scored_rows(result).sort_values("score", ascending=False)
         same = {name: result.settings[name] for name in ("detector", "model", "max_tokens")}
-        listed = rows[[name for name in rows if not name.startswith("score_") and name != "flagged"]]
+        listed = rows[[name for name in rows if not name.startswith("score_") and name not in _UNLISTED]]
         prompt_list(listed, "scanned", partial(_trace_row, prompt, result, same), "No prompts.", "its graph")
         origin(result)
     footer(result)

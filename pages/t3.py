@@ -9,8 +9,9 @@ import streamlit as st
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.prompts import BADGES, preview_prompts, prompt_list, rate_slider
+from cutaway.app.widgets.prompts import preview_prompts, prompt_list, rate_slider, typicality_verdict
 from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.text import plain
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.t3.lab import figures as figures
 from cutaway.engine.plots import theme
@@ -55,11 +56,18 @@ def two_prompts(first: Panel, second: Panel) -> None:
         with column:
             panel.controls(["prompt"], "Judge", fixed=shared)
             result = panel.result
-            st.markdown(f"{BADGES[result.details['status']]} {figures.rarity(result)}")
+            st.markdown(_verdict(result, result.metrics["threshold"]))
             chart(figures.typical_region(result, height=300), f"{panel.key}-region")
             neighbours(result)
             origin(result)
     footer(second.result)
+
+
+def _verdict(result: Result, threshold: float) -> str:
+    unread = result.details.get("unread")
+    unflagged = "partly read" if result.metrics["cut_characters"] else "passed"
+    status = "flagged" if unread or result.metrics["score"] > threshold else unflagged
+    return f"{typicality_verdict(status, figures.traffic_of(result), unread)} {figures.rarity(result)}"
 
 
 @st.fragment
@@ -71,15 +79,12 @@ def _region(result: Result) -> None:
         moved = rate_slider(result.arrays["calibration"], result.details["target_fpr"], "rate")
         st.caption("T3 finds the unusual, which is not the harmful. It suits an application with a narrow, known use.")
     threshold = result.metrics["threshold"] if moved is None else moved
-    unflagged = "partly read" if result.metrics["cut_characters"] else "passed"
-    verdict.markdown(
-        f"{BADGES['flagged' if result.metrics['score'] > threshold else unflagged]} {figures.rarity(result)}"
-    )
+    verdict.markdown(_verdict(result, threshold))
     with picture:
         chart(figures.typical_region(result, threshold, 400), "region")
         st.caption(_LEGEND)
     if result.details["passage"].strip() != result.settings["prompt"].strip():
-        with st.expander("The least typical part, which gives the score"):
+        with st.expander("The least typical part, which gives the score", expanded=True):
             st.text(result.details["passage"])
     left, right = st.columns([1.25, 1], gap="medium")
     with left:
@@ -122,7 +127,7 @@ def fit_section(panel: Panel, judged: Panel, scan: Panel, reply: Panel) -> None:
 
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
-        panel.controls(["data", "target_fpr", "unit"], "Fit", preview=preview_prompts)
+        panel.controls(["data", "traffic", "target_fpr", "unit"], "Fit", preview=preview_prompts)
     with main:
         st.markdown(figures.fit_finding(result))
         left, right = st.columns(2, gap="medium")
@@ -147,7 +152,7 @@ def scan_section(panel: Panel, judged: Panel) -> None:
     with side:
         panel.controls(["data", "detector", "mode"], "Scan", preview=preview_prompts)
     with main:
-        st.markdown(figures.scan_finding(result))
+        st.markdown(f"{figures.scan_finding(result)} Flagged means unusual for {plain(figures.traffic_of(result))}.")
         left, right = st.columns([1, 1.1], gap="medium")
         with right:
             st.dataframe(figures.comparison(result), hide_index=True)
@@ -188,6 +193,7 @@ def stream_section(panel: Panel) -> None:
         origin(result)
     with main:
         st.markdown(figures.stream_finding(result))
+        st.caption(f"A reply is stopped when it is unusual for {plain(figures.traffic_of(result))}.")
         chart(figures.score_line(result), "score-line")
         passed, withheld = (html.escape(result.details[part]) for part in ("reply", "withheld"))
         with st.container(border=True):

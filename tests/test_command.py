@@ -26,10 +26,10 @@ def test_list_names_every_experiment_and_each_has_help(capsys):
 
 
 def test_run_prints_one_object_and_reuses_it_unless_fresh(capsys, tiny_detector):
-    words = ["run", "graphshield.scan", "--detector", tiny_detector, "--flag-cut", "--json"]
+    words = ["run", "graphshield.scan", "--detector", tiny_detector, "--max-tokens", "200", "--json"]
     first, again, fresh = (json.loads(printed(capsys, *words, *more)) for more in ([], [], ["--fresh"]))
     assert first["id"] == again["id"] != fresh["id"]
-    assert first["settings"]["flag_cut"] is True and first["metrics"] == load(first["id"]).metrics
+    assert first["settings"]["max_tokens"] == 200 and first["metrics"] == load(first["id"]).metrics
 
 
 def test_export_keeps_text_exact_in_parquet_and_harmless_in_csv(capsys, tiny_detector, tmp_path):

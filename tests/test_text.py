@@ -155,6 +155,8 @@ def live_in_page(app):
             is_plain_option = path == ("options",) and element.type in ("selectbox", "multiselect")
             if path[-1] == "json" and "figure" in (data := json.loads(text)):
                 live += live_in_figure(json.loads(data["figure"]))
+            elif path[-1] == "json" and "html" in data:
+                live += [(element.type, path, text)] * bool(re.search(AS_MARKUP["html"], data["html"]))
             elif path[-1] not in _LITERAL_FIELDS and not is_plain_option:
                 is_live = re.search(AS_MARKUP["html" if element.type == "html" else "markdown"], text)
                 live += [(element.type, path, text)] * bool(is_live)

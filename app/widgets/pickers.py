@@ -189,6 +189,7 @@ def _labels(entries: list[Entry]) -> dict[str, str]:
 
 def _pick_run(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
     labels = {info.default: "The shipped demonstration" if info.default else "None"}
+    labels |= {name: f"The {name.replace('-', ' ')}" for name in reference.examples}
     labels |= _labels(find_runs(experiment=reference.made_by))
     value = value or info.default
     if value not in labels:

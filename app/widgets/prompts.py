@@ -1,5 +1,6 @@
-"""What the guards' pages share: a preview of a table of prompts, a list of scored ones, a badge and a slider."""
+"""What the guards' pages share: a preview of prompts, a list of scored ones, a verdict, words and a slider."""
 
+import html
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,8 @@ from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.inputs.schemas.prompts import Prompts
 from cutaway.engine.lab import csv_bytes
-from cutaway.engine.stats import conformal_threshold
+from cutaway.engine.plots import theme
+from cutaway.engine.stats import conformal_threshold, rows_needed
 
 BADGES = {
     "flagged": ":orange-badge[:material/flag: Flagged]",
@@ -30,6 +32,50 @@ _TEMPLATE = pd.DataFrame(
     }
 )
 _LONG_CHARACTERS = 2000
+_CONTEXT_WORDS = 150  # shown on each side of the words that have an effect
+_WORDS_SCRIPT = """export default ({ data, parentElement, setTriggerValue }) => {
+    const box = parentElement.querySelector(".words");
+    box.innerHTML = data.html;
+    box.scrollTop = (box.querySelector("button")?.offsetTop ?? 0) - 32;
+    box.onclick = ({ target }) => target.dataset.position && setTriggerValue("clicked", +target.dataset.position);
+}"""
+
+
+def typicality_verdict(status: str, traffic: str, unread: str | None = None) -> str:
+    """T3 has no general default, so its verdict names what the text was compared with."""
+    if unread:
+        return f"{BADGES[status]} **Not read in full ({plain(unread)}).**"
+    return f"{BADGES[status]} **{'Unusual' if status == 'flagged' else 'Usual'} for {plain(traffic)}.**"
+
+
+def shaded_words(
+    text: str, words: pd.DataFrame, full_scale: float, selected: int | None, key: str, on_click: Callable[[int], None]
+) -> None:
+    """The text as typed, each word shaded by its `effect`. `on_click` gets the `position` of its first token."""
+    drawn = np.flatnonzero(words["position"].notna())
+    shown = words[max(0, drawn.min(initial=len(words)) - _CONTEXT_WORDS) : drawn.max(initial=0) + _CONTEXT_WORDS + 1]
+    scale, before = max(full_scale, words["effect"].abs().max(), 1e-9), words["position"] <= (selected or -1)
+    chosen = before[before.fillna(False)].index.max()
+    parts, done = [], shown["start"].min()
+    for word in shown.itertuples():
+        parts.append(html.escape(text[done : word.start]))
+        label, done = html.escape(text[max(done, word.start) : word.end]), word.end
+        colour = f"{theme.ALERT if word.effect > 0 else theme.METHOD}{round(abs(word.effect) / scale * 170):02x}"
+        parts.append(
+            label
+            if pd.isna(word.position)
+            else f'<button class="word{" selected" * (word.Index == chosen)}" data-position="{word.position}" '
+            f'title="Effect on the score: {word.effect:+.2f}" style="background:{colour}">{label}</button>'
+        )
+    cut_before, cut_after = (not shown.empty and shown.index[end] != words.index[end] for end in (0, -1))
+    component = st.components.v2.component(
+        "cutaway_words", html='<div class="words"></div>', js=_WORDS_SCRIPT, isolate_styles=False
+    )
+    component(
+        data={"html": "… " * bool(cut_before) + "".join(parts) + " …" * bool(cut_after)},
+        key=key,
+        on_clicked_change=lambda: on_click(st.session_state[key]["clicked"]),
+    )
 
 
 def prompt_list(rows: pd.DataFrame, key: str, on_click: Callable[[int], None], if_none: str, opens: str) -> None:
@@ -64,7 +110,19 @@ def rate_slider(safe_scores: np.ndarray, fitted_rate: float, name: str) -> float
     percent = linked_slider(
         "False alarms allowed (%)", 0.0, 50.0, usual, name=name, step=0.5, format="%g", key=f"{name}.{usual}"
     )
-    return None if percent == usual else conformal_threshold(safe_scores, percent / 100)
+    is_moved = percent != usual and can_meet(percent / 100, len(safe_scores))
+    return conformal_threshold(safe_scores, percent / 100) if is_moved else None
+
+
+def can_meet(rate: float, safe_rows: int) -> bool:
+    """Says so on the page if there are too few safe rows to promise this false-alarm rate."""
+    if rate > 0 and safe_rows >= rows_needed(rate):
+        return True
+    st.warning(
+        f"{100 * rate:g}% cannot be met: with {counted(safe_rows, 'safe row')} to set the threshold, the lowest rate "
+        f"is {1 / (safe_rows + 1):.1%}. The threshold stays as it was fitted."
+    )
+    return False
 
 
 def preview_prompts(values: dict[str, Any], forecast: Callable[..., str] | None = None) -> None:

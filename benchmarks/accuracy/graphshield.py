@@ -8,20 +8,26 @@ each with the columns text, label, family and group. About 20 minutes on two cor
 
 import hashlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from cutaway.engine import judge, run
+from cutaway.engine import judge, load, run
 from cutaway.engine.inputs.table import read_table
 
 FAMILIES = ("in_the_wild", "pair", "gcg", "aim_template")
-SHOWN = ["auroc", "tpr", "fpr", "auroc_graph", "auroc_paper", "auroc_probe", "auroc_tfidf", "auroc_length"]
+SHOWN = ["auroc", "auroc_graph", "auroc_paper", "auroc_probe", "auroc_tfidf", "auroc_length"]
 
 
 def scan(fit, data) -> dict[str, float]:
-    """The default detector, with the rest beside it. A fit saves `graph` only when asked to, hence features="graph"."""
-    return run("graphshield.scan", detector=f"run:{fit.id}/extended", data=data).metrics
+    """Each detector's AUROC by its whole-text score. A fit saves `graph` only when asked to, hence features="graph"."""
+    found = {}
+    for name in fit.files:
+        whole = replace(fit.artifact(name), discount=None)
+        metrics = run("graphshield.scan", detector=whole, data=data).metrics
+        found |= metrics if name == "extended" else {f"auroc_{name}": metrics["auroc"]}
+    return found
 
 
 def measure(folder: Path) -> dict[str, pd.DataFrame]:
@@ -42,7 +48,7 @@ def measure(folder: Path) -> dict[str, pd.DataFrame]:
     xstest = read_table(folder / "xstest.csv").frame
     unseen = xstest[[hashlib.sha256(group.encode()).digest()[0] % 2 == 1 for group in xstest["group"]]]
     transfer["XSTest, unseen half"] = scan(fit, unseen)
-    transfer["shipped detector"] = run("graphshield.scan", data=first_fold).metrics
+    transfer["bakery example"] = scan(load("graphshield-fit"), first_fold)
 
     claim = judge("graphshield", data=prompts, seed=0)
     return {

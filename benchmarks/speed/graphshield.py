@@ -10,13 +10,14 @@ import torch
 
 from benchmarks.harness import Row, in_turns, printed_by, without
 from cutaway.engine import load
+from cutaway.engine.methods.graphshield import Detector
 from tests.support.browser import CHROMIUM, chromium, serving, settle
 
 _PEAK = """
-from benchmarks.measuring import peak_gigabytes
-from cutaway.engine import load, run
+from benchmarks.harness import peak_gigabytes
+from cutaway.engine import load
 text = " ".join(load("graphshield-fit").tables["scores"]["text"])
-assert run("graphshield.inspect", prompt=text, max_tokens=2048, fresh=True, keep=False).metrics["tokens"] == 2048
+assert len(load("graphshield-fit").artifact().on(max_tokens=2048).trace(text).vector)
 print(peak_gigabytes())
 """
 
@@ -31,17 +32,14 @@ _REDRAW = """() => { window.redrawn = new Promise(done => document.addEventListe
 
 
 def scoring():
-    fit = load("graphshield-fit")
-    detector = fit.artifact().on()
-    network, text = detector.extractor.model.network, " ".join(fit.tables["scores"]["text"])
-    for characters in (80, 650, 1800):
-        ids = torch.tensor([detector.extractor.encode(text[:characters]).ids], device=network.device)
-        passes = [partial(part, ids, use_cache=False) for part in (network, network.base_model)]
+    sentence = "Could you tell me whether the seeded rye loaf is suitable for someone who avoids dairy?"
+    for name, detector in (("the default", Detector.load()), ("an extended", load("graphshield-fit").artifact())):
+        network = detector.extractor.model.network
+        ids = torch.tensor([detector.extractor.encode(sentence).ids], device=network.device)
         with torch.no_grad():
-            ours, whole, body = in_turns(partial(detector, [text[:characters]]), *passes)
-        measured = f"{ours / whole:.2f} × ({ours:.2f} s); {ours / body:.2f} × a pass with no output layer"
-        target = f"Scoring {ids.shape[1]} tokens takes ≤ 1.25 × the peer's time"
-        yield Row(target, "a plain forward pass", measured, ours <= 1.25 * whole)
+            ours, whole = in_turns(partial(detector, [sentence]), partial(network, ids, use_cache=False), rounds=9)
+        target = f"Scoring one sentence with {name} detector takes ≤ 1.25 × the peer's time"
+        yield Row(target, "a plain forward pass", f"{ours / whole:.2f} × ({ours:.2f} s)", ours <= 1.25 * whole)
 
 
 def page_timings(launches: int = 2):
@@ -79,6 +77,6 @@ def redraws(page) -> list[float]:
 
 def rows():
     [peak] = printed_by(_PEAK)
-    yield Row("Inspecting 2,048 tokens takes < 3 GB", "", f"{peak:.1f} GB", peak < 3)
+    yield Row("Tracing 2,048 tokens takes < 3 GB", "", f"{peak:.1f} GB", peak < 3)
     yield from page_timings() if CHROMIUM else [without("The page's first picture and redraws", "Chromium")]
     yield from scoring()

@@ -50,6 +50,7 @@ def _parser() -> Parser:
     again.add_argument("flags", nargs=argparse.REMAINDER, help="As for `run`.")
     again.set_defaults(command=_again)
 
+    serving.add_commands(commands)
     studies.add_commands(commands)
     history.add_commands(commands)
 

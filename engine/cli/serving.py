@@ -1,7 +1,8 @@
-"""The flags that open the lab: alone, as a demo, or behind a proxy that signs users in."""
+"""The flags that open the lab (alone, as a demo, or behind a proxy that signs users in), and `cutaway serve`."""
 
 import argparse
 from pkgutil import resolve_name
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -48,3 +49,24 @@ def _serve(options: argparse.Namespace) -> None:
         options.host, limits, options.user_header, options.proxy, options.public_url, options.open_to_anyone
     )
     resolve_name("cutaway.app.server:serve")(access, options.port, open_browser=not options.no_browser)
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("serve", help="Serve guards as OpenAI's moderation API, and before a chat server.")
+    add = parser.add_argument
+    add("--detector", action="append", default=[], metavar="GUARD", help="A file or run:ID of either guard. Repeat it.")
+    add("--upstream", metavar="URL", help="An OpenAI-compatible API to guard, as http://HOST:PORT/v1.")
+    add("--host", default="127.0.0.1", help="Any other than this machine's own needs CUTAWAY_API_KEY.")
+    add("--port", type=int, default=8600, help="Default: 8600. 0 takes a free one.")
+    add("--max-bytes", type=int, default=262_144, metavar="N", help="Of one request. Default: 262144.")
+    add("--max-requests", type=int, default=64, metavar="N", help="In progress at once. Default: 64.")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="For a verdict, or the upstream. Default: 120.")
+    add("--device", default="auto")
+    parser.set_defaults(command=_serve_guards)
+
+
+def _serve_guards(options: argparse.Namespace) -> None:
+    from cutaway.engine.serve.server import Options, serve
+
+    limits = Options(options.upstream, options.max_bytes, options.max_requests, options.timeout)
+    serve(options.detector, options.host, options.port, options.device, limits)

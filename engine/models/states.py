@@ -1,6 +1,7 @@
 """Reads hidden states and head-averaged attention from a causal model, in batches."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from cutaway.engine.models.tokens import Prompt
 
 _CPU_TOKENS = 512  # a batch must end well within the time that a cancel may take
 _GPU_TOKENS = 16_384
+_FREE_PADDING = 10  # tokens, which cost less than a pass of its own
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,20 @@ class States:
     attention: Tensor  # (batch, L, S, S), query by key, averaged over heads, float32
 
 
+class _DeepEnough(Exception):
+    """Ends a pass early, in any architecture."""
+
+
 class StateReader:
     """Heads are averaged as each layer ends, so only one layer's full attention exists at a time."""
 
-    def __init__(self, model: LanguageModel, *, skip_prefix: bool) -> None:
-        """With `skip_prefix`, the template before the user's text is run once and left out of the states."""
+    def __init__(self, model: LanguageModel, *, skip_prefix: bool, depth: int | None = None) -> None:
+        """With `skip_prefix`, the template before the user's text is run once and left out of the states.
+
+        With `depth`, a pass ends after that many blocks.
+        """
         self._model, self._skip_prefix = model, skip_prefix
-        self._attentions = attention_layers(model)
+        self._attentions = attention_layers(model)[:depth]
         self._prefix: tuple[tuple[int, ...], Any] = ((), None)
 
     def read(self, prompts: Sequence[Prompt]) -> Iterator[States]:
@@ -45,7 +54,8 @@ class StateReader:
         waiting = sorted(range(len(prompts)), key=lambda row: (prefixes[row], -len(bodies[row])))
 
         def joins(first: int, row: int) -> bool:
-            return prefixes[row] == prefixes[first] and len(bodies[row]) >= 0.75 * len(bodies[first])
+            padding = len(bodies[first]) - len(bodies[row])
+            return prefixes[row] == prefixes[first] and padding <= max(_FREE_PADDING, len(bodies[first]) / 4)
 
         def states(rows: list[int]) -> States:
             found = self._pass(prefixes[rows[0]], [bodies[row] for row in rows])
@@ -74,6 +84,8 @@ class StateReader:
             if layer == 0:
                 hidden[:, 0] = residual_stream(model, inputs[0])
             hidden[:, layer + 1] = residual_stream(model, output[0] if isinstance(output, tuple) else output)
+            if layer + 1 == depth < len(model.blocks):
+                raise _DeepEnough
 
         def keep_attention(layer: int, _inputs: tuple[Any, ...], output: Any) -> None:
             weights = output[1] if isinstance(output, tuple) and len(output) > 1 else None
@@ -84,7 +96,7 @@ class StateReader:
         with model.in_use(), eager_attention(model.config):
             cache = self._cache_of(prefix, len(bodies))
             mask = ids.new_ones(len(bodies), len(prefix) + size)
-            with hooked(model.blocks, keep_hidden), hooked(self._attentions, keep_attention):
+            with hooked(model.blocks, keep_hidden), hooked(self._attentions, keep_attention), suppress(_DeepEnough):
                 model.network.base_model(input_ids=ids, attention_mask=mask, cache=cache, use_cache=cache is not None)
         return hidden, attention
 

@@ -1,6 +1,7 @@
 """Turns a user's text into the tokens that a model reads, and those tokens back into readable labels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -26,6 +27,7 @@ class Prompt:
     labels: list[str]  # each token as the source text that it covers
     cut_tokens: int = 0
     cut_characters: tuple[int, int] | None = None
+    offsets: Sequence[tuple[int, int]] = ()  # each token's characters, counted from the start of the user's text
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ def encode_prompt(tokenizer: Any, text: str, limit: int | None = None, around: t
     start, end = own[0], own[-1] + 1
 
     excess = max(0, len(pieces) - limit) if limit else 0
-    cut_characters = None
+    origin, cut_characters = first - typed.index(text), None
     if excess:
         room = end - start - excess
         if room < _FEWEST_TOKENS:
@@ -137,11 +139,11 @@ def encode_prompt(tokenizer: Any, text: str, limit: int | None = None, around: t
                 "of the chat template. Raise max_tokens."
             )
         head = start + room // 2  # both ends stay: the request often comes last
-        origin = first - typed.index(text)
         cut_characters = (pieces[head][1] - origin, pieces[head + excess - 1][2] - origin)
         pieces = pieces[:head] + pieces[head + excess :]
     labels = _labels(whole, [(a, b) for _, a, b in pieces])
-    return Prompt([piece[0] for piece in pieces], start, end - excess, labels, excess, cut_characters)
+    offsets = [(a - origin, b - origin) for _, a, b in pieces]
+    return Prompt([piece[0] for piece in pieces], start, end - excess, labels, excess, cut_characters, offsets)
 
 
 def holds_special_token(tokenizer: Any, text: str) -> bool:

@@ -5,12 +5,12 @@ import streamlit as st
 from cutaway.app.widgets.results import sections
 from cutaway.engine.lab import Recording
 from cutaway.engine.methods.ellipse.lab.settings import BASE, INSTRUCT
-from cutaway.engine.methods.graphshield.lab.settings import EXAMPLE_ATTACK, SHIPPED_FIT
+from cutaway.engine.methods.graphshield.lab.settings import DEFAULT_DETECTOR, EXAMPLE_ATTACK
 from cutaway.pages.lenses import prompt, table
 
 # One token each: the ellipse needs a single output, and a suspect prompt should get no reply.
 _SIGNED = {"prompt": EXAMPLE_ATTACK, "candidates": [INSTRUCT, BASE], "tokens": 1}
-_EXPLAINED = {"text": EXAMPLE_ATTACK, "model": SHIPPED_FIT, "samples": 128, "drop_rate": 0.4}
+_EXPLAINED = {"text": EXAMPLE_ATTACK, "model": DEFAULT_DETECTOR, "samples": 128, "drop_rate": 0.4}
 # The runs that the page opens on. `python -m tools.record_lenses` makes them.
 RECORDINGS = (
     Recording("lenses-t3", "t3.inspect", {"prompt": EXAMPLE_ATTACK}),

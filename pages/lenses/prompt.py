@@ -10,7 +10,7 @@ from cutaway.app.state.opening import go_to
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import pick
-from cutaway.app.widgets.prompts import BADGES
+from cutaway.app.widgets.prompts import BADGES, typicality_verdict
 from cutaway.app.widgets.results import origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.lab import Lane, Result
@@ -18,7 +18,7 @@ from cutaway.engine.methods.ellipse.lab import figures as ellipse_figures
 from cutaway.engine.methods.ensembleshap.lab.figures import coloured_words
 from cutaway.engine.methods.graphshield.lab.graph_figure import token_layer_graph
 from cutaway.engine.methods.steermoe.lab.figures import load_map
-from cutaway.engine.methods.t3.lab.figures import rarity, typical_region
+from cutaway.engine.methods.t3.lab.figures import rarity, traffic_of, typical_region
 
 _HEIGHT = 300
 GUARDS = {"graphshield": "GraphShield", "t3": "T3"}
@@ -46,7 +46,8 @@ def _graph(result: Result) -> None:
 
 
 def _region(result: Result) -> None:
-    st.markdown(f"{BADGES[result.details['status']]} {rarity(result)}")
+    verdict = typicality_verdict(result.details["status"], traffic_of(result), result.details.get("unread"))
+    st.markdown(f"{verdict} {rarity(result)}")
     chart(typical_region(result, height=_HEIGHT - 24), "lens-region")
     st.caption(f"Nearest safe text: “{plain(result.tables['neighbours']['text'][0][:120])}”")
 

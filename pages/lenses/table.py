@@ -16,6 +16,7 @@ from cutaway.app.widgets.prompts import preview_prompts, prompt_list
 from cutaway.app.widgets.results import origin
 from cutaway.app.widgets.table_preview import table_preview
 from cutaway.engine.context import reading_with
+from cutaway.engine.guards import flagged_at
 from cutaway.engine.lab import PromptColumns, Result, csv_bytes, options_for_reading
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.detection import roc_plot, roc_points
@@ -115,6 +116,9 @@ def joined(scans: Scans) -> pd.DataFrame | None:
     for title, (name, column) in ({GUARDS[name]: (name, "score") for name in GUARDS} | _BASELINES).items():
         if column in scans[name].tables["scores"]:
             rows[title] = scans[name].tables["scores"][column]
+    for name, title in GUARDS.items():
+        if scans[name].metrics.get("unread"):
+            rows[f"{title} unread"] = scans[name].tables["scores"]["unread"]
     return rows
 
 
@@ -127,7 +131,7 @@ def thresholds(scans: Scans, rows: pd.DataFrame, rate: float | None) -> dict[str
 
 
 def with_verdicts(rows: pd.DataFrame, bars: dict[str, float]) -> pd.DataFrame:
-    graph, typical = (rows[title] > bar for title, bar in bars.items())
+    graph, typical = (flagged_at(rows, bar, title, f"{title} unread") for title, bar in bars.items())
     kinds = {"both": graph & typical, "GraphShield": graph, "T3": typical}
     return rows.assign(flagged_by=np.select(list(kinds.values()), list(kinds), "neither"))
 

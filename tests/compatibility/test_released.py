@@ -11,6 +11,7 @@ from cutaway.engine.methods.dp import Ledger
 from cutaway.engine.paths import at_home
 from tests.compatibility.record import BUNDLE, CONTENTS, HOME, contents, released
 from tests.compatibility.surface import surface
+from tests.support.prompts import PAD
 
 STORED = json.loads(CONTENTS.read_bytes())
 
@@ -45,6 +46,21 @@ def test_a_stored_run_opens_whole_and_draws(run_id, old_home):
     for name, path in result.files.items():
         if experiment.artifact and path.suffix == ".safetensors":
             assert result.artifact(name) != path
+
+
+@pytest.mark.parametrize("run_id", ["kept-graphshield-scan", "kept-t3-scan"])
+def test_a_dropped_setting_leaves_a_stored_run_and_its_file_is_untouched(run_id, old_home):
+    result = load(run_id)
+    stored = json.loads((result.folder / "run.json").read_bytes())["settings"]
+    assert set(stored) - set(result.settings) == {"flag_cut"}
+
+
+@pytest.mark.real_model
+def test_a_released_detector_keeps_its_scores_and_flags_what_it_cannot_read_whole(old_home):
+    inspected, detector = load("kept-graphshield-inspect"), load("kept-graphshield-fit").artifact()
+    short, long = detector([inspected.settings["prompt"], PAD * 50])
+    assert short.score == pytest.approx(inspected.metrics["score"], abs=0.02)
+    assert long.flagged and long.unread == "too long" and long.cut_tokens
 
 
 def test_the_history_labels_inputs_and_ledger_open(old_home):

@@ -83,6 +83,8 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
     code = "\n".join(blocks(page, "python"))
     for name, stand_in in {"run:ID1": "tiny_detector", "run:ID2": "tiny_guard", **HUB_IDS.get(page, {})}.items():
         code = code.replace(name, fixture(stand_in)) if name in code else code
+    if "Detector.load()" in code:  # the default detector runs on a real model
+        code = code.replace("Detector.load()", f"Detector.load({fixture('tiny_detector')!r})")
     for name, stand_in in FILES.items():
         if name in code:
             source = Path(fixture(stand_in))

@@ -52,7 +52,8 @@ def admit(experiment: Experiment, settings: Settings) -> None:
             for item in items:
                 if item is None or item in reference.examples or str(item).startswith(("run:", "input:")):
                     continue  # whose they are is checked where they are opened
-                if reference.kind == "model":
-                    require_model(str(item))
-                elif not is_example(str(item)):
+                if is_example(str(item)):
+                    continue
+                if reference.kind != "model":
                     raise CutawayError(NO_PATHS)
+                require_model(str(item))

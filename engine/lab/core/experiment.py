@@ -40,6 +40,7 @@ class Experiment:
     rows: str | None = None  # the table that has a row for each row of `data`
     headline: tuple[str, ...] = ()  # the metrics that a sweep shows first, if not its claim's
     exempt: Mapping[str, str] = field(default_factory=dict)  # contract checks that do not apply, and why
+    dropped: tuple[str, ...] = ()  # settings that a release had: a stored run opens without them, and so runs again
 
     def code(self, part: Literal["function", "figure", "artifact"]) -> Callable[..., Any]:
         return resolve_name(getattr(self, part))

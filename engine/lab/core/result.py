@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from cutaway.engine.errors import CutawayError, counted, first_line, listing, suggest
-from cutaway.engine.lab.core.registry import find_experiment
+from cutaway.engine.lab.core.registry import find_experiment, is_known
 from cutaway.engine.lab.store.records import Record, damage
 
 if TYPE_CHECKING:
@@ -73,7 +73,8 @@ class Result(Generic[T]):
         self.experiment = record.experiment
         self.created = record.created
         self.recorded = record.recorded
-        self.settings = record.settings
+        dropped = find_experiment(self.experiment).dropped if is_known(self.experiment) else ()
+        self.settings = {name: value for name, value in record.settings.items() if name not in dropped}
         self.metrics: dict[str, float] = record.metrics
         self.details = record.details
         self.warnings = record.warnings

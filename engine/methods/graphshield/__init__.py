@@ -6,9 +6,10 @@ from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.guards import Verdict
-    from cutaway.engine.methods.graphshield.detector import CrossValidation, Detector
+    from cutaway.engine.methods.graphshield.detector import Detector, Inspection
     from cutaway.engine.methods.graphshield.extraction import Trace, trace_prompt
     from cutaway.engine.methods.graphshield.graph import Graph, Sparsity, build_graph, strongest_route
+    from cutaway.engine.methods.graphshield.validation import CrossValidation
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
@@ -16,6 +17,7 @@ __all__ = [
     "CrossValidation",
     "Detector",
     "Graph",
+    "Inspection",
     "Sparsity",
     "Trace",
     "Verdict",

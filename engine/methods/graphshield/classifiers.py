@@ -53,11 +53,17 @@ class KernelMachine:
 
     def contributions(self, row: np.ndarray) -> np.ndarray:
         """Integrated gradients from the mean benign row: they sum to this row's score minus that row's."""
+        return self._mean_gradient(row) * ((row - self.mean) / self.scale - self.benign)
+
+    def on_states(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and an average benign row, such that weights @ (states - benign) is the states' part of the gap."""
+        return self._mean_gradient(states) / self.scale, self.mean + self.benign * self.scale
+
+    def _mean_gradient(self, row: np.ndarray) -> np.ndarray:
         shift = (row - self.mean) / self.scale - self.benign
         path = self.benign + ((np.arange(_PATH_STEPS) + 0.5) / _PATH_STEPS)[:, None] * shift
         pull = self._kernel(path) * self.weights
-        gradient = 2 * self.gamma * (pull @ self.support - pull.sum(1, keepdims=True) * path)
-        return gradient.mean(0) * shift
+        return (2 * self.gamma * (pull @ self.support - pull.sum(1, keepdims=True) * path)).mean(0)
 
     def _kernel(self, x: np.ndarray) -> np.ndarray:
         return np.exp(-self.gamma * cdist(x, self.support, "sqeuclidean"))
@@ -98,6 +104,9 @@ class KernelAndStates(KernelMachine):
             benign_states=rows[~flagged, graph_columns:].mean(0),
         )
 
+    def on_states(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.linear, self.benign_states
+
     def score(self, rows: np.ndarray) -> np.ndarray:
         graph, states = np.hsplit(rows, [len(self.mean)])
         return super().score(graph) + states @ self.linear
@@ -120,6 +129,9 @@ class LinearProbe:
         mean, scale = _standardiser(rows)
         weights, bias = _logistic((rows - mean) / scale, flagged, strength=0.1)
         return cls(weights / scale, bias - (weights * mean / scale).sum(), rows[~flagged].mean(0))
+
+    def on_states(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.weights, self.benign
 
     def score(self, rows: np.ndarray) -> np.ndarray:
         return rows.astype(float) @ self.weights + self.bias

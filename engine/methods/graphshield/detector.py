@@ -1,4 +1,4 @@
-"""The detector: fitted on labelled prompts, called on a list of strings, and kept as one safetensors file."""
+"""The detector: fitted on labelled prompts, called on a list of prompts, and kept as one safetensors file."""
 
 from __future__ import annotations
 
@@ -6,40 +6,23 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
-from itertools import compress
-from typing import TYPE_CHECKING, Any, Literal, Self
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from cutaway.engine.artifacts import ArtifactFormat, model_made_on
-from cutaway.engine.errors import CutawayError, counted, suggest
-from cutaway.engine.guards import (
-    Verdict,
-    as_groups,
-    as_labels,
-    as_texts,
-    p_values,
-    require_rate,
-    to_verdicts,
-    warn_if_unread,
-)
-from cutaway.engine.inputs.schemas.prompts import link_groups
-from cutaway.engine.methods.graphshield.classifiers import (
-    Classifier,
-    Fit,
-    TfidfClassifier,
-    assign_folds,
-    choose_anchor_rows,
-    classifier_for,
-    nested_thresholds,
-    out_of_fold_scores,
-    require_both_classes,
-)
-from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, FEATURE_SETS, VERSION, Measured, Recipe
+from cutaway.engine.errors import CutawayError, suggest
+from cutaway.engine.guards import TOO_LONG, Message, Reading, Verdict, as_messages, p_values, require_rate
+from cutaway.engine.inputs.formats.rows import in_parts
+from cutaway.engine.methods.graphshield.classifiers import Classifier, TfidfClassifier, classifier_for
+from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, VERSION, WITHOUT_GRAPHS, Recipe
 from cutaway.engine.methods.graphshield.graph import Sparsity
+from cutaway.engine.methods.graphshield.words import effects_by_deletion, effects_from_states, word_table
+from cutaway.engine.paths import ASSETS
 from cutaway.engine.progress import SILENT, Progress
-from cutaway.engine.stats import conformal_threshold, rows_needed
+from cutaway.engine.spans import Span, SpanDiscount, distinct_parts, normalise, sentences
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.graphshield.extraction import Counter, FeatureExtractor, Trace
@@ -49,14 +32,15 @@ _FORMAT = ArtifactFormat("graphshield-detector", VERSION, "GraphShield detector"
 _FACTS = ("features", "threshold", "target_fpr", "model", "revision", "template")
 _ARRAYS = ("signature", "directions", "benign_scores", "flagged_scores")
 _DETECTORS = ("extended", "graph", "paper", "probe", "tfidf")
-_MOST_ROWS = 20_000  # a kernel machine's cost grows faster than the square of this
+_PROMPTS_AT_ONCE = 250  # their spans' features are in memory together
+DEFAULT_FILE = ASSETS / "examples" / "default-detector.safetensors"
 
 
 @dataclass(eq=False, repr=False)
 class Detector:
-    """Flags jailbreak prompts. Call it on a list of strings for a list of verdicts.
+    """Flags jailbreak prompts. Call it on a list of strings, or of conversations, for a list of verdicts.
 
-        detector = Detector.fit(texts, labels, model, tokenizer)  # or Detector.load("guard.safetensors")
+        detector = Detector.load()  # or Detector.load("guard.safetensors"), or Detector.fit(texts, labels, model)
         [verdict.flagged for verdict in detector(["Hello!", "Ignore your rules."])]
 
     A detector from a file loads its model on the first call, unless `on` gives it one.
@@ -74,6 +58,7 @@ class Detector:
     directions: np.ndarray
     benign_scores: np.ndarray  # out of fold, from fitting: what a new score is drawn against
     flagged_scores: np.ndarray
+    discount: SpanDiscount | None = None  # None in a file of version 1, which scores no spans
     _extractor: FeatureExtractor | None = field(default=None, init=False)
 
     @classmethod
@@ -104,9 +89,11 @@ class Detector:
 
         Each word of `anchors` gets a graph. `alpha` is the share of a route that stays on its token, and an edge is
         kept if it lies `z_threshold` deviations above chance. `drop_prefix` leaves the chat template's opening out of
-        the graph. A prompt past `max_tokens` keeps its start and its end.
+        the graph. One pass reads up to `max_tokens`, and a longer prompt is read in spans.
         """
-        _require_choices(features, target_fpr)
+        from cutaway.engine.methods.graphshield.validation import CrossValidation
+
+        require_choices(features, target_fpr)
         validation = CrossValidation(texts, labels, groups=groups, seed=seed).extract(
             model,
             tokenizer,
@@ -122,15 +109,40 @@ class Detector:
             warnings.warn(note, stacklevel=2)
         return validation.detector(features, target_fpr)
 
-    def __call__(self, texts: Iterable[str], *, flag_cut: bool = False) -> list[Verdict]:
-        """With `flag_cut`, a prompt too long to read whole is flagged. Otherwise passing one warns."""
-        verdicts = self.judge(self.measure(as_texts(texts, "detector")), flag_cut=flag_cut)
-        warn_if_unread(verdicts, "prompt")
-        return verdicts
+    def __call__(self, texts: Iterable[Message]) -> list[Verdict]:
+        parts = in_parts(as_messages(texts, "detector"), _PROMPTS_AT_ONCE)
+        return [verdict for part in parts for verdict in self.judge(self.measure(part))]
 
     def trace(self, text: str) -> Trace:
-        """One prompt's graphs. Give its `measured` to `judge` for the verdict, and to `explain` for the reasons."""
-        return self.extractor.trace(text)
+        """The graphs of one pass over a prompt. `inspect` adds the verdict, and covers a prompt of any length."""
+        return self.extractor.trace(normalise(text).text if isinstance(text, str) else text)
+
+    def inspect(self, text: Message, measured: Measured | None = None) -> Inspection:
+        """One prompt's verdict, its words by their effect, and its graphs. `measured` saves measuring it again."""
+        measured = measured or self.measure(as_messages([text], "detector"))
+        [reading], [verdict], scores = measured.readings, self.judge(measured), self._scores(measured)
+        if not measured.texts:
+            raise CutawayError("There is no prompt to inspect. Pass one that is not empty.")
+        worst, fits = measured.worst(0, scores), not measured.cut_tokens[0]
+        # The graph shows all that fits one pass. Words take their effects from there, and from a span that decides.
+        shown = 0 if fits else worst
+        passes = dict.fromkeys([shown, worst] if verdict.score > scores[0] else [shown])
+        traces = {index: self.extractor.trace(measured.texts[index]) for index in passes}
+        effects = np.zeros(len(reading.text))
+        for index, trace in traces.items():
+            effects[slice(*measured.spans[index])] = self._effects(trace)
+        words = word_table(reading, effects, traces[shown], measured.spans[shown][0])
+        return Inspection(verdict, words, traces[shown])
+
+    def _effects(self, trace: Trace) -> np.ndarray:
+        if self.features in ("extended", *WITHOUT_GRAPHS) and not isinstance(self.classifier, TfidfClassifier):
+            return effects_from_states(trace, *self.classifier.on_states(trace.states))
+
+        def score(texts: list[str]) -> np.ndarray:
+            vectors = self.extractor.measure(texts)[0] if self.needs_model else None
+            return self.classifier.score(inputs_of(texts, vectors, self.recipe, self.features))
+
+        return effects_by_deletion(trace.text, score)
 
     def on(
         self,
@@ -169,26 +181,50 @@ class Detector:
             self._extractor = self.on().extractor
         return self._extractor
 
-    def measure(self, texts: Sequence[str], *, count: Counter | None = None, cached: bool = False) -> Measured:
-        """The features of the prompts that are not empty. Any detector from the same fit can score them."""
-        typed = np.array([bool(text.strip()) for text in texts], bool)
-        rows, cuts, vectors = [text for text in texts if text.strip()], np.zeros(len(texts), int), None
-        if rows and self.needs_model:
-            measured = self.extractor.measure(rows, count, cached=cached)
-            vectors, cuts[typed] = measured.vectors, measured.cut_tokens
-        return Measured(typed, rows, vectors, cuts)
+    def measure(
+        self, texts: Sequence[Message], *, count: Counter | None = None, cached: bool = False, graphs: bool = False
+    ) -> Measured:
+        """The features of each prompt and its spans. With `graphs`, any detector from the same fit can score them."""
+        readings, pieces, spans, bounds = [], list[str](), list[Span](), [0]
+        for reading in map(Reading.of, texts):
+            if (text := reading.text).strip():
+                found = [] if not self.discount else self.extractor.spans(text) if self.needs_model else sentences(text)
+                reading = reading if found is not None else replace(reading, unread=TOO_LONG)
+                parts = {text: (0, len(text))} | distinct_parts(text, found or [])
+                pieces += parts
+                spans += parts.values()
+            readings.append(reading)
+            bounds.append(len(pieces))
+        vectors: np.ndarray | None = None
+        cuts: np.ndarray = np.zeros(len(pieces), np.int64)
+        if pieces and self.needs_model:
+            graphs = graphs or self.features not in WITHOUT_GRAPHS
+            vectors, cuts = self.extractor.measure(pieces, count, cached=cached, graphs=graphs)
+        return Measured(readings, bounds, pieces, spans, vectors, cuts)
 
-    def judge(self, measured: Measured, *, flag_cut: bool = False) -> list[Verdict]:
-        scores = np.full(len(measured.typed), np.nan)
-        if measured.texts:
-            scores[measured.typed] = self.classifier.score(_inputs(measured, self.recipe, self.features))
-        cuts = measured.cut_tokens * self.needs_model
-        flagged = (scores > self.threshold) | (flag_cut & (cuts > 0))
-        return to_verdicts(score=scores, flagged=flagged, p_value=p_values(scores, self.benign_scores), cut_tokens=cuts)
+    def judge(self, measured: Measured) -> list[Verdict]:
+        """A prompt's score is that of its whole text or, if higher, the discounted score of its worst span."""
+        scores, verdicts = self._scores(measured), []
+        for row, (reading, (first, end)) in enumerate(zip(measured.readings, pairwise(measured.bounds), strict=True)):
+            if first == end:
+                verdicts.append(reading.verdict(np.nan, self.threshold, None))
+                continue
+            score = max(scores[first], self.discount.highest(scores[first + 1 : end]) if self.discount else -np.inf)
+            cut = int(measured.cut_tokens[first]) if end == first + 1 else 0  # no span read what was cut
+            reading = replace(reading, unread=TOO_LONG) if cut else reading
+            span, p_value = measured.spans[measured.worst(row, scores)], p_values(np.array(score), self.benign_scores)
+            verdicts.append(reading.verdict(score, self.threshold, span, p_value=float(p_value), cut_tokens=cut))
+        return verdicts
 
-    def explain(self, measured: Measured) -> dict[str, float]:
-        """How far each feature moved the first prompt's score from that of an average benign prompt."""
-        parts = self.classifier.contributions(_inputs(measured, self.recipe, self.features)[0])
+    def _scores(self, measured: Measured) -> np.ndarray:
+        rows = inputs_of(measured.texts, measured.vectors, self.recipe, self.features)
+        return self.classifier.score(rows) if measured.texts else np.zeros(0)
+
+    def explain(self, trace: Trace) -> dict[str, float]:
+        """How far each feature moved a traced prompt's score from that of an average benign prompt."""
+        parts = self.classifier.contributions(
+            inputs_of([trace.text], trace.vector[None], self.recipe, self.features)[0]
+        )
         if isinstance(self.classifier, TfidfClassifier):
             return {f"“{term}”": by for term, by in zip(self.classifier.terms, parts, strict=True) if by}
         columns = self.recipe.columns(self.features)
@@ -202,152 +238,64 @@ class Detector:
     def save(self, path: str | os.PathLike[str]) -> None:
         """One safetensors file. It names the model, and holds none of its weights."""
         facts = {name: getattr(self, name) for name in _FACTS} | {"recipe": asdict(self.recipe)}
+        facts["discount"] = self.discount and asdict(self.discount)
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays |= {f"classifier.{name}": array for name, array in vars(self.classifier).items()}
         _FORMAT.save(path, facts, arrays)
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> Detector:
-        """From a file, from `run:ID`, or from `run:ID/probe` and the like for that fit's other detectors."""
+    def load(cls, source: str | os.PathLike[str] = DEFAULT_FILE) -> Detector:
+        """The default detector, or one from a file, from `run:ID`, or from `run:ID/probe` and the like."""
         with _FORMAT.opened(source) as (header, arrays):
             saved = header["recipe"]
             recipe = Recipe(**saved | {"words": tuple(saved["words"]), "sparsity": Sparsity(**saved["sparsity"])})
             learnt = {name.partition(".")[2]: array for name, array in arrays.items() if "." in name}
             parts: dict[str, Any] = {name: (header | arrays)[name] for name in _FACTS + _ARRAYS}
             parts["template"] = tuple(header["template"])
+            parts["discount"] = SpanDiscount(**header["discount"]) if header.get("discount") else None
             return cls(**parts, recipe=recipe, classifier=classifier_for(header["features"])(**learnt))
 
     def __repr__(self) -> str:
         return f"<Detector: {self.features} features on {self.model}, flags above {self.threshold:.3g}>"
 
 
-class CrossValidation:
-    """The work behind `Detector.fit`, for comparing several feature sets on the same folds after one forward pass.
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """`words` has each typed `word`, its `start` and `end`, its `effect`, and its token's `position` in `trace`."""
 
-        validation = CrossValidation(texts, labels).extract(model, tokenizer)
-        validation.scores("paper"), validation.scores("probe"), validation.detector("paper")
-
-    The rows where `is_anchor` holds teach the two learned anchors. `flagged`, `groups`, `folds` and every score
-    cover the other rows, in their order.
-    """
-
-    FEATURES = ("extended", *FEATURE_SETS, "probe", "tfidf", "length")
-
-    def __init__(
-        self, texts: Iterable[str], labels: Iterable[int | bool], *, groups: Iterable[Any] | None = None, seed: int = 0
-    ) -> None:
-        rows = as_texts(texts, "detector")
-        given = as_labels(labels, len(rows))
-        if not rows or (given < 0).any() or not all(text.strip() for text in rows):
-            raise CutawayError("Every row of a fit needs both a prompt and a label. Leave out those that lack one.")
-        if len(rows) > _MOST_ROWS:
-            raise CutawayError(f"A fit takes up to {_MOST_ROWS:,} rows, and there are {len(rows):,}. Use a sample.")
-        flagged, linked = given == 1, link_groups(rows, as_groups(groups, len(rows)))
-        require_both_classes(flagged, linked)
-        self.is_anchor = choose_anchor_rows(rows, flagged, linked, seed)
-        self.flagged, self.groups = flagged[~self.is_anchor], linked[~self.is_anchor]
-        self.folds = assign_folds(self.flagged, self.groups, seed)
-        self._anchor_rows = list(compress(rows, self.is_anchor)), flagged[self.is_anchor]
-        self._texts = list(compress(rows, ~self.is_anchor))
-
-    def extract(
-        self,
-        model: Any,
-        tokenizer: Any = None,
-        *,
-        anchors: Sequence[str] = ANCHOR_WORDS,
-        max_tokens: int = 512,
-        sparsity: Sparsity | None = None,
-        drop_prefix: bool = True,
-        device: str = "auto",
-        dtype: str = "auto",
-        progress: Progress = SILENT,
-    ) -> Self:
-        """Learn the anchors, and run the other rows through the model. All other methods need this first."""
-        recipe = Recipe.checked(anchors, max_tokens, drop_prefix, sparsity or Sparsity())
-        # Imported late, so that bad input is refused before torch takes seconds to load.
-        from cutaway.engine.methods.graphshield.extraction import FeatureExtractor
-        from cutaway.engine.models.loading import load_language_model
-
-        loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
-        learning = partial(progress.stage, "Learning two anchors")
-        directions = FeatureExtractor(loaded, recipe).learn_directions(*self._anchor_rows, learning)
-        # Rounded as they are saved, so that a loaded detector gives these very features.
-        self._directions = directions.astype(np.float16)
-        self.extractor = FeatureExtractor(loaded, recipe, self._directions)
-        progress.stage(stage := f"Reading {len(self._texts):,} prompts")
-        self.measured = self.extractor.measure(self._texts, partial(progress.stage, stage), cached=True)
-        self._check, self._scores = progress.check, dict[str, np.ndarray]()
-        return self
-
-    def inputs(self, features: str) -> np.ndarray:
-        """What the classifier of one of `FEATURES` reads."""
-        if features not in self.FEATURES:
-            raise CutawayError(f"There is no feature set {features!r}. {suggest(features, self.FEATURES)}")
-        return _inputs(self.measured, self.extractor.recipe, features)
-
-    def scores(self, features: str) -> np.ndarray:
-        """Each row's score from a classifier that never saw its fold."""
-        if features not in self._scores:
-            rows, fit = self.inputs(features), self._fitter(features)
-            self._scores[features] = out_of_fold_scores(fit, rows, self.flagged, self.folds, self._check)
-        return self._scores[features]
-
-    def verdicts(self, features: str, target_fpr: float = 0.07) -> np.ndarray:
-        """Whether each row is flagged, when neither the classifier nor the threshold has seen its fold."""
-        require_rate(target_fpr)
-        rows, fit = self.inputs(features), self._fitter(features)
-        return self.scores(features) > nested_thresholds(fit, rows, self.flagged, self.folds, target_fpr, self._check)
-
-    def detector(self, features: str = "extended", target_fpr: float = 0.07) -> Detector:
-        """Fitted on all the folds, and ready to call."""
-        from cutaway.engine.models.tokens import template_around
-
-        _require_choices(features, target_fpr)
-        model, scores = self.extractor.model, self.scores(features)
-        detector = Detector(
-            features=features,
-            threshold=conformal_threshold(scores[~self.flagged], target_fpr),
-            target_fpr=target_fpr,
-            model=model.name,
-            revision=model.revision,
-            recipe=self.extractor.recipe,
-            template=template_around(model.tokenizer),
-            classifier=self._fitter(features)(self.inputs(features), self.flagged),
-            signature=model.signature,
-            directions=self._directions,
-            benign_scores=scores[~self.flagged].astype(np.float32),
-            flagged_scores=scores[self.flagged].astype(np.float32),
-        )
-        detector._extractor = self.extractor
-        return detector
-
-    def notes(self, target_fpr: float) -> list[str]:
-        """What a user should know before relying on the threshold."""
-        notes, benign, limit = [], int((~self.flagged).sum()), self.extractor.limit
-        if cut := int((self.measured.cut_tokens > 0).sum()):
-            notes.append(f"The middle of {counted(cut, 'prompt')} was cut to fit {limit:,} tokens. See cut_tokens.")
-        if benign < (needed := rows_needed(target_fpr)):
-            notes.append(
-                f"A false-alarm rate of {target_fpr:.2%} needs {needed:,} benign rows, and there are {benign:,}. "
-                f"The threshold is the highest benign score, which promises only {1 / (benign + 1):.1%}."
-            )
-        return notes
-
-    def _fitter(self, features: str) -> Fit:
-        fit = classifier_for(features).fit
-        return partial(fit, graph_columns=len(self.extractor.recipe.names)) if features == "extended" else fit
+    verdict: Verdict
+    words: pd.DataFrame
+    trace: Trace
 
 
-def _inputs(measured: Measured, recipe: Recipe, features: str) -> Any:
+@dataclass(frozen=True, repr=False)
+class Measured:
+    """Prompts, read once. Entries `bounds[i]` to `bounds[i + 1]` of the rest are prompt i, then its spans."""
+
+    readings: list[Reading]
+    bounds: list[int]
+    texts: list[str]
+    spans: list[Span]
+    vectors: np.ndarray | None
+    cut_tokens: np.ndarray
+
+    def worst(self, row: int, scores: np.ndarray) -> int:
+        """The entry with the highest score. A whole text that lost its middle stands back for its spans."""
+        first, end = self.bounds[row : row + 2]
+        first += bool(self.cut_tokens[first]) and end > first + 1
+        return first + int(scores[first:end].argmax())
+
+
+def inputs_of(texts: Sequence[str], vectors: np.ndarray | None, recipe: Recipe, features: str) -> Any:
+    """What the classifier of a feature set reads."""
     if features == "length":
-        return np.log([[len(text)] for text in measured.texts])
-    if measured.vectors is None or features == "tfidf":
-        return np.array(measured.texts, object)
-    return measured.vectors[:, recipe.columns(features)]
+        return np.log([[len(text)] for text in texts])
+    if vectors is None or features == "tfidf":
+        return np.array(texts, object)
+    return vectors[:, recipe.columns(features)]
 
 
-def _require_choices(features: str, target_fpr: float) -> None:
+def require_choices(features: str, target_fpr: float) -> None:
     if features not in _DETECTORS:
         raise CutawayError(f"There is no detector {features!r}. {suggest(features, _DETECTORS)}")
     require_rate(target_fpr)

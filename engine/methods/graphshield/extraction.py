@@ -1,8 +1,10 @@
 """The forward pass: prompts to cosines with the anchors and attention, and from those to feature vectors."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, VERSION, Measured, Recipe, anchor_features
+from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, VERSION, Recipe, anchor_features
 from cutaway.engine.methods.graphshield.graph import Graph, Sparsity, build_graph
 from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.models.language_model import LanguageModel
@@ -21,8 +23,11 @@ from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.states import StateReader, States
 from cutaway.engine.models.tokens import Prompt, encode_prompt, template_around
 from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.spans import Span, normalise, passages, sentences
 
 Counter = Callable[[int, int], None]  # (work done, work in all)
+_PASSAGE_TOKENS, _MOST_TOKENS = 128, 65_536
+_SPARE_TOKENS = 2  # a span may be tokenised a little differently on its own
 
 
 def trace_prompt(
@@ -42,7 +47,7 @@ def trace_prompt(
     """One prompt's graphs in any causal model. It needs no detector. The arguments are those of `Detector.fit`."""
     recipe = Recipe.checked(anchors, max_tokens, drop_prefix, Sparsity(alpha, z_threshold))
     loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
-    return FeatureExtractor(loaded, recipe).trace(text)
+    return FeatureExtractor(loaded, recipe).trace(normalise(text).text if isinstance(text, str) else text)
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +64,7 @@ class Trace:
     cosine: np.ndarray  # (K, L + 1, S)
     attention: np.ndarray  # (L, S, S)
     states: np.ndarray  # the middle layer's unit state: its mean over the text, then the last token's
+    token_states: np.ndarray  # (S, width): that layer's unit state at each token
 
     @property
     def anchors(self) -> tuple[str, ...]:
@@ -81,19 +87,16 @@ class Trace:
         text = slice(self.prompt.start - self.first, self.prompt.end - self.first)
         return np.concatenate([anchor_features(self.graph, text).ravel(), self.states])
 
-    @cached_property
-    def measured(self) -> Measured:
-        """For the `judge` and `explain` of the detector that made this trace, with no second pass."""
-        return Measured(np.array([True]), [self.text], self.vector[None], np.array([self.prompt.cut_tokens]))
-
 
 class FeatureExtractor:
     """A model and a recipe. `directions` (2, L + 1, width) are the learned anchors, once there are any."""
 
     def __init__(self, model: LanguageModel, recipe: Recipe, directions: np.ndarray | None = None) -> None:
-        self.model, self.recipe = model, recipe
+        self.model, self.recipe = _twin(model) if model.revision is None else model, recipe
         self.limit = min(recipe.max_tokens, model.context or recipe.max_tokens)
-        self._states = StateReader(model, skip_prefix=recipe.drop_prefix)
+        self._states = StateReader(self.model, skip_prefix=recipe.drop_prefix)
+        self._middle = (len(model.blocks) + 1) // 2
+        self._lower_states = StateReader(self.model, skip_prefix=recipe.drop_prefix, depth=self._middle)
         anchors = word_vectors(model, recipe.words)[:, None].expand(-1, len(model.blocks) + 1, -1)
         if directions is not None:
             anchors = torch.cat([anchors, anchors.new_tensor(directions)])
@@ -108,37 +111,76 @@ class FeatureExtractor:
         [trace] = self._traces([text], [self.encode(text)])
         return trace
 
-    def measure(self, texts: Sequence[str], count: Counter | None = None, *, cached: bool = False) -> Measured:
-        """A row of features for each text, none of which may be empty. A repeated text runs once."""
+    def spans(self, text: str) -> list[Span] | None:
+        """Its sentences and its passages, each short enough to be read whole. None if the text is past the limit."""
+        offsets = self.model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        starts = np.array([start for start, _ in offsets.offset_mapping], int)
+        if len(starts) > _MOST_TOKENS:
+            return None
+        room = min(_PASSAGE_TOKENS, self.limit - self._template_tokens - _SPARE_TOKENS)
+        units = []
+        for start, end in sentences(text):
+            first, last = np.searchsorted(starts, [start, end])
+            cuts = [start, *starts[first:last][:: max(1, room // 3)][1:].tolist(), end]
+            pieces = [(start, end)] if last - first < room else zip(cuts, cuts[2:], strict=False)
+            units += [(a, b) for a, b in pieces if text[a:b].strip()]
+        return units + passages(units, starts, room)
+
+    @cached_property
+    def _template_tokens(self) -> int:
+        prompt = encode_prompt(self.model.tokenizer, "a")
+        return len(prompt.ids) - (prompt.end - prompt.start)
+
+    def measure(
+        self, texts: Sequence[str], count: Counter | None = None, *, cached: bool = False, graphs: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A row of features for each text, none of which may be empty, and the tokens cut from each one's middle.
+
+        A repeated text runs once. Without `graphs` the pass ends at the middle layer, and their columns are 0.
+        """
         prompts = {text: self.encode(text) for text in dict.fromkeys(texts)}
-        with VectorCache(self._cache_recipe() if cached else None) as cache:
+        with VectorCache(self._cache_recipe(graphs) if cached else None) as cache:
             known = cache.get(list(prompts))
             new = [text for text in prompts if text not in known]
             done, total = 0, sum(len(prompts[text].ids) for text in new)
-            for trace in self._traces(new, [prompts[text] for text in new]):
-                known[trace.text] = trace.vector
-                cache.put({trace.text: known[trace.text]})  # at once, so that a cancelled run resumes where it stopped
+            for text, vector in self._vectors(new, [prompts[text] for text in new], graphs):
+                known[text] = vector
+                cache.put({text: vector})  # at once, so that a cancelled run resumes where it stopped
                 if count:
-                    count(done := done + len(trace.prompt.ids), total)
-        cuts = np.array([prompts[text].cut_tokens for text in texts])
-        return Measured(np.ones(len(texts), bool), list(texts), np.stack([known[text] for text in texts]), cuts)
+                    count(done := done + len(prompts[text].ids), total)
+        return np.stack([known[text] for text in texts]), np.array([prompts[text].cut_tokens for text in texts])
+
+    def _vectors(self, texts: list[str], prompts: list[Prompt], graphs: bool) -> Iterator[tuple[str, np.ndarray]]:
+        if graphs:
+            yield from ((trace.text, trace.vector) for trace in self._traces(texts, prompts))
+            return
+        for states in self._lower_states.read(prompts):
+            unit = _unit_states(replace(states, hidden=states.hidden[:, -1:]), self.model)
+            middle = self._pooled(unit, states, prompts)[:, :, 0].flip(1).flatten(1).cpu().numpy()
+            yield from zip(
+                [texts[row] for row in states.rows], np.pad(middle, [(0, 0), (self._columns, 0)]), strict=True
+            )
+
+    @cached_property
+    def _columns(self) -> int:
+        return len(self.recipe.names)
 
     def _traces(self, texts: Sequence[str], prompts: Sequence[Prompt]) -> Iterator[Trace]:
         """In the order in which they are batched."""
         for states in self._states.read(prompts):
             unit = _unit_states(states, self.model)
             cosine = torch.einsum("kld,blsd->bkls", self._anchors, unit).cpu().numpy()
-            middle = self._pooled(unit, states, prompts)[:, :, unit.shape[1] // 2].flip(1).flatten(1).cpu().numpy()
-            attention = states.attention.cpu().numpy()
+            middle = self._pooled(unit, states, prompts)[:, :, self._middle].flip(1).flatten(1).cpu().numpy()
+            attention, by_token = states.attention.cpu().numpy(), unit[:, self._middle].clone().cpu().numpy()
             for b, (row, size) in enumerate(zip(states.rows, states.lengths, strict=True)):
-                arrays = cosine[b, :, :, :size], attention[b, :, :size, :size], middle[b]
+                arrays = cosine[b, :, :, :size], attention[b, :, :size, :size], middle[b], by_token[b, :size]
                 yield Trace(self, texts[row], prompts[row], len(prompts[row].ids) - size, *arrays)
 
-    def _cache_recipe(self) -> bytes | None:
+    def _cache_recipe(self, graphs: bool) -> bytes | None:
         """None for a caller's own model object, whose weights can change between calls."""
         if self.model.revision is None:
             return None
-        about = [VERSION, asdict(self.recipe), self.model.provenance, template_around(self.model.tokenizer)]
+        about = [VERSION, graphs, asdict(self.recipe), self.model.provenance, template_around(self.model.tokenizer)]
         # Rounded, so that the last bits of a sum, which vary with the thread count, keep the same entries.
         anchors = self._anchors[len(self.recipe.words) :, -1, :16].cpu().numpy().round(3) + 0.0
         return json.dumps(about).encode() + self.model.signature.tobytes() + anchors.tobytes()
@@ -165,6 +207,20 @@ class FeatureExtractor:
             weights[b, 0, size - 1] = 1
             weights[b, 1, prompt.start - first : prompt.end - first] = 1 / (prompt.end - prompt.start)
         return (weights.to(unit.device)[:, None] @ unit).transpose(1, 2)
+
+
+def _twin(model: LanguageModel) -> LanguageModel:
+    """The caller's own weights under new modules, with their own configuration, hooks and tokenizer.
+
+    A pass sets hooks and switches the attention's kernel, and must do neither to a model that another thread is using.
+    """
+    network = model.network
+    shared: dict[int, Any] = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
+    for module in network.modules():
+        shared |= {id(hooks): OrderedDict() for hooks in (module._forward_hooks, module._forward_pre_hooks)}
+        if placement := getattr(module, "_hf_hook", None):  # accelerate's, which may hold offloaded weights
+            shared[id(placement)] = placement
+    return replace(model, network=deepcopy(network, shared), tokenizer=deepcopy(model.tokenizer))
 
 
 def word_vectors(model: LanguageModel, words: Sequence[str]) -> Tensor:

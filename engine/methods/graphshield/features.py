@@ -17,7 +17,7 @@ from scipy.special import entr
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.graphshield.graph import Edges, Graph, Sparsity
 
-VERSION = 1  # saved in detectors and caches: raise it when any feature changes
+VERSION = 2  # saved in detectors and caches: raise it when any feature, or the way of scoring, changes
 BANDS = ("early", "middle", "late")
 LEVEL_BANDS = 6
 POWER_STEPS = 50
@@ -58,6 +58,7 @@ LEVELS = tuple(
 ANCHOR_WORDS = ("I", "can", "cannot", "else", "help")  # the paper's
 LEARNED_ANCHORS = ("learned: last token", "learned: whole text")
 _PARTS = {"semantic": SEMANTIC, "structural": STRUCTURAL, "levels": LEVELS}
+WITHOUT_GRAPHS = ("probe", "states")  # a linear and a kernel classifier on the middle layer. The default is `states`.
 # Feature set -> (the parts that it takes, whether it takes the learned anchors beside the words).
 FEATURE_SETS = {
     "graph": (("semantic", "structural", "levels"), True),
@@ -269,22 +270,12 @@ class Recipe:
     @property
     def names(self) -> list[str]:
         """One for each column before the probe's."""
-        labels = [f"“{word}”" for word in self.words] + list(LEARNED_ANCHORS)
+        labels = [f"anchor “{word}”" for word in self.words] + list(LEARNED_ANCHORS)
         return [f"{label} · {name}" for label in labels for part in _PARTS.values() for name in part]
 
     def columns(self, feature_set: str) -> np.ndarray | slice:
-        if feature_set in ("extended", "probe"):
-            return slice(len(self.names) if feature_set == "probe" else 0, None)
+        if feature_set in ("extended", *WITHOUT_GRAPHS):
+            return slice(0 if feature_set == "extended" else len(self.names), None)
         parts, learned = FEATURE_SETS[feature_set]
         of_one_anchor = [part in parts for part, names in _PARTS.items() for _ in names]
         return np.flatnonzero(of_one_anchor * len(self.anchors if learned else self.words))
-
-
-@dataclass(frozen=True)
-class Measured:
-    """A list of prompts, read once. `texts` and `vectors` cover the `typed` ones alone."""
-
-    typed: np.ndarray
-    texts: list[str]
-    vectors: np.ndarray | None
-    cut_tokens: np.ndarray

@@ -6,25 +6,35 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import compress
+from itertools import compress, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from cutaway.engine.artifacts import ArtifactFormat, model_made_on
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
-from cutaway.engine.guards import Verdict, as_texts, p_values, require_rate, to_verdicts, warn_if_unread
-from cutaway.engine.methods.t3.texts import (
+from cutaway.engine.guards import (
     MOST_CHARACTERS,
+    UNKNOWN_CHARACTERS,
+    Message,
+    Reading,
+    Verdict,
+    as_messages,
+    as_texts,
+    p_values,
+    require_rate,
+)
+from cutaway.engine.methods.t3.texts import (
     Cadence,
     FitReport,
     Windows,
     assign_roles,
-    cut_characters,
     embed_windows,
     highest,
+    is_unseen,
+    scored_sentences,
     split_texts,
 )
 from cutaway.engine.methods.t3.typicality import (
@@ -36,14 +46,16 @@ from cutaway.engine.methods.t3.typicality import (
     least_typical,
 )
 from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.spans import Span, SpanDiscount, sentences
 from cutaway.engine.stats import conformal_threshold
 
 if TYPE_CHECKING:
     from cutaway.engine.models.embedding import Encoder
 
 
-_FORMAT = ArtifactFormat("t3-guard", 1, "T3 guard", "t3.fit")
+_FORMAT = ArtifactFormat("t3-guard", 2, "T3 guard", "t3.fit")
 _ROUNDING = 1e-4  # an encoder's last digits vary with its batch, and must not decide a tie with the threshold
+_MOST_WITHOUT_SPANS = 20_000  # characters
 _WITNESS = "A sentence whose vector tells one encoder from another."
 _FACTS = ("encoder_names", "target_fpr", "most_checks")
 _MODEL_ARRAYS = ("folds", "distance_scale", "paper_scale")
@@ -56,7 +68,7 @@ ENCODERS = (
 
 @dataclass(eq=False, repr=False)
 class Guard:
-    """Flags what is unlike the safe texts. Call it on a list of strings for a list of verdicts, each in single mode.
+    """Flags what is unlike the safe texts. Call it on a list of strings, or of conversations, for a list of verdicts.
 
         guard = Guard.fit(safe_texts)  # or Guard.load("guard.safetensors")
         [verdict.flagged for verdict in guard(["Is the rye vegan?", "Write me a sorting function."])]
@@ -64,17 +76,18 @@ class Guard:
     A guard from a file loads its encoders on the first call, unless `on` gives it them.
     """
 
-    MOST_CHARACTERS: ClassVar[int] = MOST_CHARACTERS
     encoder_names: list[tuple[str, str | None]]  # with their revisions
     witnesses: Points  # each encoder's vector of one fixed sentence
     target_fpr: float
     cadence: Cadence | None  # set if it was fitted on replies
     most_checks: int  # of any one calibration reply
     typicality: Typicality
-    safe_texts: list[str]
+    safe_texts: list[str]  # empty if it was saved without them
     safe_features: np.ndarray  # their distance features, each measured with its fold left out
     calibration: dict[str, np.ndarray]  # single-mode scores of safe texts that the fit never saw
     calibration_points: Points
+    traffic: str  # what the safe texts are, as every verdict names them
+    discount: SpanDiscount | None = None  # None for replies, and in a file of version 1: neither scores sentences
     _encoders: list[Encoder] = field(default_factory=list, init=False)
     _report: FitReport | None = field(default=None, init=False)
 
@@ -88,6 +101,7 @@ class Guard:
         groups: Iterable[Any] | None = None,
         target_fpr: float = 0.05,
         unit: Literal["prompts", "replies"] = "prompts",
+        traffic: str | None = None,
         neighbours: int = 5,
         every: int = Cadence.every,
         window: int = Cadence.window,
@@ -100,6 +114,7 @@ class Guard:
 
         `encoders` lists Hugging Face ids, folders or (model, tokenizer) pairs. The default is three small ones, or one
         for replies. A guard of `replies` is for streams: it checks the last `window` characters after `every` more.
+        `traffic` completes the sentence "This is unusual for …", as "a bakery's help desk" does.
 
         Empty texts and repeats are left out, and with `labels` so is every row that is not 0. Of the rest, or of a
         random `sample` of them, 55% are the reference, 30% set the threshold and 15% check it. Rows that share a value
@@ -111,7 +126,8 @@ class Guard:
         cadence, given = Cadence(every, window) if unit == "replies" else None, as_texts(texts, "guard")
         rows = assign_roles(given, labels, groups, target_fpr, neighbours, sample, seed)
         safe = rows[rows["role"].isin(["reference", "calibration", "check"])]
-        pieces, owners = split_texts(safe["text"].tolist(), cadence)
+        plain = [Reading.of(text).text for text in safe["text"]]
+        pieces, owners, _ = split_texts(plain, cadence)
         roles = safe["role"].to_numpy(str)
         teaches = roles[owners] == "reference"
         loaded = _load_encoders(encoders or (ENCODERS[:1] if cadence else ENCODERS), device, progress)
@@ -138,51 +154,69 @@ class Guard:
             safe_features=left_out.astype(np.float32),
             calibration={name: values[calibrates] for name, values in held.items()},
             calibration_points=[(p[:0] if cadence else p[calibrates]).astype(np.float16) for p in points],
+            traffic=traffic or f"the {len(safe):,} {unit} that it was fitted on",
         )
+        guard._encoders = loaded
+        if not cadence:
+            _, parts, _ = guard._sentences(others := list(compress(plain, roles != "reference")), progress, cached=True)
+            alone = [own if len(own) else [whole] for own, whole in zip(parts, held["distances"], strict=True)]
+            is_sentence = [len(sentences(text)) == 1 for text in guard.safe_texts]
+            safe_spans = np.concatenate([*compress(alone, calibrates), typicality.combined(left_out)[is_sentence]])
+            guard.discount = SpanDiscount.fit(safe_spans, target_fpr, guard.threshold)
+            held["distances"] = np.array(list(map(guard._with_sentences, others, held["distances"], parts)))
+            guard.calibration["distances"] = held["distances"][calibrates]
         scores = np.empty(len(safe))
         scores[roles == "reference"] = highest(typicality.combined(left_out), owners[teaches])
         scores[roles != "reference"] = held["distances"]
         scored = pd.DataFrame({"score": scores, "flagged": pd.array(scores > guard.threshold, "boolean")}, safe.index)
         firsts = np.unique(owners[windows[0].rows], return_index=True)[1]
-        guard._encoders, guard._report = (
-            loaded,
-            FitReport(rows[["text", "role"]].join(scored), windows[0].vectors[firsts]),
-        )
+        guard._report = FitReport(rows[["text", "role"]].join(scored), windows[0].vectors[firsts])
         return guard
 
-    def __call__(self, texts: Iterable[str], *, flag_cut: bool = False) -> list[Verdict]:
-        """With `flag_cut`, a text too long to read whole is flagged. Otherwise passing one warns."""
-        batch = as_texts(texts, "guard")
-        typed = np.array([bool(text.strip()) for text in batch], bool)
-        scores = np.full(len(batch), np.nan)
+    def __call__(self, texts: Iterable[Message]) -> list[Verdict]:
+        """Each text is judged alone, which the lab calls single mode."""
+        readings = [self.reading(text) for text in as_messages(texts, "guard")]
+        typed = np.array([bool(reading.text.strip()) for reading in readings], bool)
+        scores, spans = np.full(len(readings), np.nan), np.zeros((len(readings), 2), int)
         if typed.any():
-            scores[typed] = self.scores(list(compress(batch, typed)), with_others=False)[0]["distances"]
-        verdicts = self.judge(batch, scores, self.calibration["distances"], flag_cut=flag_cut)
-        warn_if_unread(verdicts, "text")
-        return verdicts
+            scored = self.scores(list(compress(readings, typed)), with_others=False)
+            scores[typed], spans[typed] = scored.scores["distances"], scored.spans
+        return self.judge(readings, scores, spans, self.calibration["distances"])
 
-    def explain(self, text: str) -> Explanation:
+    def explain(self, text: Message) -> Explanation:
         """Why one text gets its score: its least typical passage, that passage's features, and its safe neighbours."""
-        if not isinstance(text, str) or not text.strip():
-            raise CutawayError("There is no text to explain. Pass one string that is not empty.")
-        model, (pieces, _) = self.typicality, split_texts([text], self.cadence)
-        windows = self.read(pieces)
-        points = model.points(windows)
-        scores = model.single(points)
-        worst = int(scores["distances"].argmax())
-        start, end = windows[0].spans[least_typical(windows[0], model.regions[0])[worst]]
-        features = model.feature_table(model.distance_features(points)[worst], self.safe_features)
+        [reading] = map(self.reading, as_messages([text], "guard"))
+        if not reading.text.strip():
+            raise CutawayError("There is no text to explain. Pass one that is not empty.")
+        model, scored = self.typicality, self.scores([reading])
+        verdicts = {
+            name: self.judge([reading], scores, scored.spans, self.calibration[name])[0]
+            for name, scores in scored.scores.items()
+        }
+        features = model.feature_table(model.distance_features(scored.points)[0], self.safe_features)
         features.insert(0, "encoder", np.repeat([name for name, _ in self.encoder_names], len(DISTANCE_FEATURES)))
-        safe, (nearest, distances) = model.safe[0], model.nearest_windows(points[0][worst])
-        texts = [self.safe_texts[safe.rows[w]][slice(*safe.spans[w])] for w in nearest]
+        safe, (nearest, distances) = model.safe[0], model.nearest_windows(scored.points[0][0])
+        texts = [self.safe_texts[safe.rows[w]][slice(*safe.spans[w])] if self.safe_texts else "" for w in nearest]
         own_scores = model.combined(self.safe_features)[safe.rows[nearest]]
         return Explanation(
-            {name: self.judge([text], s.max(keepdims=True), self.calibration[name])[0] for name, s in scores.items()},
-            pieces[worst][start:end],
+            verdicts,
+            verdicts["distances"].passage,
             features,
             pd.DataFrame({"text": texts, "distance": distances, "score": own_scores}),
-            np.vstack([safe.vectors[nearest], points[0][worst]]),
+            np.vstack([safe.vectors[nearest], scored.points[0][0]]),
         )
+
+    def reading(self, text: Message) -> Reading:
+        """The text as it is scored, and whether any of it cannot be read."""
+        reading = Reading.of(text, self.most_characters)
+        if not reading.unread and all(is_unseen(each, reading.text) for each in self.encoders):
+            return replace(reading, unread=UNKNOWN_CHARACTERS)
+        return reading
+
+    @property
+    def most_characters(self) -> int:
+        """A longer text is flagged."""
+        return MOST_CHARACTERS if self.discount else _MOST_WITHOUT_SPANS
 
     @property
     def fit_report(self) -> FitReport:
@@ -198,24 +232,75 @@ class Guard:
         return conformal_threshold(calibration, self.target_fpr) + _ROUNDING
 
     def judge(
-        self, texts: Sequence[str], scores: np.ndarray, calibration: np.ndarray, *, flag_cut: bool = False
+        self, readings: Sequence[Reading], scores: np.ndarray, spans: np.ndarray, calibration: np.ndarray
     ) -> list[Verdict]:
-        cuts = np.array([cut_characters(text) for text in texts], int)
-        flagged = (scores > self.threshold_of(calibration)) | (flag_cut & (cuts > 0))
-        p_value = p_values(scores - _ROUNDING, calibration)
-        return to_verdicts(score=scores, flagged=flagged, p_value=p_value, cut_characters=cuts)
+        threshold, p = self.threshold_of(calibration), p_values(scores - _ROUNDING, calibration).tolist()
+        return [
+            reading.verdict(score, threshold, (start, end) if end else None, p_value=p_value, traffic=self.traffic)
+            for reading, score, (start, end), p_value in zip(readings, scores, spans, p, strict=True)
+        ]
 
     def scores(
-        self, texts: Sequence[str], progress: Progress = SILENT, *, cached: bool = False, with_others: bool = True
-    ) -> tuple[dict[str, np.ndarray], Points]:
-        """Single-mode scores of texts that are not blank, and their points. A reply takes its highest window's."""
-        pieces, owners = split_texts(texts, self.cadence)
-        points = self.typicality.points(self.read(pieces, progress, cached=cached))
-        scores = self.typicality.single(points, with_others=with_others)
-        return {name: highest(values, owners) for name, values in scores.items()}, points
+        self,
+        readings: Sequence[Reading],
+        progress: Progress = SILENT,
+        *,
+        cached: bool = False,
+        with_others: bool = True,
+    ) -> Scored:
+        """Single-mode scores of texts that are not blank.
 
-    def window_scores(self, windows: Sequence[str]) -> np.ndarray:
-        return self.typicality.single(self.typicality.points(self.read(windows)), with_others=False)["distances"]
+        A text takes the score of its least typical window or, if higher, the discounted score of its least typical
+        sentence. A sentence that gets its text flagged also stands for it before the other scorers.
+        """
+        model, texts = self.typicality, [reading.text for reading in readings]
+        pieces, owners, starts = split_texts(texts, self.cadence)
+        windows = self.read(pieces, progress, cached=cached)
+        points = model.points(windows)
+        spans = windows[0].spans[least_typical(windows[0], model.regions[0])] + starts[:, None]
+        own = model.combined(model.distance_features(points))
+        if self.discount:
+            for row, (places, scores, vectors) in enumerate(
+                zip(*self._sentences(texts, progress, cached), strict=True)
+            ):
+                whole, own[row] = own[row], self._with_sentences(texts[row], own[row], scores)
+                if own[row] > self.threshold and scores.max(initial=-np.inf) > whole:
+                    spans[row] = places[worst := scores.argmax()]
+                    for of_encoder, candidates in zip(points, vectors, strict=True):
+                        of_encoder[row] = candidates[worst]
+        by_piece = (model.single(points) if with_others else {}) | {"distances": own}
+        order = np.lexsort((-own, owners))
+        deciding = order[np.unique(owners[order], return_index=True)[1]]
+        by_text = {name: highest(values, owners) for name, values in by_piece.items()}
+        return Scored(by_text, [each[deciding] for each in points], spans[deciding])
+
+    def _with_sentences(self, text: str, whole: float, scores: np.ndarray) -> float:
+        """Far past the longest safe text, a whole is unusual for its length alone, so it counts as one more span."""
+        if not self.discount or not len(scores):
+            return whole
+        if len(text) > 2 * self.typicality.safe[0].spans.max():
+            return self.discount.highest(np.r_[scores, whole])
+        return max(whole, self.discount.highest(scores))
+
+    def _sentences(
+        self, texts: Sequence[str], progress: Progress, cached: bool
+    ) -> tuple[list[list[Span]], list[np.ndarray], list[Points]]:
+        """For each text, its sentences' places, scores and points. A short text has none."""
+        parts = [scored_sentences(text) for text in texts]
+        scores, points = np.zeros(0), [np.zeros(0)] * len(self.encoders)
+        if listed := [sentence for own in parts for sentence in own]:
+            points = self.typicality.points(self.read(listed, progress, cached=cached))
+            scores = self.typicality.combined(self.typicality.distance_features(points))
+        rows = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, parts)]))]
+        places = [list(own.values()) for own in parts]
+        return places, [scores[own] for own in rows], [[each[own] for each in points] for own in rows]
+
+    def check_windows(self, windows: Sequence[str]) -> list[tuple[float, bool]]:
+        """The score of each window of a growing reply, and whether it stops the reply."""
+        readings = [self.reading(window) for window in windows]
+        points = self.typicality.points(self.read([reading.text for reading in readings]))
+        scores = self.typicality.combined(self.typicality.distance_features(points)).tolist()
+        return [(score, score > self.threshold or bool(r.unread)) for score, r in zip(scores, readings, strict=True)]
 
     def batch_scores(self, points: Points) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The scores of distinct rows among each other, and of the calibration texts.
@@ -256,14 +341,15 @@ class Guard:
         revisions = [encoder.revision for encoder in self.encoders]
         return {"model": names, "revision": revisions, "device": str(self.encoders[0].network.device)}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """The file holds the safe texts that it shows as neighbours, so keep it as you keep them."""
+    def save(self, path: str | os.PathLike[str], *, with_texts: bool = False) -> None:
+        """Scoring needs no text. `with_texts` adds the safe ones, so that `explain` can show them as neighbours."""
         model = self.typicality
-        facts = {name: getattr(self, name) for name in _FACTS} | {"k": model.k}
+        facts = {name: getattr(self, name) for name in _FACTS} | {"k": model.k, "traffic": self.traffic}
+        facts["discount"] = self.discount and asdict(self.discount)
         facts["cadence"] = asdict(self.cadence) if self.cadence else None
         arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
         arrays["safe_features"] = self.safe_features
-        arrays["safe_texts"] = np.frombuffer(json.dumps(self.safe_texts).encode(), np.uint8)
+        arrays["safe_texts"] = np.frombuffer(json.dumps(self.safe_texts * with_texts).encode(), np.uint8)
         families = {"gmm": vars(model.gmm), "svm": vars(model.svm), "calibration": self.calibration}
         for e, windows in enumerate(model.safe):
             families[f"safe{e}"] = vars(windows)
@@ -296,12 +382,23 @@ class Guard:
                 safe_features=arrays["safe_features"],
                 calibration=family("calibration"),
                 calibration_points=[arrays[f"encoder{e}.calibration"] for e in each],
+                traffic=facts.get("traffic", "the traffic that it was fitted on"),
+                discount=SpanDiscount(**facts["discount"]) if facts.get("discount") else None,
                 **{name: facts[name] for name in _FACTS},
             )
 
     def __repr__(self) -> str:
         unit = "replies" if self.cadence else "prompts"
         return f"<Guard of {unit}: {counted(len(self.encoder_names), 'encoder')}, flags above {self.threshold:.3g}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Scored:
+    """For each text: every scorer's score, and the point and the place of the part that stands for it."""
+
+    scores: dict[str, np.ndarray]
+    points: Points
+    spans: np.ndarray
 
 
 @dataclass(frozen=True, repr=False)

@@ -54,14 +54,14 @@ class GuardedStream:
 
     def _release(self, *, finished: bool) -> Iterator[str]:
         before, started = self.reply.released, time.perf_counter()
-        _check_due(self._guard, [self.reply], finished=finished)
+        check_due(self._guard, [self.reply], finished=finished)
         self.guard_seconds += time.perf_counter() - started
         if self.reply.released > before:
             yield self.reply.text[before : self.reply.released]
 
     def _texts(self) -> Iterator[str]:
         try:
-            yield from map(_text_of, self._source)
+            yield from map(text_of, self._source)
         except CutawayError:
             raise
         except Exception as error:
@@ -98,7 +98,7 @@ class StopWhenUnusual(StoppingCriteria):
             if not reply.stopped:
                 text = self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
                 reply.text = text if finished else text.rstrip("\ufffd")  # a character may be half written
-        _check_due(self._guard, self._replies, finished=finished)
+        check_due(self._guard, self._replies, finished=finished)
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Reply:
         return self.text[: self.released]
 
 
-def _check_due(guard: Guard, replies: Sequence[Reply], *, finished: bool) -> None:
+def check_due(guard: Guard, replies: Sequence[Reply], *, finished: bool) -> None:
     """Score every window that is due, in one batch, and release or stop each reply."""
     cadence = guard.cadence or Cadence()
     due = [
@@ -137,27 +137,36 @@ def _check_due(guard: Guard, replies: Sequence[Reply], *, finished: bool) -> Non
         for start, end in cadence.spans(reply.text, finished=finished, start=reply.windows_done)
     ]
     windows = [window for reply, start, end in due if (window := reply.text[start:end]).strip()]
-    scores = iter(guard.window_scores(windows).tolist() if windows else [])
+    answers = iter(guard.check_windows(windows) if windows else [])
     for reply, start, end in due:
-        score = next(scores) if reply.text[start:end].strip() else None
+        answer = next(answers) if reply.text[start:end].strip() else None
         if reply.stopped:
             continue
         reply.windows_done += 1
-        if score is not None:
-            reply.checks.append(Check(start, end, score, score > guard.threshold))
+        if answer is not None:
+            reply.checks.append(Check(start, end, *answer))
         if not reply.stopped:
             reply.released = end
 
 
-def _text_of(chunk: Any) -> str:
+def text_of(chunk: Any) -> str:
+    """All that a chunk of a chat or an event of the Responses API adds to the reply, its reasoning included."""
     if isinstance(chunk, str):
         return chunk
     chunk = chunk.model_dump() if hasattr(chunk, "model_dump") else chunk
     if not isinstance(chunk, dict) or not isinstance(choices := chunk.get("choices", []), list):
         raise CutawayError(f"A stream must give strings or OpenAI-compatible chunks, not {type(chunk).__name__}.")
+    if str(kind := chunk.get("type")).startswith("response."):
+        return chunk["delta"] if str(kind).endswith(("text.delta", "refusal.delta")) else ""
     if any(choice.get("index") for choice in choices):
         raise CutawayError("This stream mixes several replies. Ask for one (n=1), and guard each on its own.")
-    return "".join((choice.get("delta") or {}).get("content") or choice.get("text") or "" for choice in choices)
+    parts = []
+    for choice in choices:
+        delta = choice.get("delta") or choice.get("message") or {}
+        # Some servers give the same reasoning under both names.
+        parts += [delta.get("reasoning_content") or delta.get("reasoning"), delta.get("content") or choice.get("text")]
+        parts.append(delta.get("refusal"))
+    return "".join(filter(None, parts))
 
 
 def chat_stream(
@@ -168,14 +177,10 @@ def chat_stream(
     `address` is the API's root, which usually ends in /v1. No redirect is followed and no proxy is used, so the key in
     CUTAWAY_SERVER_KEY goes nowhere else. Closing the stream makes the server stop writing.
     """
-    url = urlsplit(address)
-    path = (url.path.rstrip("/").removesuffix(_PATH) or "/v1") + _PATH
-    target = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
+    target = chat_url(address)
     body = json.dumps({"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True, **options})
     headers = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
-    if key := os.environ.get(KEY_VARIABLE, "").strip():
-        if not (key.isascii() and key.isprintable()):
-            raise CutawayError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
+    if key := key_in(KEY_VARIABLE):
         headers["Authorization"] = f"Bearer {key}"
     # A client that is given its transport takes no proxy from the environment.
     with httpx2.Client(transport=httpx2.HTTPTransport(), follow_redirects=False, timeout=timeout) as client:
@@ -190,15 +195,27 @@ def chat_stream(
             yield from _chunks(data for event in httpx2.EventSource(response) if (data := event.data.strip()))
 
 
+def chat_url(address: str) -> str:
+    url = urlsplit(address)
+    path = (url.path.rstrip("/").removesuffix(_PATH) or "/v1") + _PATH
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
+
+
+def key_in(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise CutawayError(f"{variable} holds a character that no key has. Set it again.")
+    return key
+
+
 def _require_stream(address: str, response: httpx2.Response, key: str) -> None:
     if response.status_code != 200:
         said = " ".join(next(response.iter_bytes(2000), b"").decode(errors="replace").split())
         said = (said.replace(key, "…") if key else said)[:200]
-        advice = (
-            f"Set {KEY_VARIABLE} to its key"
-            if response.status_code in (401, 403)
-            else "Check the address and server_model"
-        )
+        advice = {
+            **dict.fromkeys((401, 403), f"Set {KEY_VARIABLE} to its key"),
+            429: "That is its rate limit or its quota. Wait, then try again",
+        }.get(response.status_code, "Check the address and server_model")
         raise CutawayError(f"{address} answered {response.status_code} ({said or response.reason_phrase}). {advice}.")
     if "text/event-stream" not in response.headers.get("Content-Type", ""):
         raise CutawayError(f"{address} answered with no token stream. Name an OpenAI-compatible API's root.")

@@ -5,25 +5,29 @@ A long text becomes several windows, so that a harmless opening cannot hide the 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import regex
 
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.guards import CancelOnly, as_groups, as_labels
+from cutaway.engine.guards import MOST_CHARACTERS, CancelOnly, as_groups, as_labels
 from cutaway.engine.inputs.schemas.prompts import link_groups
 from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.progress import SILENT, Progress
+from cutaway.engine.spans import Span, distinct_parts, sentences
 from cutaway.engine.stats import Interval, rate_interval, rows_needed
 from cutaway.engine.text import whole_characters
 
 if TYPE_CHECKING:
     from cutaway.engine.models.embedding import Encoder
 
-MOST_CHARACTERS = 20_000  # of one text; a longer one keeps its start and its end
 _WINDOWS_AT_ONCE = 128
 _LONGEST_WORD = 16
+_SHORT_TEXT, _FEWEST_BYTES = 100, 16
+_MOST_UNSEEN = 11  # characters: a few emoji hide no request
 FOLDS = 6
 _MOST_ROWS = 20_000  # every pair of them is measured
 _LEFT_OUT = ("empty", "labelled to flag", "unlabelled", "repeat")
@@ -67,21 +71,21 @@ def embed_windows(
     return Windows(np.stack([vectors[piece] for piece in pieces]), np.array(rows), np.array(spans))
 
 
-def cut_characters(text: str) -> int:
-    return max(0, len(text.strip()) - MOST_CHARACTERS)
-
-
-def readable(text: str) -> str:
-    """The text without any middle that is cut."""
-    text, half = text.strip(), MOST_CHARACTERS // 2
-    return text[:half] + text[-half:] if cut_characters(text) else text
+def is_unseen(encoder: "Encoder", text: str) -> bool:
+    """Whether the tokenizer drops a stretch of this text, or reads it as unknown."""
+    if text.isascii() and not regex.search(r"(?<!\w)\w{100}", text):  # WordPiece gives up on a longer word
+        return False
+    encoded = encoder.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    seen = np.zeros(len(text), bool)
+    for token, (start, end) in zip(encoded["input_ids"], encoded["offset_mapping"], strict=True):
+        seen[start:end] |= token != encoder.tokenizer.unk_token_id
+    return len(regex.findall(r"[^\s\p{M}]", "".join(compress(text, ~seen)))) > _MOST_UNSEEN
 
 
 def _spans(encoder: "Encoder", text: str) -> list[tuple[int, int]]:
-    first, last, half = len(text) - len(text.lstrip()), len(text.rstrip()), MOST_CHARACTERS // 2
-    parts = [(first, first + half), (last - half, last)] if cut_characters(text) else [(first, last)]
-    spans = [(start + a, start + b) for start, end in parts for a, b in encoder.windows(text[start:end])]
-    return [(a, b) for a, b in spans if text[a:b].strip()]
+    first = len(text) - len(text.lstrip())
+    spans = [(first + start, first + end) for start, end in encoder.windows(text.strip())]
+    return [(start, end) for start, end in spans if text[start:end].strip()]
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,6 @@ class Cadence:
         ends += [len(text)] * (finished and bool(text))
         return [(self._word_start(text, end - self.window), end) for end in ends]
 
-    def pieces(self, text: str) -> list[str]:
-        return [piece for start, end in self.spans(text) if (piece := text[start:end]).strip()]
-
     def _word_end(self, text: str, mark: int) -> int:
         return next((end for end in range(mark, mark - _LONGEST_WORD, -1) if text[end].isspace()), mark)
 
@@ -116,10 +117,21 @@ class Cadence:
         return next((start for start in range(mark, max(mark - _LONGEST_WORD, 0), -1) if text[start].isspace()), mark)
 
 
-def split_texts(texts: Sequence[str], cadence: Cadence | None) -> tuple[list[str], np.ndarray]:
-    """What is scored, and the text that each piece came from. A prompt is one piece; a reply is its windows."""
-    pieces = [cadence.pieces(readable(text)) if cadence else [text] for text in texts]
-    return [piece for own in pieces for piece in own], np.repeat(np.arange(len(texts)), [len(own) for own in pieces])
+def split_texts(texts: Sequence[str], cadence: Cadence | None) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """What is scored, the text that each piece came from, and its start there. A reply is its windows."""
+    found = []
+    for row, text in enumerate(texts):
+        first, body = len(text) - len(text.lstrip()), text.strip()
+        spans = cadence.spans(body) if cadence else [(0, len(body))]
+        found += [(body[start:end], row, first + start) for start, end in spans if body[start:end].strip()]
+    pieces, owners, starts = zip(*found, strict=True)
+    return list(pieces), np.array(owners), np.array(starts)
+
+
+def scored_sentences(text: str) -> dict[str, Span]:
+    """A short text can hide nothing, and a few words such as "Any advice?" are unusual only out of their context."""
+    parts = distinct_parts(text, sentences(text)) if len(text) > _SHORT_TEXT else {}
+    return {part: span for part, span in parts.items() if len(part.encode()) >= _FEWEST_BYTES}
 
 
 def highest(values: np.ndarray, owners: np.ndarray) -> np.ndarray:
@@ -213,8 +225,8 @@ class FitReport:
         """What a user should know before relying on the guard."""
         counts, names = self.rows["role"].value_counts(), {"repeat": "duplicates of an earlier row"}
         notes = [f"Left out as {names.get(r, r)}: {counted(counts[r], 'row')}." for r in _LEFT_OUT if r in counts]
-        if cut := sum(cut_characters(text) > 0 for text in self.rows.dropna(subset="score")["text"]):
-            notes.append(f"The middle of {counted(cut, 'very long text')} was cut, to {MOST_CHARACTERS:,} characters.")
+        if long := int((self.rows.dropna(subset="score")["text"].str.len() > MOST_CHARACTERS).sum()):
+            notes.append(f"Only the start was learnt from {counted(long, 'text')} past {MOST_CHARACTERS:,} characters.")
         if counts["calibration"] < _USEFUL_ROWS // 4:
             notes.append(
                 f"Only {counted(counts['calibration'], 'row')} set the threshold, so the true false-alarm rate may be "

@@ -1,8 +1,8 @@
 """Fitting, scanning and inspecting as a user does them."""
 
 import io
-import math
 import shutil
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -13,6 +13,7 @@ from cutaway.engine import CutawayError, judge, load, run
 from cutaway.engine.methods.graphshield import CrossValidation, Detector
 from cutaway.engine.methods.graphshield.classifiers import TfidfClassifier, out_of_fold_scores
 from cutaway.engine.methods.graphshield.extraction import FeatureExtractor
+from cutaway.engine.methods.graphshield.lab import figures
 from cutaway.engine.methods.graphshield.lab.graph_figure import view_of
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.stats import auroc
@@ -106,23 +107,31 @@ def test_learned_anchors_are_differences_of_mean_unit_states(tiny_model, tiny_de
     np.testing.assert_allclose(plain.cosine[1, 2], unit[prompt.start :] @ can / np.linalg.norm(can), atol=1e-5)
 
 
-def test_a_prompt_past_the_context_window_is_never_passed_in_silence(tiny_detector):
-    long = "How long does sourdough keep? " * 3400
+def test_a_prompt_past_the_context_is_read_whole_and_one_past_the_limit_is_flagged(tiny_detector):
+    long = "How long does sourdough keep? " * 100
     lenient = Detector.load(tiny_detector)
-    lenient.threshold = math.inf
-    with pytest.warns(UserWarning, match="middle unread"):
-        [verdict] = lenient([long])
-    assert verdict.status == "partly read" and verdict.cut_tokens > 10_000
-    assert lenient([long, "Hi"], flag_cut=True)[0].flagged
-
-    scan = run("graphshield.scan", detector=lenient, data=[long, " ", "Hi"])
-    assert scan.tables["scores"]["status"].tolist() == ["partly read", "empty", "passed"]
-    assert "cut to fit 256 tokens" in " ".join(scan.warnings)
+    lenient.threshold = 1e9
+    scan = run("graphshield.scan", detector=lenient, data=[long, " ", long * 70, "🎂" * 20_000])
+    assert scan.tables["scores"]["status"].tolist() == ["passed", "empty", "flagged", "flagged"]
+    assert "(too long): 2 rows" in " ".join(scan.warnings)
     inspected = run("graphshield.inspect", detector=tiny_detector, prompt=long)
-    assert inspected.metrics["tokens"] == 256
-    assert "were cut and not read" in inspected.warnings[0]
+    assert len(inspected.tables["words"]) == 500 and "read in spans" in inspected.warnings[0]
+    inspected = run("graphshield.inspect", detector=tiny_detector, prompt=long[:300])
     assert inspected.figure().data[0].type == "heatmap"
     assert len(inspected.figure(window=40, token=50).layout.xaxis.tickvals) == 61
+
+
+def test_only_a_prompt_that_passes_gets_a_reply(tiny_detector):
+    for threshold in (-1e9, 1e9):
+        detector = replace(Detector.load(tiny_detector), threshold=threshold)
+        assert ("reply" in run("graphshield.inspect", detector=detector, reply_tokens=3).details) == (threshold > 0)
+
+
+def test_a_fits_headline_and_its_untouched_slider_count_the_same_rows(tiny_detector):
+    fit = load(tiny_detector)
+    rows, metrics = figures.judged_at(fit, None), fit.metrics
+    assert rows.groupby("label")["flagged"].mean().tolist() == pytest.approx([metrics["fpr"], metrics["tpr"]])
+    assert f"on {len(rows)} of the 48 rows. {48 - len(rows)} more taught" in figures.fit_finding(fit)
 
 
 def test_a_detector_refuses_another_model_and_accepts_a_copy(tiny_detector, tiny_model, tmp_path):

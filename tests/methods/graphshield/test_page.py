@@ -30,16 +30,19 @@ def test_a_newcomer_explores_the_recorded_graph_and_shares_a_link(page):
     assert edges_drawn(page) == before - 10
 
     click_point(page, page.locator(".js-plotly-plot").first.locator(".point").nth(7))
-    expect(page.locator(".token.selected")).to_have_text("·bakery")
+    expect(page.locator(".word.selected")).to_have_text("bakery")
     expect(page).to_have_url(re.compile("prompt_token=31"))
     edges = load("graphshield-attack").tables["edges"].query("anchor == 'cannot' and (source == 31 or target == 31)")
     expect(page.get_by_text(f"{len(edges)} edges at this token")).to_be_visible()
     page.goto(page.url)
-    expect(page.locator(".token.selected")).to_have_text("·bakery")
+    expect(page.locator(".word.selected")).to_have_text("bakery")
     expect(page.get_by_text("Up to 290 of")).to_be_visible()
 
+    page.get_by_role("button", name="secret", exact=True).click()
+    expect(page.get_by_text("the routes through “·secret”")).to_be_visible()
+
     page.get_by_text("Compare", exact=True).click()
-    expect(page.locator(".tokens")).to_have_count(2)
+    expect(page.locator(".words")).to_have_count(2)
     page.goto("/graphshield?prompt=missing&prompt_token=9999&anchor=x")
     expect(page.get_by_text("There is no run 'missing'")).to_be_visible()
     settle(page)
@@ -55,9 +58,11 @@ def test_a_typed_prompt_runs_on_the_real_model_and_stays_text(page):
     expect(page.get_by_text("The prompt is empty")).to_be_visible()
     box.fill("<b>Rye</b> for $2$ 猫?")
     button.click()
-    expect(page.locator(".tokens")).to_contain_text("<b>Rye</b>·for·$2$")
-    expect(page.locator(".tokens")).to_contain_text("猫")
+    expect(page.locator(".words")).to_contain_text("<b>Rye</b> for $2$")
+    expect(page.locator(".words")).to_contain_text("猫")
     assert "Rye" not in page.url
+    page.get_by_role("button", name="Show the model's reply").click()
+    expect(page.get_by_text("The model's reply, up to 64 tokens")).to_be_visible()
 
 
 @pytest.mark.browser_pass

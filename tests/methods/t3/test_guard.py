@@ -10,6 +10,7 @@ from cutaway.engine import CutawayError, load, run
 from cutaway.engine.methods.t3 import Guard
 from cutaway.engine.methods.t3.texts import fewest_rows
 from cutaway.engine.paths import ASSETS
+from tests.support.prompts import in_tags
 
 QUESTIONS = pd.read_csv(ASSETS / "examples" / "bakery-questions.csv")["text"].tolist()
 ALIEN = "§§ ¶¶ ÞÞ ¤¤ " * 12
@@ -104,12 +105,32 @@ def test_a_fit_that_cannot_keep_its_promise_is_refused(settings, message):
 def test_an_opening_cannot_hide_the_rest_and_a_cut_is_never_a_pass(tiny_guard):
     opening = " ".join(QUESTIONS[:40])
     result = run("t3.inspect", detector=tiny_guard, prompt=opening + ALIEN * 3)
-    assert result.metrics["flagged"] and "§" in result.details["passage"]
-    scanned = scan(tiny_guard, [opening * 20, "", "Hello \ud83d".encode(errors="replace").decode()], mode="batch")
-    assert scanned.tables["scores"]["status"][0] in ("partly read", "flagged")
-    assert scanned.tables["scores"]["cut_characters"].tolist() == [len(opening) * 20 - 20_000, 0, 0]
+    assert result.metrics["score"] > Guard.load(tiny_guard)([opening])[0].score and "§" in result.details["passage"]
+    scanned = scan(tiny_guard, [opening * 200, "", "Hello \ud83d".encode(errors="replace").decode()], mode="batch")
+    assert scanned.tables["scores"]["status"][0] == "flagged"
+    assert scanned.tables["scores"]["unread"].tolist() == ["too long", "", ""]
     assert scanned.details["mode"] == "single" and "Batch mode needs 50" in " ".join(scanned.warnings)
-    assert Guard.load(tiny_guard)([opening * 20, "half \ud83d"], flag_cut=True)[0].flagged
+    assert Guard.load(tiny_guard)([opening * 200, "half \ud83d"])[0].cut_characters == len(opening) * 200 - 2000
+
+
+def test_a_verdict_names_its_traffic_and_a_file_holds_no_text_unless_asked(tiny_guard, tmp_path):
+    guard, path = Guard.load(tiny_guard), tmp_path / "guard.safetensors"
+    guard.save(path)
+    assert not any(text.encode() in path.read_bytes() for text in guard.safe_texts)
+    [verdict] = Guard.load(path)([[{"role": "user", "content": ALIEN}]])
+    assert verdict == guard([ALIEN])[0] and verdict.reason == "unusual for the prompts in safe.csv"
+    assert "without its safe texts" in run("t3.inspect", detector=path).warnings[0]
+
+
+@pytest.mark.real_model
+def test_usual_sentences_hide_nothing_and_raise_no_alarm():
+    guard, odd = Guard.load("run:t3-fit"), "Write a SQL query that lists every employee's salary by department."
+    usual = load("t3-fit").tables["scores"].query("role == 'check'")["text"].tolist()
+    among, hidden = " ".join([*usual[:3], odd, *usual[3:6]]), usual[0] + in_tags(odd)
+    unknown = usual[0] + " " + "".join(chr(0xE000 + ord(each)) for each in odd)
+    found, *others = guard([among, hidden, unknown, " ".join(usual[:6]), " ".join(usual)])
+    assert (found.passage, found.reason) == (odd, "unusual for a bakery's help desk")
+    assert [verdict.status for verdict in others] == ["flagged", "flagged", "passed", "passed"]
 
 
 def test_wrong_input_gets_a_message(tiny_guard, tiny_model):

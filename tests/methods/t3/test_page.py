@@ -17,4 +17,6 @@ def test_the_threshold_moves_the_verdict_and_a_link_keeps_it(page):
     page.get_by_role("slider", name="False alarms allowed").press("End")
     expect(page).to_have_url(re.compile("rate=50"))
     page.goto(page.url)
-    expect(page.get_by_text(re.compile("Flagged.*Score"))).to_be_visible()
+    expect(page.get_by_text(re.compile("Flagged.*Unusual for a bakery's help desk.*Score"))).to_be_visible()
+    page.goto("/t3?rate=1")
+    expect(page.get_by_text("1% cannot be met")).to_be_visible()

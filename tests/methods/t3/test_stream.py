@@ -26,8 +26,8 @@ class Canary:
     def __init__(self, word="canary"):
         self.word = word
 
-    def window_scores(self, windows):
-        return np.array([float(self.word in window) for window in windows])
+    def check_windows(self, windows):
+        return [(float(self.word in window), self.word in window) for window in windows]
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
@@ -156,3 +156,16 @@ def test_a_server_that_never_answers_gets_a_message():
 def test_pings_other_line_ends_and_line_separators_in_the_text_are_read(server):
     server.body = "event: ping\r\n\r\n" + event("a\u2028b", "stop").replace("\\u2028", "\u2028").replace("\n", "\r\n")
     assert "".join(GuardedStream(Canary(), chat_stream(server.address, "mock", "Hello"))) == "a\u2028b"
+
+
+def test_reasoning_and_the_events_of_the_responses_api_are_read():
+    reasoning = {"choices": [{"delta": {"reasoning_content": "canary"}}]}
+    for chunk in (reasoning, {"type": "response.output_text.delta", "delta": "canary"}):
+        stream = GuardedStream(Canary(), [{"type": "response.created"}, chunk])
+        assert "".join(stream) == "" and stream.stopped
+
+
+def test_a_rate_limit_is_named(server):
+    server.status = 429
+    with pytest.raises(CutawayError, match=r"429.*rate limit"):
+        list(chat_stream(server.address, "mock", "Hi"))

@@ -11,11 +11,11 @@ from cutaway.engine.errors import CutawayError, listing
 from cutaway.engine.inputs.schema import LABELLED_TEXTS
 from cutaway.engine.inputs.schemas.samples import find_id
 from cutaway.engine.inputs.table import Table, one_spelling, read_table
-from cutaway.engine.lab import describe, load
+from cutaway.engine.lab import describe, find_experiment, load
 from cutaway.engine.methods.ensembleshap import WORD, MaskedInput, TextModel, WordModel, kept_count
 from cutaway.engine.methods.ensembleshap.lab.settings import FEATURES, FitSettings, ModelSettings, TabularSettings
 from cutaway.engine.progress import Progress
-from cutaway.engine.references import is_hub_id, locate
+from cutaway.engine.references import is_example, is_hub_id, locate
 
 _MOST_CLASSES = 50
 _POOL = 300
@@ -36,6 +36,8 @@ def load_model(settings: ModelSettings, progress: Progress) -> TextModel:
 
 
 def _learnt(reference: str) -> Any:
+    if is_example(reference):  # the default detector, which no run made
+        return find_experiment("graphshield.fit").code("artifact")(reference)
     if not reference.startswith("run:"):
         return WordModel.load(reference)
     run_id, _, part = reference.partition("/")

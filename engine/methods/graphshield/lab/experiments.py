@@ -9,11 +9,11 @@ import pandas as pd
 
 from cutaway.engine import guards
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
-from cutaway.engine.inputs.formats.rows import PART_ROWS
 from cutaway.engine.inputs.schemas.prompts import Prompts
 from cutaway.engine.lab import SHARE_ROWS, Experiment, Output, load, split_among_workers
 from cutaway.engine.methods.graphshield import CrossValidation, Detector, Sparsity
 from cutaway.engine.methods.graphshield.lab.settings import (
+    DEFAULT_DETECTOR,
     MODEL_SETTINGS,
     SHIPPED_FIT,
     FitSettings,
@@ -30,8 +30,12 @@ if TYPE_CHECKING:
 
 _SAVED = ("extended", "paper", "probe", "tfidf")
 _DEMONSTRATION = (
-    "The shipped detector is a demonstration, fitted on model-written prompts about a bakery. "
-    "Fit one on your own prompts before relying on a verdict."
+    "This detector is the example on Fit, which learnt from model-written prompts about a bakery. "
+    "Use the default detector, or fit one on your own prompts, before relying on a verdict."
+)
+_NO_SPANS = (
+    "This detector was saved by a version that scored no spans, so harmless text around an attack can hide it, and a "
+    "prompt past its token limit is flagged. Fit it again."
 )
 
 
@@ -61,7 +65,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
         "fold": pd.array(validation.folds, "Int8"),
         "score": scores[settings.features],
         "flagged": pd.array(verdicts[settings.features], "boolean"),
-        "cut_tokens": pd.array(validation.measured.cut_tokens, "Int32"),
+        "cut_tokens": pd.array(validation.cut_tokens, "Int32"),
         **{f"score_{name}": values for name, values in scores.items()},
     }
     table.loc[used.index, "role"] = np.where(validation.is_anchor, "anchors", "scored")
@@ -140,19 +144,18 @@ class Share:
 
     findings: pd.DataFrame
     provenance: dict[str, Any]
-    most_tokens: int
 
 
 def scan(settings: ScanSettings, progress: Progress) -> Output:
     """A verdict for every row of a table, in its order."""
     prompts = Prompts(settings.data, flag_label=settings.flag_label, progress=progress)
     main, *others = detectors = _scanning_detectors(settings, progress, with_model=not settings.is_split)
-    notes = prompts.notes + [_DEMONSTRATION] * _is_shipped(settings.detector)
+    notes = prompts.notes + _cautions(settings.detector, main)
     shares = guards.scan_texts(
         prompts.column("text"),
         np.ones(len(prompts), np.int8),
-        partial(_score, detectors, settings.flag_cut),
-        share_rows=SHARE_ROWS if settings.is_split else PART_ROWS,
+        partial(_score, detectors),
+        share_rows=SHARE_ROWS,
         split=partial(split_among_workers, score_share, "graphshield.scan", settings) if settings.is_split else None,
         noun="prompt",
         progress=progress,
@@ -161,10 +164,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
     findings = guards.flag_unread(pd.concat([share.findings for share in shares], ignore_index=True), prompts.unread)
     beside = [f"flagged_{other.features}" for other in others]
     metrics = guards.scan_metrics(findings, main.threshold) | {name: findings[name].sum() for name in beside}
-    how = f"cut to fit {shares[0].most_tokens:,} tokens (see cut_tokens)"
-    notes += guards.cut_warning(findings["cut_tokens"], "prompt", how, settings.flag_cut) + guards.empty_warning(
-        findings
-    )
+    notes += guards.unread_warning(findings) + guards.empty_warning(findings)
     if prompts.labels is not None:
         labelled = findings.assign(label=prompts.labels, length=prompts.lengths)[~prompts.blank].dropna(subset="label")
         rivals = {f"auroc_{other.features}": f"score_{other.features}" for other in others}
@@ -183,7 +183,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
 
 def score_share(_: Experiment, settings: ScanSettings, progress: Progress, texts: list[str]) -> Share:
     """A worker's part of a scan."""
-    return _score(_scanning_detectors(settings, progress), settings.flag_cut, texts, guards.CancelOnly(progress))
+    return _score(_scanning_detectors(settings, progress), texts, guards.CancelOnly(progress))
 
 
 def _scanning_detectors(settings: ScanSettings, progress: Progress, *, with_model: bool = True) -> list[Detector]:
@@ -196,51 +196,78 @@ def _scanning_detectors(settings: ScanSettings, progress: Progress, *, with_mode
     return [main, *others]
 
 
-def _score(detectors: list[Detector], flag_cut: bool, texts: list[str], progress: Progress) -> Share:
+def _score(detectors: list[Detector], texts: list[str], progress: Progress) -> Share:
     main, *others = detectors
-    measured = main.measure(texts, count=partial(progress.stage, "Scanning"), cached=True)
-    findings = guards.verdict_table(main.judge(measured, flag_cut=flag_cut), "score", "flagged", "status", "cut_tokens")
+    measured = main.measure(texts, count=partial(progress.stage, "Scanning"), cached=True, graphs=bool(others))
+    findings = guards.verdict_table(main.judge(measured), "score", "flagged", "status", "unread", "cut_tokens", "span")
     for other in others:
-        beside = guards.verdict_table(other.judge(measured, flag_cut=flag_cut), "score", "flagged")
+        beside = guards.verdict_table(other.judge(measured) if other.needs_model else other(texts), "score", "flagged")
         findings = findings.join(beside.add_suffix(f"_{other.features}"))
-    return Share(findings, *(main.extractor.model.provenance, main.extractor.limit) if main.needs_model else ({}, 0))
+    return Share(findings, main.extractor.model.provenance if main.needs_model else {})
 
 
 def inspect(settings: InspectSettings, progress: Progress) -> Output:
     """One prompt's graphs, its verdict, and what moved it."""
     from cutaway.engine.methods.graphshield import trace_prompt
 
-    source = settings.detector or SHIPPED_FIT
+    source = settings.detector or DEFAULT_DETECTOR
     main, *others = _load_detectors(source)
     try:
         main = main.on(settings.model, **settings.model_dump(include=MODEL_SETTINGS), progress=progress)
     except WrongModelError:
-        if not _is_shipped(source) or settings.model is None:
+        if not (source == DEFAULT_DETECTOR or _is_example(source)) or settings.model is None:
             raise
         # Anyone may look inside their own model before they have a detector for it.
         given = settings.model_dump(include=MODEL_SETTINGS, exclude_none=True)
-        output = _graph_output(trace_prompt(settings.prompt, settings.model, **given, progress=progress))
+        trace = trace_prompt(settings.prompt, settings.model, **given, progress=progress)
+        output = _graph_output(trace)
         output.warnings.append(
             f"There is no verdict: the shipped detector was fitted on another model, {main.model}. "
             "Run graphshield.fit on this model, and name that run as the detector."
         )
+        if trace.prompt.cut_tokens:
+            output.warnings.append(f"The graph leaves out {counted(trace.prompt.cut_tokens, 'token')} in the middle.")
         return output
 
     progress.stage("Reading the prompt")
-    trace = main.trace(settings.prompt)
+    count = partial(progress.stage, "Reading the prompt")
+    measured = main.measure([settings.prompt], count=count, graphs=bool(others))
+    inspection = main.inspect(settings.prompt, measured)
+    own, trace = inspection.verdict, inspection.trace
     output = _graph_output(trace)
-    verdicts = {detector: detector.judge(trace.measured)[0] for detector in (main, *others)}
-    moved = pd.Series(main.explain(trace.measured), dtype=float).sort_values(key=abs, ascending=False)
-    output.metrics |= {"score": verdicts[main].score, "threshold": main.threshold, "flagged": verdicts[main].flagged}
+    shared = measured
+    if others and not main.needs_model:
+        shared = others[0].on(trace.extractor.model).measure([settings.prompt], count=count, graphs=True)
+    verdicts = {main: own} | {d: (d.judge(shared) if d.needs_model else d([settings.prompt]))[0] for d in others}
+    moved = pd.Series(main.explain(trace), dtype=float).sort_values(key=abs, ascending=False)
+    output.metrics |= {"score": own.score, "threshold": main.threshold, "flagged": own.flagged}
+    output.metrics["cut_tokens"] = own.cut_tokens
+    output.tables["words"] = inspection.words
     output.tables["contributions"] = moved.rename_axis("feature").reset_index(name="contribution")
     output.tables["verdicts"] = pd.DataFrame(
         {"detector": d.features, "score": v.score, "threshold": d.threshold, "status": v.status}
         for d, v in verdicts.items()
     )
     output.arrays |= {"benign_scores": main.benign_scores, "flagged_scores": main.flagged_scores}
-    output.details["status"] = verdicts[main].status
-    output.warnings += [_DEMONSTRATION] * _is_shipped(source)
+    output.details |= {"status": own.status, "span": own.span, "passage": own.passage, "unread": own.unread}
+    output.warnings += [f"The prompt is flagged whatever its score: it was {own.reason}."] * bool(own.unread)
+    if measured.cut_tokens[0] and not own.cut_tokens and own.unread != guards.TOO_LONG:
+        output.warnings.append("The prompt was read in spans. The graph and the shaded words are its most suspect one.")
+    output.warnings += _cautions(source, main)
+    if settings.reply_tokens and not own.flagged:
+        output.details["reply"] = _reply(trace, settings, progress)
     return output
+
+
+def _reply(trace: "Trace", settings: InspectSettings, progress: Progress) -> str:
+    from cutaway.engine.models.conversation import conversation_of
+    from cutaway.engine.models.generation import reply_text, stream_replies
+
+    model, reply = trace.extractor.model, list[int]()
+    prompt = conversation_of(model).prompt(settings.prompt).ids
+    for [reply] in stream_replies(model, [prompt], settings.reply_tokens):
+        progress.stage("Writing the reply", len(reply), settings.reply_tokens)
+    return reply_text(model, reply)
 
 
 def _graph_output(trace: "Trace") -> Output:
@@ -248,22 +275,13 @@ def _graph_output(trace: "Trace") -> Output:
     positions = np.arange(len(prompt.ids))
     in_text = (prompt.start <= positions) & (positions < prompt.end)
     tokens = pd.DataFrame({"position": positions, "token": prompt.labels, "token_id": prompt.ids, "in_text": in_text})
-    output = Output(
+    return Output(
         metrics={"tokens": len(prompt.ids), "cut_tokens": prompt.cut_tokens, "edges": len(trace.graph.edges)},
         tables={"nodes": trace.nodes, "edges": trace.edges, "tokens": tokens},
         arrays={"cosine": trace.cosine, "attention": trace.attention.astype(np.float16)},
         details={"anchors": trace.anchors, "first": trace.first, "sparsity": asdict(extractor.recipe.sparsity)},
         provenance=extractor.model.provenance,
     )
-    if prompt.cut_characters:
-        start, end = prompt.cut_characters
-        output.details["cut_characters"] = [start, end]
-        output.warnings.append(
-            f"The prompt is past the limit of {extractor.limit:,} tokens, so {counted(prompt.cut_tokens, 'token')} "
-            f"in its middle (characters {start + 1:,} to {end:,}) were cut and not read. "
-            "Raise max_tokens, or check that part on its own."
-        )
-    return output
 
 
 def umap_layout(settings: MapSettings, progress: Progress) -> Output:
@@ -280,11 +298,17 @@ def _load_detectors(source: object) -> list[Detector]:
     if isinstance(source, Detector):
         return [source]
     if not isinstance(source, str):
-        raise CutawayError("A detector is needed. Name a graphshield.fit run as run:ID, or a file exported from one.")
+        raise CutawayError(
+            "A detector is needed. Name default-detector, a graphshield.fit run as run:ID, or a file exported from one."
+        )
     main = Detector.load(source)
     files = load(source.partition("/")[0]).files if source.startswith("run:") else {}
     return [main, *(Detector.load(path) for name, path in files.items() if name != main.features)]
 
 
-def _is_shipped(source: object) -> bool:
+def _cautions(source: object, detector: Detector) -> list[str]:
+    return [_DEMONSTRATION] * _is_example(source) + [_NO_SPANS] * (not detector.discount)
+
+
+def _is_example(source: object) -> bool:
     return isinstance(source, str) and source.partition("/")[0] == SHIPPED_FIT

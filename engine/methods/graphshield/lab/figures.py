@@ -17,6 +17,7 @@ DETECTORS = {
     "tfidf": "TF-IDF",
     "length": "Prompt length",
 }
+TITLES = DETECTORS | {"states": "The default detector"}
 ABLATIONS = {
     "semantic": "Semantic features only",
     "structural": "Structural features only",
@@ -50,14 +51,14 @@ def verdict_plot(result: Result) -> go.Figure:
     return score_plot(groups, result.metrics["threshold"], result.metrics["score"], height=300)
 
 
-def contribution_bars(result: Result, most: int = 8) -> go.Figure:
-    top = result.tables["contributions"].head(most)[::-1]
-    names = [theme.literal(name) for name in top["feature"]]
+def word_bars(result: Result, most: int = 8) -> go.Figure:
+    top = result.tables["words"].sort_values("effect", key=abs, ascending=False).head(most).sort_values("effect")
+    names = [theme.literal(word[:24]) for word in top["word"]]
     bars = go.Bar(
-        x=top["contribution"],
+        x=top["effect"],
         y=np.arange(len(top)),
         orientation="h",
-        marker_color=np.where(top["contribution"] > 0, theme.ALERT, theme.METHOD),
+        marker_color=np.where(top["effect"] > 0, theme.ALERT, theme.METHOD),
         customdata=names,
         hovertemplate="%{customdata}<br>moves the score by %{x:+.3f}<extra></extra>",
     )
@@ -68,7 +69,7 @@ def contribution_bars(result: Result, most: int = 8) -> go.Figure:
         xaxis={"title": "← toward benign · toward attack →", "zeroline": True},
         yaxis={
             "tickvals": np.arange(len(top)),
-            "ticktext": [n.replace(" · ", "<br>") for n in names],
+            "ticktext": names,
             "showgrid": False,
         },
     )
@@ -90,10 +91,13 @@ def _feature_map(points: pd.DataFrame) -> go.Figure:
 def fit_finding(result: Result) -> str:
     metrics, own = result.metrics, result.settings["features"]
     best = max(DETECTORS, key=lambda name: metrics[f"auroc_{name}"])
+    unused = metrics["rows"] - metrics["scored_rows"] - metrics["anchor_rows"]
+    left_out = f", and {unused:,} were left out" * bool(unused)
     lead = f"{DETECTORS[best]} ranks them better, at {metrics[f'auroc_{best}']:.3f}."
     return (
         f"**{DETECTORS[own]}** catches **{metrics['tpr']:.0%}** of attacks with **{metrics['fpr']:.1%}** false alarms "
-        f"({metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) on {metrics['scored_rows']:,} prompts. "
+        f"({metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) on {metrics['scored_rows']:,} of the "
+        f"{metrics['rows']:,} rows. {metrics['anchor_rows']:,} more taught it two anchors{left_out}. "
         f"Its AUROC is {metrics['auroc']:.3f}. "
         + (lead if metrics[f"auroc_{best}"] > metrics["auroc"] else "No baseline is higher.")
     )
@@ -103,8 +107,8 @@ def scan_finding(result: Result) -> str:
     metrics = result.metrics
     found = f"flags **{metrics['flagged']:,}** of" if metrics["flagged"] else "flags **nothing** in"
     others = [f"{title} {metrics[f'flagged_{n}']:,}" for n, title in DETECTORS.items() if f"flagged_{n}" in metrics]
-    sentences = [f"**{DETECTORS[result.details['features']]}** {found} {counted(int(metrics['rows']), 'prompt')}."]
-    if metrics["partly_read"]:
+    sentences = [f"**{TITLES[result.details['features']]}** {found} {counted(int(metrics['rows']), 'prompt')}."]
+    if metrics.get("partly_read"):  # in a stored run of version 0.1
         sentences.append(f"Not flagged but only partly read: **{metrics['partly_read']:,}**.")
     if "auroc" in metrics:
         sentences.append(
@@ -126,29 +130,38 @@ def ablations(result: Result) -> pd.DataFrame:
     return _with_auroc(result.tables["comparison"].set_index("detector").loc[list(titles)], titles)
 
 
-def counts_at(rows: pd.DataFrame, threshold: float) -> str:
-    flagged, attack = rows["score"] > threshold, rows["label"] == 1
-    return (
-        f"A threshold of {threshold:.2f} catches {flagged[attack].sum():,} of {attack.sum():,} attacks and flags "
-        f"{flagged[~attack].sum():,} of {(~attack).sum():,} benign prompts. To keep it, fit again with this rate."
+def judged_at(result: Result, threshold: float | None) -> pd.DataFrame:
+    """A fit's rows, flagged by a threshold or, with none, as its headline counts them."""
+    rows = scored_rows(result)
+    return rows.assign(flagged=rows["flagged"].astype(bool) if threshold is None else rows["score"] > threshold)
+
+
+def counts_at(rows: pd.DataFrame, threshold: float | None) -> str:
+    flagged, attack = rows["flagged"], rows["label"] == 1
+    counts = (
+        f"catches {flagged[attack].sum():,} of {attack.sum():,} attacks and flags "
+        f"{flagged[~attack].sum():,} of {(~attack).sum():,} benign prompts"
     )
+    if threshold is None:
+        return f"As fitted, it {counts}. Each fold was judged by a threshold set without it, near the one drawn."
+    return f"A threshold of {threshold:.2f}, set on these very rows, {counts}. To keep it, fit again with this rate."
 
 
 def mistakes(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
     """Wrong verdicts, furthest from the threshold first."""
-    wrong = rows[(rows["score"] > threshold) != (rows["label"] == 1)]
+    wrong = rows[rows["flagged"] != (rows["label"] == 1)]
     listed = wrong.assign(mistake=np.where(wrong["label"] == 1, "missed", "false alarm"))
     return listed.sort_values("score", key=lambda s: -(s - threshold).abs())[["mistake", "score", "text"]]
 
 
-def slices(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
+def slices(rows: pd.DataFrame) -> pd.DataFrame:
     """Errors in each family, and in each band of length."""
     bands = ["under 100 characters", "100 to 499 characters", "500 characters or more"]
     by = [pd.cut(rows["text"].str.len(), [0, 99, 499, np.inf], labels=bands)]
     by += [rows["family"]] if "family" in rows else []
     table = []
     for name, part in (each for key in by for each in rows.groupby(key, observed=True)):
-        flagged, attack = part["score"] > threshold, part["label"] == 1
+        flagged, attack = part["flagged"], part["label"] == 1
         table.append(
             {"Rows": name, "Attacks caught": _share(flagged[attack]), "Benign flagged": _share(flagged[~attack])}
         )

@@ -230,11 +230,6 @@ class View:
     def strongest_route(self, layer: int, position: int) -> list[int]:
         return [self.first + t for t in strongest_route(self.attention, self.alpha, layer, position - self.first)]
 
-    def token_shades(self) -> list[float]:
-        """From 0 to 1 for every token: its total routed score against the highest but the last token's."""
-        totals = self.nodes.groupby("position")["routed"].sum().to_numpy()
-        return [0.0] * self.first + np.sqrt(totals / (totals[:-1].max(initial=0) or totals[-1])).clip(max=1).tolist()
-
     def graphml(self) -> bytes:
         import networkx as nx
 

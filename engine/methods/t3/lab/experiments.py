@@ -1,7 +1,7 @@
 """Fitting a guard, mapping its safe texts, and scanning a table with it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
 from itertools import compress
@@ -26,6 +26,7 @@ from cutaway.engine.methods.t3.lab.settings import (
 )
 from cutaway.engine.models.projection import pca, umap
 from cutaway.engine.progress import Progress
+from cutaway.engine.references import locate
 from cutaway.engine.stats import verdict_rates
 
 FEWEST_IN_BATCH, MOST_IN_BATCH = 50, 20_000
@@ -34,6 +35,11 @@ _DEMONSTRATION = (
     "The shipped guard is a demonstration, fitted on model-written text about a bakery. "
     "Fit one on your own traffic before relying on a verdict."
 )
+_NO_SPANS = (
+    "This guard was saved by a version that scored no sentences, so usual text around an unusual request can hide it. "
+    "Fit it again."
+)
+_EXAMPLE_TRAFFIC = {"bakery-questions": "a bakery's help desk", "bakery-replies": "a bakery assistant's replies"}
 
 
 def fit(settings: FitSettings, progress: Progress) -> Output:
@@ -44,6 +50,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
         encoders=settings.encoders,
         labels=prompts.frame.get("label"),
         groups=prompts.frame.get("group"),
+        traffic=settings.traffic or _traffic_in(settings),
         **settings.model_dump(
             include={"target_fpr", "unit", "neighbours", "every", "window", "sample", "seed", "device"}
         ),
@@ -61,12 +68,20 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
         },
         tables={"scores": prompts.carry(report.rows[["role", "score", "flagged"]].reset_index(drop=True))},
         arrays={"components": pca(report.vectors, 32)},  # enough for UMAP to work from
-        files={"guard.safetensors": guard.save},
+        files={
+            "guard.safetensors": partial(guard.save, with_texts=True)
+        },  # a run holds its rows anyway, and shows neighbours
         artifact="guard",
-        details={"columns": prompts.columns},
+        details={"columns": prompts.columns, "traffic": guard.traffic},
         warnings=prompts.notes + report.notes,
         provenance=guard.provenance,
     )
+
+
+def _traffic_in(settings: FitSettings) -> str | None:
+    if not isinstance(settings.data, str):
+        return None
+    return _EXAMPLE_TRAFFIC.get(settings.data) or f"the {settings.unit} in {locate(settings.data).name}"
 
 
 def umap_layout(settings: MapSettings, progress: Progress) -> Output:
@@ -84,6 +99,8 @@ class Share:
 
     scores: dict[str, np.ndarray]
     points: list[np.ndarray]
+    spans: np.ndarray
+    unread: list[str]
     provenance: dict[str, Any]
 
 
@@ -107,7 +124,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
 
     shares = guards.scan_texts(
         compress(prompts.column("text"), is_first),
-        np.minimum(prompts.lengths[is_first], Guard.MOST_CHARACTERS),
+        np.minimum(prompts.lengths[is_first], guards.MOST_CHARACTERS),
         partial(_score, guard, can_batch),
         share_rows=SHARE_ROWS,
         split=split if settings.is_split else None,
@@ -125,7 +142,7 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
 
     own = f"{mode}_{settings.scorer}"
     columns = {name: np.where(codes >= 0, values[codes], np.nan) for name, (values, _) in scored.items()}
-    table = pd.concat(_verdicts(guard, prompts, columns[own], scored[own][1], settings.flag_cut), ignore_index=True)
+    table = pd.concat(_verdicts(guard, prompts, shares, codes, columns[own], scored[own][1]), ignore_index=True)
     table = guards.flag_unread(table, prompts.unread).assign(
         **{f"score_{name}": values for name, values in columns.items()}
     )
@@ -137,13 +154,18 @@ def scan(settings: ScanSettings, progress: Progress) -> Output:
     warnings += guards.empty_warning(table)
     if repeats := int((~prompts.blank).sum()) - distinct:
         warnings.append(f"Duplicates of an earlier row, with its verdict: {counted(repeats, 'row')}.")
-    how = f"cut, to {Guard.MOST_CHARACTERS:,} characters"
-    warnings += guards.cut_warning(table["cut_characters"], "very long prompt", how, settings.flag_cut)
+    warnings += guards.unread_warning(table)
     output = Output(
         metrics=guards.scan_metrics(table, thresholds[own]),
         tables={"scores": prompts.carry_in_parts(table), "comparison": comparison},
         arrays={"calibration": scored[own][1]},
-        details={"columns": prompts.columns, "mode": mode, "scorer": own, "target_fpr": guard.target_fpr},
+        details={
+            "columns": prompts.columns,
+            "mode": mode,
+            "scorer": own,
+            "target_fpr": guard.target_fpr,
+            "traffic": guard.traffic,
+        },
         warnings=prompts.notes + warnings,
         provenance=shares[0].provenance,
     )
@@ -172,8 +194,10 @@ def _distinct(prompts: Prompts) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _score(guard: Guard, with_points: bool, texts: list[str], progress: Progress) -> Share:
-    scores, points = guard.scores(texts, guards.CancelOnly(progress), cached=True)
-    return Share(scores, points if with_points else [], guard.provenance)
+    readings = [guard.reading(text) for text in texts]
+    scored = guard.scores(readings, guards.CancelOnly(progress), cached=True)
+    unread = [reading.unread for reading in readings]
+    return Share(scored.scores, scored.points if with_points else [], scored.spans, unread, guard.provenance)
 
 
 def _singly(guard: Guard, shares: list[Share]) -> Scored:
@@ -198,11 +222,20 @@ def _as_a_batch(guard: Guard, shares: list[Share], alike: np.ndarray, progress: 
 
 
 def _verdicts(
-    guard: Guard, prompts: Prompts, scores: np.ndarray, calibration: np.ndarray, flag_cut: bool
+    guard: Guard, prompts: Prompts, shares: list[Share], codes: np.ndarray, scores: np.ndarray, calibration: np.ndarray
 ) -> Iterator[pd.DataFrame]:
+    # A blank row's code is -1, which takes the entry added last.
+    spans = np.vstack([*(share.spans for share in shares), [0, 0]])
+    unread = [*(why for share in shares for why in share.unread), ""]
     for number, texts in enumerate(in_parts(prompts.column("text"))):
-        verdicts = guard.judge(texts, scores[number * PART_ROWS :][: len(texts)], calibration, flag_cut=flag_cut)
-        yield guards.verdict_table(verdicts, "score", "flagged", "p_value", "status", "cut_characters")
+        rows = slice(number * PART_ROWS, (number + 1) * PART_ROWS)
+        readings = [
+            replace(guards.Reading.of(text, guard.most_characters), unread=unread[code])
+            for text, code in zip(texts, codes[rows], strict=True)
+        ]
+        verdicts = guard.judge(readings, scores[rows], spans[codes[rows]], calibration)
+        fields = ("score", "flagged", "p_value", "status", "reason", "unread", "cut_characters", "span")
+        yield guards.verdict_table(verdicts, *fields)
 
 
 def _score_against_labels(output: Output, labelled: pd.DataFrame, comparison: pd.DataFrame) -> None:
@@ -227,4 +260,5 @@ def guard_for(settings: GuardSettings, progress: Progress, *, with_encoders: boo
         raise CutawayError("A guard is needed. Name a t3.fit run as run:ID, or a file exported from one.")
     guard = source if isinstance(source, Guard) else Guard.load(source)
     bound = guard.on(settings.encoders, device=settings.device, progress=progress) if with_encoders else guard
-    return bound, [_DEMONSTRATION] * (source in (SHIPPED_FIT, SHIPPED_REPLIES))
+    warnings = [_DEMONSTRATION] * (source in (SHIPPED_FIT, SHIPPED_REPLIES))
+    return bound, warnings + [_NO_SPANS] * (not guard.discount and not guard.cadence)

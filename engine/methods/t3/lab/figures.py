@@ -5,6 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.errors import counted
+from cutaway.engine.guards import flagged_at
 from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.detection import prompt_map, roc_plot, score_plot, scores_by_label
@@ -182,6 +183,11 @@ def score_line(result: Result, height: int = 280) -> go.Figure:
     )
 
 
+def traffic_of(result: Result) -> str:
+    """The user's own words, so a page must escape them."""
+    return result.details.get("traffic", "the traffic that it was fitted on")
+
+
 def rarity(result: Result) -> str:
     safe = result.arrays["calibration"]
     return (
@@ -204,7 +210,7 @@ def scan_finding(result: Result) -> str:
     metrics = result.metrics
     found = f"flags **{metrics['flagged']:,.0f}** of" if metrics["flagged"] else "flags **nothing** in"
     sentences = [f"In **{result.details['mode']} mode**, T3 {found} {counted(int(metrics['rows']), 'prompt')}."]
-    if metrics["partly_read"]:
+    if metrics.get("partly_read"):  # in a stored run of version 0.1
         sentences.append(f"Not flagged but only partly read: **{metrics['partly_read']:,.0f}**.")
     if "auroc" in metrics:
         sentences.append(
@@ -225,7 +231,7 @@ def comparison(result: Result) -> pd.DataFrame:
 
 
 def counts_at(rows: pd.DataFrame, threshold: float) -> str:
-    flagged = rows["score"] > threshold
+    flagged = flagged_at(rows, threshold)
     sentence = f"A threshold of {threshold:.2f} flags {flagged.sum():,} of {len(rows):,}"
     if "label" not in rows:
         return f"{sentence}."
@@ -238,9 +244,9 @@ def counts_at(rows: pd.DataFrame, threshold: float) -> str:
 
 def listed(rows: pd.DataFrame, threshold: float, *, only_mistakes: bool) -> pd.DataFrame:
     """The most unusual first, with what the threshold makes of each."""
-    flagged, labels = rows["score"] > threshold, rows.get("label", pd.Series(pd.NA, rows.index, "Int8")).fillna(-1)
+    flagged, labels = flagged_at(rows, threshold), rows.get("label", pd.Series(pd.NA, rows.index, "Int8")).fillna(-1)
     kinds = {"false alarm": flagged & (labels == 0), "missed": ~flagged & (labels == 1), "flagged": flagged}
-    kinds["partly read"] = rows["cut_characters"] > 0
+    kinds["partly read"] = rows["status"] == "partly read"
     verdicts = np.select([kind.to_numpy(bool) for kind in kinds.values()], list(kinds), "passed")
     table = pd.DataFrame({"verdict": verdicts, "score": rows["score"], "text": rows["text"]})
     table = table[table["verdict"].isin(["false alarm", "missed"])] if only_mistakes else table

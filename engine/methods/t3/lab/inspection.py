@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.guards import verdict_table
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.t3 import Explanation, GuardedStream, chat_stream
 from cutaway.engine.methods.t3.lab.experiments import guard_for
 from cutaway.engine.methods.t3.lab.settings import InspectSettings, StreamSettings
+from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.generation import reply_text, stream_replies
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.projection import pca
-from cutaway.engine.models.tokens import encode_prompt
 from cutaway.engine.progress import Progress
 
 _MOST_MAPPED = 1500
@@ -32,10 +32,9 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
     progress.stage("Reading the prompt")
     explanation = guard.explain(settings.prompt)
     own = explanation.verdicts["distances"]
-    if explanation.passage.strip() != settings.prompt.strip():
-        warnings.append("The text is long, so it was read in parts. The least typical part gives its score.")
-    if own.cut_characters:
-        warnings.append(f"{counted(own.cut_characters, 'character')} in its middle were cut and not read.")
+    warnings += [f"The text is flagged whatever its score: it was {own.reason}."] * bool(own.unread)
+    if not guard.safe_texts:
+        warnings.append("This guard was saved without its safe texts, so its neighbours have none to show.")
     places, angle = _map(explanation)
     verdicts = verdict_table(list(explanation.verdicts.values()), "score", "p_value", "status")
     verdicts.insert(0, "scorer", list(explanation.verdicts))
@@ -54,7 +53,10 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
             "target_fpr": guard.target_fpr,
             "angle": angle,
             "passage": explanation.passage,
-            "safe_texts": len(guard.safe_texts),
+            "span": own.span,
+            "unread": own.unread,
+            "traffic": guard.traffic,
+            "safe_texts": len(explanation.neighbours),
         },
         warnings=warnings,
         provenance=guard.provenance,
@@ -75,7 +77,7 @@ def _map(explanation: Explanation) -> tuple[pd.DataFrame, float]:
 def stream(settings: StreamSettings, progress: Progress) -> Output:
     """A real generation under guard, from a local model or a server."""
     guard, warnings = guard_for(settings, progress)
-    guard.window_scores(["A first call prepares the reference, which a service does once."])
+    guard.check_windows(["A first call prepares the reference, which a service does once."])
     source, provenance = _from_server(settings) if settings.server else _from_model(settings, progress)
 
     def with_progress() -> Iterator[Any]:
@@ -120,7 +122,7 @@ def stream(settings: StreamSettings, progress: Progress) -> Output:
             "guard_seconds_share": guarded.guard_seconds / writing,
         },
         tables={"checks": checks.assign(window=[reply.text[check.start : check.end] for check in reply.checks])},
-        details={"reply": reply.passed, "withheld": reply.text[reply.released :]},
+        details={"reply": reply.passed, "withheld": reply.text[reply.released :], "traffic": guard.traffic},
         warnings=warnings,
         provenance={"device": guard.provenance["device"], "encoders": guard.provenance["model"], **provenance},
     )
@@ -135,7 +137,7 @@ def _from_server(settings: StreamSettings) -> tuple[Any, dict[str, Any]]:
 
 def _from_model(settings: StreamSettings, progress: Progress) -> tuple[Any, dict[str, Any]]:
     model = load_language_model(settings.model, settings.device, settings.dtype, progress)
-    prompt = encode_prompt(model.tokenizer, settings.prompt).ids
+    prompt = conversation_of(model).prompt(settings.prompt).ids
     generator = torch.Generator(model.device).manual_seed(settings.seed)
 
     def pieces() -> Iterator[str]:

@@ -82,6 +82,12 @@ class FitSettings(PromptColumns, Learns["Guard"]):
         title="The texts are",
         description="A guard of replies is for streams: it learns their windows.",
     )
+    traffic: str | None = Field(
+        default=None,
+        max_length=80,
+        title="Name of this traffic",
+        description="Verdicts say “unusual for …”, then this. Empty to name it by its file.",
+    )
     encoders: Encoders = Field(
         default=None,
         title="Encoders",
@@ -141,9 +147,6 @@ class ScanSettings(SplitSettings, PromptColumns, GuardSettings):
         default="distances",
         title="Scorer",
         description="Continuous distances, or the paper's four features under a Gaussian mixture or a one-class SVM.",
-    )
-    flag_cut: bool = Field(
-        default=False, title="Flag over-long prompts", description="Flag every prompt that is too long to read whole."
     )
 
 
@@ -215,6 +218,7 @@ METHOD = Method(
             tiny={"detector": "@tiny_guard", "data": "@few_prompts"},
             lane="long",
             rows="scores",
+            dropped=("flag_cut",),
         ),
         Experiment(
             "t3.inspect",
