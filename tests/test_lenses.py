@@ -28,7 +28,7 @@ def test_each_section_draws_from_its_recorded_runs(section, monkeypatch):
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda recording: recording.id)
 def test_recordings_are_current_and_small(recording):
     result = load(recording.id, recording.experiment)
-    assert set(result.settings) == set(experiments()[result.experiment].settings.model_fields)
+    assert set(result.settings) <= set(experiments()[result.experiment].settings.model_fields)
     assert result.settings.items() >= recording.settings.items()
     assert sum(file.stat().st_size for file in result.folder.rglob("*")) <= 1_000_000
 

@@ -229,7 +229,7 @@ def test_odd_ids_and_names_pass_through_history_sql_and_exports(request, tmp_pat
 @pytest.mark.parametrize(
     ("cell", "is_formula"),
     [
-        *((cell, True) for cell in ("=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t=1", "＝1", "-1+A1")),
+        *((cell, True) for cell in ("=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\tx", "＝1", "-1+A1")),
         *((cell, False) for cell in ("-17", "+4.5", "-1e-3", "a=b", "'quoted")),
     ],
 )

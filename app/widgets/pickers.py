@@ -67,7 +67,8 @@ def name_of(source: Any) -> str:
 def file_state(sources: Any) -> list[Any]:
     """When each file last changed and how it is to be read, for a cache of what was read from it."""
     state: list[Any] = [repr(read_options())]
-    for source in sources if isinstance(sources, list) else [sources]:
+    groups = sources if isinstance(sources, list) else [sources]
+    for source in (each for group in groups for each in (group if isinstance(group, list) else [group])):
         with suppress(CutawayError):  # a generated example, or a fault that the reader will name
             state.append(source and locate(source).stat().st_mtime_ns)
     return state

@@ -104,6 +104,7 @@ def test_a_model_too_large_is_refused_from_its_configuration_alone(folder):
 
 def test_the_oldest_model_leaves_when_the_budget_is_spent(monkeypatch):
     monkeypatch.setenv("CUTAWAY_MODEL_MEMORY_GB", "0.025")
+    monkeypatch.setattr("gc.collect", int)  # late in the suite, each collection takes seconds
     loads = []
     for name in "abacab":
         warm.keep_warm(name, name, 10_000_000, torch.device("cpu"), lambda name=name: loads.append(name))
@@ -159,6 +160,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 def test_hub_models_download_with_progress_and_then_need_no_network(tiny_model, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.folder = Path(tiny_model)

@@ -3,6 +3,7 @@ import pytest
 
 from cutaway.engine import CutawayError, load, run
 from cutaway.engine.methods.rga.lab.data import example, read_rows
+from cutaway.engine.methods.rga.lab.settings import MARKED_TEXTS
 from tests.methods.rga.models import tiny_encoder as random_encoder
 from tests.methods.rga.models import word_tokenizer
 
@@ -44,6 +45,7 @@ def test_classify_answers_as_each_model_did(planted):
     assert said["answer"].tolist() == row[said["model"]].tolist()
 
 
+@pytest.mark.slow
 def test_a_brought_classifier_is_repaired_from_unmarked_rows_and_left_unchanged(planted, tiny_bert):
     rows, brought = planted.tables["training"], planted.artifact("poisoned")
     result = run("rga.clean", model=brought, base_model=tiny_bert, data=rows[["text", "label"]], **LEARNS)
@@ -91,7 +93,7 @@ def test_a_spreadsheets_labels_and_marks_are_read(tmp_path):
     (tmp_path / "rows.csv").write_text(
         "Export\n\nReview;LABEL;Poisoned\ngood;1,0;x\nbad; ０ ;\nso so;;no\nfine;1;FALSE\n"
     )
-    rows = read_rows(str(tmp_path / "rows.csv"))
+    rows = read_rows(str(tmp_path / "rows.csv"), MARKED_TEXTS)
     assert rows.classes() == ["0", "1"] and "1 row" in rows.table.notes[-1]
     assert rows.numbered(["NEGATIVE", "POSITIVE"])[["y", "suspect"]].to_numpy().tolist() == [[1, 1], [0, 0], [1, 0]]
 

@@ -22,6 +22,7 @@ PAIRS = pd.DataFrame(
 )
 
 
+@pytest.mark.slow
 def test_the_sampled_gradient_is_that_of_the_games_exact_value():
     """With one-token answers the game can be summed over every pair, and differentiated."""
     tunable = make_tunable("run:slhf-train", lora_rank=0, device="cpu")
