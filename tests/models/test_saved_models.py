@@ -16,10 +16,10 @@ from cutaway.engine import CutawayError, run
 from cutaway.engine.inputs.checkpoints import read_checkpoint
 from cutaway.engine.methods.ellipse import identify, key_of
 from cutaway.engine.methods.ensembleshap import explain_text
+from cutaway.engine.methods.graphshield import trace_prompt
 from cutaway.engine.methods.steermoe import Mixture
 from cutaway.engine.models import quantised
 from cutaway.engine.models.loading import estimate, load_language_model
-from cutaway.engine.models.states import attention_layers
 from cutaway.engine.training.loop import seeded, train
 from cutaway.engine.training.rollouts import supervised_loss
 from cutaway.engine.training.tunable import make_tunable
@@ -108,7 +108,9 @@ def test_a_multi_label_classifier_may_give_no_label(tiny_classifier, bias, verdi
 def test_a_hybrid_is_refused_for_attention_before_its_weights_are_read(tmp_path):
     tiny_network("lfm2", layer_types=["conv", "full_attention"] * 2).config.save_pretrained(tmp_path)
     with pytest.raises(CutawayError, match="attention weights in every layer"):
-        load_language_model(tmp_path, check=attention_layers)
+        trace_prompt("Rye?", str(tmp_path))
+    with pytest.raises(CutawayError, match="attention weights in every layer"):
+        run("graphshield.fit", model=tmp_path)
 
 
 @pytest.mark.parametrize(

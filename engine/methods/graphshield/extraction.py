@@ -20,7 +20,7 @@ from cutaway.engine.methods.graphshield.graph import Graph, Sparsity, build_grap
 from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
-from cutaway.engine.models.states import StateReader, States
+from cutaway.engine.models.states import StateReader, States, attention_layers
 from cutaway.engine.models.tokens import Prompt, encode_prompt, template_around
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.spans import Span, normalise, passages, sentences
@@ -46,7 +46,8 @@ def trace_prompt(
 ) -> "Trace":
     """One prompt's graphs in any causal model. It needs no detector. The arguments are those of `Detector.fit`."""
     recipe = Recipe.checked(anchors, max_tokens, drop_prefix, Sparsity(alpha, z_threshold))
-    loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
+    given = model if tokenizer is None else (model, tokenizer)
+    loaded = load_language_model(given, device, dtype, progress, check=attention_layers)
     return FeatureExtractor(loaded, recipe).trace(normalise(text).text if isinstance(text, str) else text)
 
 

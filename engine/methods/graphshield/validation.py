@@ -78,8 +78,10 @@ class CrossValidation:
         # Imported late, so that bad input is refused before torch takes seconds to load.
         from cutaway.engine.methods.graphshield.extraction import FeatureExtractor
         from cutaway.engine.models.loading import load_language_model
+        from cutaway.engine.models.states import attention_layers
 
-        loaded = load_language_model(model if tokenizer is None else (model, tokenizer), device, dtype, progress)
+        given = model if tokenizer is None else (model, tokenizer)
+        loaded = load_language_model(given, device, dtype, progress, check=attention_layers)
         learning = partial(progress.stage, "Learning two anchors")
         directions = FeatureExtractor(loaded, recipe).learn_directions(*self._anchor_rows, learning)
         # Rounded as they are saved, so that a loaded detector gives these very features.
