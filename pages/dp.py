@@ -153,7 +153,7 @@ def _release_section(panel: Panel, ledger: Panel) -> None:
             st.markdown(
                 f"{':orange-badge[Example]' if example else ':blue-badge[Private]'} One mean of "
                 f"{result.metrics['rows']:,} rows{' of a built-in example' * example}, under "
-                f"{result.details['guarantee']}. The noise's expected length is {result.metrics['noise_length']:.3g}."
+                f"{result.details['guarantee']}. {_accuracy(result.metrics)}"
             )
             chart(figures.private_value(result), "private-mean")
             origin(result)
@@ -167,6 +167,12 @@ def _release_section(panel: Panel, ledger: Panel) -> None:
             st.caption("Your upload is held in memory for this tab, and is on the disk only while it is being read.")
     if panel.has_result:
         footer(panel.result)
+
+
+def _accuracy(metrics: dict[str, float]) -> str:
+    usual = f"The noise moves it by about {metrics['noise_length']:.3g}, in the metric's own distance."
+    bound = metrics.get("error_bound")
+    return usual + (f" With 95% confidence, the mean of the clipped rows is within {bound:.3g} of it." if bound else "")
 
 
 def _ledger(release: Panel, ledger: Panel) -> None:

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import gammaincinv
 
 from cutaway.engine.errors import InputError
 from cutaway.engine.methods.dp.accounting import Guarantee, Ledger
@@ -138,6 +139,14 @@ class Mechanism:
     @property
     def noise_length(self) -> float:
         return self.guarantee.expected_norm(self.sigma, self.space.dimension)
+
+    @property
+    def error_bound(self) -> float:
+        """With a chance of 95% or more, the mean of the clipped rows lies within this distance of the release."""
+        d, reach = self.space.dimension, self.space.kappa * (self.radius + float(Space.norm(self.footpoint)))
+        length = gammaincinv(d, 0.95) if self.guarantee.is_laplace else math.sqrt(2 * gammaincinv(d / 2, 0.95))
+        stretch = math.sinh(reach) / reach if reach else 1.0  # the most by which Exp lengthens a step in the ball
+        return min(stretch * self.sigma * float(length), 2 * self.radius)
 
     def mean(self, offsets: np.ndarray) -> np.ndarray:
         """The Fréchet mean of the rows, once they are clipped into the ball. It is not private."""

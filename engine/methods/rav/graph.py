@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
@@ -142,7 +143,7 @@ def shared_neighbours(views: Sequence[np.ndarray], lists: Sequence[np.ndarray]) 
     """
     present = [view.any(1) for view in views]
     shared = np.eye(len(views))
-    for v, u in zip(*np.triu_indices(len(views), 1), strict=True):
+    for v, u in combinations(range(len(views)), 2):
         if (both := present[v] & present[u]).any():
             shared[v, u] = shared[u, v] = (lists[v][both, :, None] == lists[u][both, None, :]).any(2).mean()
     return shared

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 from cutaway.engine import run
-from cutaway.engine.methods.dp import SPACES, Guarantee, Mechanism
+from cutaway.engine.methods.dp import SPACES, Guarantee, Mechanism, private_mean
 from cutaway.engine.methods.dp.lab.experiments import expected_error, metropolis
 
 GUARANTEES = [{"epsilon": 1.0}, {"epsilon": 1.0, "delta": 1e-5}, {"mu": 1.0}, {"epsilon": 1.0, "order": 4.0}]
@@ -83,3 +83,13 @@ def test_the_audit_catches_the_other_faults(fault):
 def test_the_wrapped_gaussian_has_a_third_of_the_baselines_error():
     metrics = run("dp.explore", metric="affine-invariant", size=5, rows=40, mu=1, chain_steps=0).metrics
     assert metrics["error_unclipped"] <= metrics["error_riemannian"] / 3
+
+
+@pytest.mark.parametrize("metric", ["log-euclidean", "affine-invariant"])
+@pytest.mark.parametrize("guarantee", [{"epsilon": 1.0}, {"mu": 1.0}])
+def test_the_error_bound_covers_the_mean(metric, guarantee):
+    mechanism = private_mean(np.tile(np.diag([2.0, 0.5]), (200, 1, 1)), radius=2, metric=metric, **guarantee).mechanism
+    space, mean = mechanism.space, np.array([0.9, -0.6, 0.7])
+    released = mechanism.wrap(mechanism.perturb(mean, mechanism.noise(np.random.default_rng(0).bytes, 4000)))
+    covered = np.mean(space.norm(space.log_between(mean, released)) <= mechanism.error_bound)
+    assert 0.94 < covered < (1 if space.kappa else 0.96)

@@ -63,6 +63,7 @@ def mean(settings: MeanSettings, progress: Progress) -> Output:
             "sensitivity": mechanism.sensitivity,
             "noise_scale": mechanism.sigma,
             "noise_length": mechanism.noise_length,
+            "error_bound": mechanism.error_bound,
         },
         arrays={"private_mean": release.value, "centre": release.centre, "footpoint": release.footpoint},
         details={

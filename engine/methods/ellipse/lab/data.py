@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -74,7 +75,7 @@ def _plain_matrix(text: str) -> np.ndarray | None:
     """Bare numbers, as NumPy and pandas write them. The table reader is slow over 50,000 columns."""
     first, _, rest = text.lstrip().partition("\n")
     separator = next((mark for mark in "\t;," if mark in first), None)
-    cells = [cell.strip() for cell in first.split(separator)]
+    cells = [normalize("NFKC", cell).strip() for cell in first.split(separator)]
     has_index = bool(cells) and cells[0] == ""
     has_header = cells[has_index:] == [str(n) for n in range(len(cells) - has_index)]
     has_floats = re.search("[.eE]", first)
