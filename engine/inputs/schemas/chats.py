@@ -59,7 +59,8 @@ def outside_parts(chat: list[dict[str, Any]]) -> list[str | None]:
     for turn in reversed(chat):
         if _speaker(turn) in _ASSISTANT and found and not _only_calls(turn):
             break
-        if _speaker(turn) not in _ASSISTANT | _APPLICATION and turn.get("type") not in _CALLS:
+        is_call = not _speaker(turn) and turn.get("type") in _CALLS  # a user cannot hide a turn by giving it a type
+        if _speaker(turn) not in _ASSISTANT | _APPLICATION and not is_call:
             found = [*_texts(turn), *found]
     return found
 

@@ -1,13 +1,16 @@
 """Fitting, scanning and inspecting with a tiny encoder."""
 
+import html
 import shutil
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from cutaway.engine import CutawayError, load, run
+from cutaway.engine import CutawayError, export, load, run
 from cutaway.engine.methods.t3 import Guard
+from cutaway.engine.methods.t3.lab.experiments import load_guard
 from cutaway.engine.methods.t3.texts import fewest_rows
 from cutaway.engine.paths import ASSETS
 from tests.support.prompts import in_tags
@@ -51,7 +54,7 @@ def test_the_fit_the_file_the_scan_and_the_inspection_agree(tiny_guard, tmp_path
 
 
 def test_a_safe_text_is_its_own_nearest_neighbour(tiny_guard):
-    text = Guard.load(tiny_guard).safe_texts[3]
+    text = load_guard(tiny_guard).safe_texts[3]
     neighbours = run("t3.inspect", detector=tiny_guard, prompt=text).tables["neighbours"]
     assert neighbours["text"][0] == text and neighbours["distance"][0] < 1e-3 < neighbours["distance"][1]
     assert neighbours["distance"].is_monotonic_increasing
@@ -114,7 +117,7 @@ def test_an_opening_cannot_hide_the_rest_and_a_cut_is_never_a_pass(tiny_guard):
 
 
 def test_a_verdict_names_its_traffic_and_a_file_holds_no_text_unless_asked(tiny_guard, tmp_path):
-    guard, path = Guard.load(tiny_guard), tmp_path / "guard.safetensors"
+    guard, path = load_guard(tiny_guard), tmp_path / "guard.safetensors"
     guard.save(path)
     assert not any(text.encode() in path.read_bytes() for text in guard.safe_texts)
     [verdict] = Guard.load(path)([[{"role": "user", "content": ALIEN}]])
@@ -148,3 +151,16 @@ def test_wrong_input_gets_a_message(tiny_guard, tiny_model):
 def test_cuda_agrees_with_the_cpu(tiny_guard):
     cpu, cuda = (Guard.load(tiny_guard).on(device=device)(QUESTIONS[100:]) for device in ("cpu", "cuda"))
     np.testing.assert_allclose([v.score for v in cuda], [v.score for v in cpu], atol=1e-2)
+
+
+def test_exports_hold_only_the_safe_texts_that_they_show(tiny_guard, tmp_path):
+    texts, seen = load_guard(tiny_guard).safe_texts, run("t3.inspect", detector=tiny_guard, prompt=ALIEN)
+    shown = set(seen.tables["neighbours"]["text"])
+    assert len(texts) > len(shown) == 5 and set(seen.tables["map"]["text"]) == shown | {""}
+    page = export(seen, tmp_path / "report.html").read_text()
+    assert {text for text in texts if html.escape(text) in page} == shown
+    with zipfile.ZipFile(export(seen, tmp_path / "bundle.zip")) as bundle:
+        names = [name for name in bundle.namelist() if seen.id not in name]
+        assert any(name.endswith("guard.safetensors") for name in names)
+        assert not any(text.encode() in bundle.read(name) for name in names for text in texts)
+        assert all(pd.read_parquet(bundle.open(name)).empty for name in names if name.endswith(".parquet"))

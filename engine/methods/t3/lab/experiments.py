@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,12 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
             "rows": len(report.rows),
             **{f"{role}_rows": int(roles[role]) for role in ("reference", "calibration", "check")},
         },
-        tables={"scores": prompts.carry(report.rows[["role", "score", "flagged"]].reset_index(drop=True))},
+        tables={
+            "scores": prompts.carry(report.rows[["role", "score", "flagged"]].reset_index(drop=True)),
+            "safe_texts": pd.DataFrame({"text": guard.safe_texts}),
+        },
         arrays={"components": pca(report.vectors, 32)},  # enough for UMAP to work from
-        files={
-            "guard.safetensors": partial(guard.save, with_texts=True)
-        },  # a run holds its rows anyway, and shows neighbours
+        files={"guard.safetensors": guard.save},
         artifact="guard",
         details={"columns": prompts.columns, "traffic": guard.traffic},
         warnings=prompts.notes + report.notes,
@@ -253,12 +255,20 @@ def _score_against_labels(output: Output, labelled: pd.DataFrame, comparison: pd
         output.metrics |= paper.over(plain).as_metrics("paper_over_knn")
 
 
+def load_guard(source: str | Path) -> Guard:
+    """A run keeps the safe texts in a table, so that its guard's file can be passed on without them."""
+    guard, folder = Guard.load(source), locate(source).parent
+    if folder.name == "files" and (table := folder.with_name("tables") / "safe_texts.parquet").is_file():
+        guard.safe_texts = pd.read_parquet(table)["text"].tolist()
+    return guard
+
+
 def guard_for(settings: GuardSettings, progress: Progress, *, with_encoders: bool = True) -> tuple[Guard, list[str]]:
     """The guard that a run names, and a warning if it is a shipped one."""
     source = settings.detector
     if not isinstance(source, str | Guard):
         raise CutawayError("A guard is needed. Name a t3.fit run as run:ID, or a file exported from one.")
-    guard = source if isinstance(source, Guard) else Guard.load(source)
+    guard = source if isinstance(source, Guard) else load_guard(source)
     bound = guard.on(settings.encoders, device=settings.device, progress=progress) if with_encoders else guard
     warnings = [_DEMONSTRATION] * (source in (SHIPPED_FIT, SHIPPED_REPLIES))
     return bound, warnings + [_NO_SPANS] * (not guard.discount and not guard.cadence)

@@ -70,7 +70,8 @@ def _map(explanation: Explanation) -> tuple[pd.DataFrame, float]:
     shown = np.r_[: min(count, _SHOWN_NEIGHBOURS), sampled]
     x, y = pca(explanation.vectors[[*shown, -1]].astype(np.float32)).T
     angles, safe = np.arctan2(y, x), explanation.neighbours.iloc[shown].reset_index(drop=True)
-    places = {"text": safe["text"].str[:_EXCERPT], "score": safe["score"].astype(float), "angle": angles[:-1]}
+    texts = safe["text"].str[:_EXCERPT].where(shown < _SHOWN_NEIGHBOURS, "")  # a report would carry all the others
+    places = {"text": texts, "score": safe["score"].astype(float), "angle": angles[:-1]}
     return pd.DataFrame(places).assign(neighbour=shown < _SHOWN_NEIGHBOURS), float(angles[-1])
 
 

@@ -206,7 +206,7 @@ METHOD = Method(
             f"{_HERE}.figures:pca_map",
             tiny={"data": "@safe_prompts", "encoders": ["@tiny_encoder"]},
             lane="long",
-            artifact="cutaway.engine.methods.t3:Guard.load",
+            artifact=f"{_HERE}.experiments:load_guard",
             rows="scores",
         ),
         Experiment(
