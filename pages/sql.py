@@ -26,7 +26,7 @@ EXAMPLES = {
         "SELECT metric, avg(value) AS mean, stddev(value) AS sd, count(*) AS runs, experiment\n"
         "FROM metrics\nGROUP BY ALL\nORDER BY experiment, metric"
     ),
-    "A recorded run's table": 'SELECT score, score_probe, status, text\nFROM "graphshield-scan".scores',
+    "A recorded run's table": 'SELECT score, status, text\nFROM "graphshield-scan".scores',
 }
 
 

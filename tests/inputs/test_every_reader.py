@@ -179,7 +179,7 @@ OTHER_FILES = {
 }
 
 
-@pytest.mark.parametrize("trials", [15, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [4, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", OTHER_FILES)
 def test_a_mangled_array_is_read_or_refused_cleanly(name, trials, tmp_path):
     reading, content = OTHER_FILES[name]

@@ -13,7 +13,6 @@ from tests.support.browser import click_point, settle
 pytestmark = pytest.mark.browser
 
 
-@pytest.mark.browser_pass
 def test_the_recorded_sections_open_and_an_upload_is_identified(page, tiny_model, tiny_stranger, tiny_logprobs):
     page.goto("/ellipse")
     expect(page.get_by_text("from its ellipse, and a stranger's")).to_be_visible()

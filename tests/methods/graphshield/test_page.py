@@ -65,7 +65,6 @@ def test_a_typed_prompt_runs_on_the_real_model_and_stays_text(page):
     expect(page.get_by_text("The model's reply, up to 64 tokens")).to_be_visible()
 
 
-@pytest.mark.browser_pass
 def test_an_upload_is_fitted_across_a_reload_then_used_to_scan(page, tiny_model, few_prompts):
     rows = pd.read_csv(few_prompts).rename(columns={"text": "Prompt"})
     page.goto("/graphshield?view=Fit")

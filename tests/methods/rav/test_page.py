@@ -28,7 +28,6 @@ def test_a_lasso_in_one_map_lights_the_same_rows_in_all(page):
     expect(page.get_by_text("Rows the views disagree on")).to_be_visible()
 
 
-@pytest.mark.browser_pass
 def test_an_upload_is_previewed_clustered_and_corrupted(page, wide_table):
     page.goto("/rav")
     page.get_by_text("Upload", exact=True).click()

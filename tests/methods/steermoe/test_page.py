@@ -28,7 +28,6 @@ def test_a_click_switches_an_expert_and_lights_a_route_on_the_recorded_run(page)
     expect(page.get_by_text(re.compile("Route of “C"))).to_be_visible()
 
 
-@pytest.mark.browser_pass
 def test_a_users_profile_steers_a_real_job_and_clearing_restores_the_reply(page, tiny_profile):
     page.goto(f"/steermoe?view=Detect&detection={tiny_profile.removeprefix('run:')}")
     page.get_by_role("button", name="Steer with it").click()

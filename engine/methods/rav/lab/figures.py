@@ -234,6 +234,6 @@ def comparison(result: Result) -> pd.DataFrame:
     table = pd.DataFrame({"Method": METHODS})
     for score, title in _SCORES.items():
         if score in result.tables["comparison"]:
-            spread = by_method[score].std().map(" ± {:.3f}".format, na_action="ignore").fillna("")
+            spread = by_method[score].std().map(" ± {:.3f}".format).replace(" ± nan", "")
             table[title] = by_method[score].mean().map("{:.3f}".format) + spread.astype("str")
     return table
