@@ -239,7 +239,8 @@ def read_points(source: str, columns: Sequence[str] | None = None) -> Points:
     if not columns and table.frame.shape[1] > 2:
         table.use("coordinates", named)
         find_id(table), table.columns("label")
-    chosen = list(map(table.named, columns)) if columns else [*table.roles.get("coordinates", ()), *table.unused]
+    free = {*table.roles.get("coordinates", ()), *table.unused}
+    chosen = list(map(table.named, columns)) if columns else [name for name in table.frame if name in free]
     numbers, notes = numeric_columns(table, list(dict.fromkeys(chosen)), _LARGEST), table.notes
     if len(numeric := list(numbers)) != 2:
         found = counted(len(numeric), "numeric column") + f" ({listing(numeric)})" * bool(numeric)
