@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
+from cutaway.app.widgets import charts
 from cutaway.engine import context, experiments, load, run, runs
 from cutaway.engine.lab import RECORDED_SWEEP, Limits, report
 from cutaway.engine.lab.core.registry import find_experiment
@@ -247,3 +248,9 @@ def test_a_stale_result_is_dimmed_and_play_works_after_a_redraw(page):
     before = page.evaluate(places)
     page.locator(".updatemenu-button").first.click()
     page.wait_for_function(f"before => ({places})() !== before", arg=before, timeout=20_000)
+
+
+@pytest.mark.parametrize("name", ["glass-ring", "rav-digits", "steermoe-language", "ellipse-inspect", "scorecard"])
+def test_a_chart_is_sent_as_plotly_itself_would_write_it(name):
+    figure = load(name).figure()
+    assert json.loads(charts._as_drawn(figure).json) == json.loads(figure.to_json())

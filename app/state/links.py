@@ -75,8 +75,11 @@ def remembered_rows(name: str, count: int) -> list[int]:
 
 def write_settings(key: str, experiment: Experiment, values: Mapping[str, Any], *bases: Mapping[str, Any]) -> None:
     """Put into the address each setting that differs from any of `bases`."""
+    linked = set(st.query_params)
     for name in experiment.settings.model_fields:
         is_changed = any(base.get(name, values[name]) != values[name] for base in bases)
+        if not is_changed and f"{key}.{name}" not in linked:
+            continue
         value = _checked(experiment, name, values[name]) if is_changed else _UNFIT
         text = (
             None if value is _UNFIT else value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -8,8 +8,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
+from _plotly_utils.utils import to_typed_array_spec
+from plotly.io.json import to_json_plotly
 
 from cutaway.app.plotly_script import PLOTLY_PATH
 from cutaway.engine.lab import Result
@@ -50,7 +54,19 @@ def chart(
 
 
 def _as_drawn(figure: go.Figure) -> Drawn:
-    return Drawn(figure.to_json(), figure.layout.height or 420)
+    """As `figure.to_json()`, without its deep copy of every number, which takes a quarter of a page's time."""
+    frames = {"frames": [frame._props for frame in figure.frames]} if figure.frames else {}
+    content = {"data": figure._data, "layout": figure._layout, **frames}
+    return Drawn(to_json_plotly(_packed(content)), figure.layout.height or 420)
+
+
+def _packed(value: Any) -> Any:
+    """A copy in which each array is in plotly.js's binary form."""
+    if isinstance(value, dict):
+        return {name: part if name == "range" else _packed(part) for name, part in value.items()}
+    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        return list(map(_packed, value))
+    return to_typed_array_spec(value) if isinstance(value, np.ndarray | pd.Series | pd.Index) else value
 
 
 @lru_cache(maxsize=64)

@@ -118,21 +118,26 @@ def _note(text: str, x: float, y: float, **placing: Any) -> dict[str, Any]:
 
 
 def relation_matrices(result: Result) -> go.Figure:
-    from plotly.subplots import make_subplots
-
     names = [theme.literal(name[:20]) for name in (*result.details["views"], "All views")]
     across = min(len(names), 6)
-    figure = make_subplots(ceil(len(names) / across), across, subplot_titles=names, horizontal_spacing=0.015)
+    down, traces, titles, axes = ceil(len(names) / across), [], [], dict[str, Any]()
     for number, matrix in enumerate(result.arrays["relations"].astype(np.float32)):
+        (row, column), axis = divmod(number, across), str(number + 1) * bool(number)
+        left, top = column / across, 1 - row / down
+        axes[f"xaxis{axis}"] = {"domain": [left, left + 0.94 / across], "visible": False}
+        axes[f"yaxis{axis}"] = {"domain": [top - 0.9 / down, top], "visible": False, "autorange": "reversed"}
         hover = f"{names[number]}: closeness %{{z:.2f}}<extra></extra>"
-        figure.add_heatmap(
-            z=matrix, coloraxis="coloraxis", hovertemplate=hover, row=number // across + 1, col=number % across + 1
-        )
-    figure.update_xaxes(visible=False).update_yaxes(visible=False, autorange="reversed").update_annotations(
-        font_size=13
-    )
-    scale = {"colorscale": theme.AMOUNT, "cmin": 0, "cmax": 1, "colorbar": {"title": "Closeness", "thickness": 10}}
-    return theme.styled(figure, 250 * ceil(len(names) / across), coloraxis=scale)
+        traces.append({"type": "heatmap", "z": matrix, "xaxis": f"x{axis}", "yaxis": f"y{axis}"})
+        traces[-1] |= {"coloraxis": "coloraxis", "hovertemplate": hover}
+        placing = {"xref": "paper", "yref": "paper", "xanchor": "center", "yanchor": "bottom"}
+        titles.append(_note(names[number], left + 0.47 / across, top, **placing))
+    scale = {
+        "colorscale": theme.AMOUNT,
+        "cmin": 0,
+        "cmax": 1,
+        "colorbar": {"title": {"text": "Closeness"}, "thickness": 10},
+    }
+    return theme.unchecked(traces, 250 * down, coloraxis=scale, annotations=titles, **axes)
 
 
 def weight_graph(result: Result, weighting: str = "neighbours") -> go.Figure:
