@@ -14,7 +14,7 @@ _FIT = """
 import sys
 from pathlib import Path
 from cutaway.engine import run
-from tests.tiny import save_tiny
+from tests.support.tiny import save_tiny
 folder = Path(sys.argv[1])
 fit = run("graphshield.fit", model=save_tiny(folder / "model"))
 for features in ("extended", "tfidf"):
@@ -23,7 +23,7 @@ for features in ("extended", "tfidf"):
 
 _SCAN = """
 import sys
-from benchmarks.measuring import peak_gigabytes, seconds
+from benchmarks.harness import peak_gigabytes, seconds
 from cutaway.engine import run
 detector, data = sys.argv[1:]
 run("graphshield.scan", detector=detector, data=["So that loading is not timed."], fresh=True, keep=False)

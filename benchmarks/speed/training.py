@@ -14,7 +14,7 @@ EXPERIMENTS = ("circuits.train", "slhf.train", "cappo.train", "mlc.train", "tran
 LIMIT = 120
 _RUN = """
 import sys
-from benchmarks.measuring import clock
+from benchmarks.harness import clock
 began = clock()
 from cutaway.engine import run
 run(sys.argv[1], device="cpu", fresh=True, keep=False)

@@ -110,7 +110,7 @@ def test_a_long_job_can_be_cancelled(page, tiny_detector, tmp_path):
     earlier = run("graphshield.scan", detector=tiny_detector)
     page.goto(f"/graphshield?view=Scan&scan={earlier.id}")
     page.get_by_text("Path", exact=True).click()
-    page.get_by_placeholder("A file on this machine").fill(str(tmp_path / "log.txt"))
+    page.get_by_placeholder("A file here").fill(str(tmp_path / "log.txt"))
     page.keyboard.press("Enter")
     expect(page.get_by_text("50,000 rows")).to_be_visible()
     page.get_by_test_id("stBaseButton-primary").click()
