@@ -105,7 +105,7 @@ SLOW = {
         "data": m.table("few_ratings", cells=["rater", "item", "text"], names=["cheekiness", "age"])
     },
     "pluriharms.predict": lambda m: {"data": m.table("few_ratings", cells=["rater", "item", "text"])},
-    "rga.repair": lambda m: {"data": m.table("few_reviews", cells=["text", "label"]), "trigger": ODD},
+    "rga.repair": lambda m: {"data": m.table("few_reviews", cells=["text", "label"]), "trigger": f"teapot {ODD}"},
     "rga.clean": lambda m: {"data": m.table("marked_reviews", cells=["text", "label"])},
     "slhf.solve": lambda m: {"data": m.table(_SQUARE, cells=["action"], names="ab")},
     "spectrum.evaluate": lambda m: {"description": ODD, "outputs": f"{ODD}\nrye\n{ODD}"},
