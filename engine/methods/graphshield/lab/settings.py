@@ -153,8 +153,8 @@ METHOD = Method(
     icon="hub",
     paper="GraphShield (Dong, Yi, Bae, Kim and Kim, ICLR 2026)",
     link="https://openreview.net/forum?id=vGk4D0fUzv",
-    summary="GraphShield detects jailbreak prompts from inside a language model. It draws a graph of how strongly "
-    "each token, layer by layer, resembles words of refusal, and a small classifier reads that graph.",
+    summary="GraphShield detects jailbreaks from a graph of how strongly each token, layer by layer, resembles "
+    "words of refusal. On a model this small, our default detector does better by reading the hidden states directly.",
     experiments=(
         Experiment(
             "graphshield.fit",
