@@ -7,7 +7,7 @@ from cutaway.engine.context import current_owner
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.store.dependencies import direct_uses, named, points_of, reached
-from cutaway.engine.lab.store.index import stored_runs, uses_within
+from cutaway.engine.lab.store.index import Stored, owned_runs, stored_runs, uses_within
 from cutaway.engine.lab.store.labels import change_label, input_label_path, input_labels, read_label, write_label_at
 from cutaway.engine.lab.store.runs import RECORDED, keep_in_history, load
 from cutaway.engine.paths import disk_errors
@@ -41,12 +41,11 @@ def share(run_ids: Iterable[str]) -> list[str]:
 
     Returns those that were not shared in their own right before, for `undo_share`.
     """
-    own = {name: each for name, each in stored_runs().items() if each[1].is_owned_by(current_owner())}
-    own = {name: each for name, each in own.items() if each[1].trashed is None}
+    own = {name: each for name, each in owned_runs(current_owner()).items() if each[1].trashed is None}
     asked, new = [name for name in run_ids if name in own], []
     with disk_errors():
-        for name in named(reached((f"run:{name}" for name in asked), uses_within(own)), "run"):
-            if name in own and (not (label := own[name][1]).shared or (name in asked and label.inherited)):
+        for name in _with_bases(asked, own):
+            if not (label := own[name][1]).shared or (name in asked and label.inherited):
                 keep_in_history(name)  # where its owner can find it, to stop sharing it
                 change_label(name, shared=True, inherited=name not in asked)
                 new += [name] * (name in asked)
@@ -81,15 +80,20 @@ def is_private(result: Result) -> bool:
     return result.folder.parent != RECORDED and not read_label(result.id).shared
 
 
+def _with_bases(run_ids: Iterable[str], among: Stored) -> list[str]:
+    """These runs and those that they stand on, passing through none but the given runs."""
+    references = reached((f"run:{name}" for name in run_ids), uses_within(among))
+    return [name for name in named(references, "run") if name in among]
+
+
 def _withdraw(run_ids: Collection[str], closed: Collection[str]) -> None:
-    shared = {name: each for name, each in stored_runs().items() if each[1].shared}
-    shared = {name: each for name, each in shared.items() if each[1].is_owned_by(current_owner())}
+    shared = {name: each for name, each in owned_runs(current_owner()).items() if each[1].shared}
     ended = [name for name in run_ids if name in shared]
-    below = set(named(reached((f"run:{name}" for name in ended), uses_within(shared)), "run")) & shared.keys()
+    below = set(_with_bases(ended, shared))
     live = {name: each for name, each in shared.items() if each[1].trashed is None and name not in closed}
     # Format 1 does not say why a run is shared, so there `inherited` is None and it goes with what stands on it.
     roots = [n for n, (_, label) in live.items() if n not in ended and (n not in below or label.inherited is False)]
-    still = set(named(reached((f"run:{name}" for name in roots), uses_within(live)), "run")) & live.keys()
+    still = set(_with_bases(roots, live))
     for name in below:
         if name not in still or name in ended:
             change_label(name, shared=name in still, inherited=name in still or None)

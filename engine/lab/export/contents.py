@@ -25,12 +25,11 @@ class Contents:
     all_columns: bool
 
     def lines(self) -> list[str]:
-        own = {name for run in self.whole for names in run.details.get("carried", {}).values() for name in names}
-        tables = dict.fromkeys(name for run in self.whole for name in run.tables)
+        own, tables = _own_columns(self.whole), _tables(self.whole)
         told = {
             f"{_names(self.whole)}, with their settings, names, notes and what they learnt": True,
             f"Their tables: {listing(tables, 12)}": tables,
-            f"Your own columns {listing(sorted(own), 12)}" + " are left out" * (not self.all_columns): own,
+            f"Your own columns {listing(own, 12)}" + " are left out" * (not self.all_columns): own,
             f"The settings of {_names(self.partial)} and what they learnt, with no rows": self.partial,
             f"Your files {listing((path.name for path in self.inputs.values()), 12)}, whole": self.inputs,
             f"Running them again also needs {listing(self.behind)}, which it does not hold": self.behind,
@@ -60,13 +59,20 @@ def bundle_contents(results: Sequence[Result], *, all_columns: bool = False, fit
 
 
 def report_lines(results: Sequence[Result], *, all_columns: bool = False) -> list[str]:
-    own = sorted({name for run in results for names in run.details.get("carried", {}).values() for name in names})
-    tables = dict.fromkeys(name for run in results for name in run.tables)
+    own, tables = _own_columns(results), _tables(results)
     return [
         f"The figures, metrics, settings, names and notes of {_names(results)}.",
         *[f"The first {REPORT_ROWS} rows of {listing(tables, 12)}."] * bool(tables),
         *[f"Your own columns {listing(own, 12)}{'' if all_columns else ' are left out'}."] * bool(own),
     ]
+
+
+def _own_columns(runs: Sequence[Result]) -> list[str]:
+    return sorted({name for run in runs for names in run.details.get("carried", {}).values() for name in names})
+
+
+def _tables(runs: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.tables))
 
 
 def _names(runs: Sequence[Result]) -> str:

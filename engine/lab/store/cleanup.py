@@ -13,7 +13,7 @@ from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab.access.sharing import settle_inputs, stop_sharing
 from cutaway.engine.lab.store.dependencies import named, reached
 from cutaway.engine.lab.store.history import require_own
-from cutaway.engine.lab.store.index import all_runs, stored_runs, uses_within
+from cutaway.engine.lab.store.index import all_runs, owned_runs, stored_runs, uses_within
 from cutaway.engine.lab.store.inputs import PRIVATE_LABEL, save_input
 from cutaway.engine.lab.store.labels import (
     change_label,
@@ -117,7 +117,7 @@ def private_inputs() -> Iterator[Callable[[str, bytes], str]]:
 def renew(run_id: str) -> None:
     """What a visitor's new run stands on lasts as long as the run does, if it is theirs."""
     if (new := read_label(run_id)).expires:
-        own = {name: each for name, each in stored_runs().items() if each[1].is_owned_by(new.owner)}
+        own = owned_runs(new.owner)
         used = reached([f"run:{run_id}"], uses_within(own))[1:]
         for name in own.keys() & named(used, "run"):
             change_label(name, expires=new.expires)

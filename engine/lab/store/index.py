@@ -110,6 +110,10 @@ def stored_runs() -> Stored:
     return {each[0].id: each for each in (*all_runs(temporary=True), *all_runs())}
 
 
+def owned_runs(owner: str) -> Stored:
+    return {name: each for name, each in stored_runs().items() if each[1].is_owned_by(owner)}
+
+
 def uses_within(runs: Stored) -> Callable[[str], list[str]]:
     """For `reached`, which then passes through these runs and no others."""
     return lambda reference: run[0].uses if (run := runs.get(reference.removeprefix("run:"))) else []
