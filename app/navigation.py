@@ -10,6 +10,7 @@ import streamlit as st
 from cutaway.app import default_page, home
 from cutaway.app.state import opening
 from cutaway.app.widgets.text import plain
+from cutaway.app.widgets.tour import is_touring, show_tour
 from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.lab import built_in_methods, methods
 from cutaway.engine.paths import ASSETS
@@ -33,6 +34,7 @@ def render() -> None:
     st.set_page_config(page_icon=str(ASSETS / "icon.svg"), layout="wide", initial_sidebar_state="auto")
     st.logo(str(ASSETS / "icon.svg"), size="large")
     st.html(ASSETS / "lab.css")
+    st.html(ASSETS / "words.css")
     pages: dict[str, Any] = {}
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
     groups |= {group: [] for group in _GROUPS}
@@ -52,7 +54,9 @@ def render() -> None:
 
 
 def show(name: str) -> None:
-    if name in _OWN_PAGES or name in built_in_methods():
+    if name in methods() and is_touring(methods()[name]):
+        show_tour(methods()[name])
+    elif name in _OWN_PAGES or name in built_in_methods():
         import_module(f"cutaway.pages.{name}").render()
     elif page := methods()[name].page:
         try:

@@ -1,10 +1,12 @@
 """The parts of a page that show a result: heading, chart, notes, and the tabs under them."""
 
 from collections.abc import Mapping, Sequence
+from html import escape
 
 import pandas as pd
 import streamlit as st
 
+from cutaway.app.state.links import remember, remembered_number
 from cutaway.app.state.opening import run_to_open
 from cutaway.app.widgets.exports import Downloads, export_tab
 from cutaway.app.widgets.text import plain
@@ -12,13 +14,17 @@ from cutaway.engine.context import HOST, current_owner
 from cutaway.engine.lab import (
     Result,
     about_the_paper,
+    as_html,
+    caption_of,
     find_experiment,
     find_method,
     is_private,
     judge_runs,
     label_problem,
     method_of,
+    methods,
     read_label,
+    terms_of,
 )
 from cutaway.engine.paths import ASSETS
 
@@ -28,9 +34,30 @@ _MOST_TABLE_ROWS = 5000
 
 def heading(name: str) -> None:
     method = find_method(name)
-    st.subheader(method.question, anchor=False)
-    paper = f"[Read the paper]({method.link})" if method.link else plain(method.paper)
-    st.caption(f"{plain(method.summary)} {paper}")
+    st.session_state["method"] = name
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.subheader(method.question, anchor=False)
+        if method.tour and not remembered_number("tour"):
+            st.button("Take the tour", icon=":material/school:", on_click=remember, args=["tour", 1])
+    link = f'<a href="{escape(method.link)}" target="_blank" rel="noopener">Read the paper</a>'
+    summary = as_html(method.summary, terms_of(method))
+    st.html(f'<p class="summary">{summary} {link if method.link else escape(method.paper)}</p>')
+
+
+def say(words: str, kind: str = "finding") -> None:
+    """Words as a tour has them, with the glossary's hovers. `kind` is `reading` for the line under a chart."""
+    method = methods().get(st.session_state.get("method") or "")
+    if words:
+        st.html(f'<p class="{kind}">{as_html(words, terms_of(method))}</p>')
+
+
+def finding(result: Result) -> None:
+    say(caption_of(result)[0])
+
+
+def reading(result: Result) -> None:
+    """How to read the result's main figure."""
+    say(caption_of(result)[1], "reading")
 
 
 def sections(shows: Mapping[str, str | None]) -> str:

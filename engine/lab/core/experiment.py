@@ -110,3 +110,4 @@ class Method:
     recordings: tuple[Recording, ...] = ()  # of a built-in method, in the order that they must be made
     cover: str = ""  # the recording whose figure stands for the method on the home page
     page: str | None = None  # a plug-in's own page, as the import string of a function that draws it
+    tour: str | None = None  # the import string of its `Tour`
