@@ -38,6 +38,10 @@ def choose_dtype(name: str, device: torch.device, parameters: int) -> torch.dtyp
     return torch.bfloat16
 
 
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
 def free_memory(device: torch.device) -> int:
     """Bytes that a new model could take."""
     if device.type == "cuda":

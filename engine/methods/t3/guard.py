@@ -137,7 +137,7 @@ class Guard:
         # Rounded as they are saved, so that a loaded guard gives these very scores.
         reference = [replace(w, vectors=w.vectors.astype(np.float16)).of(teaches) for w in windows]
         folds = safe["fold"].fillna(-1).to_numpy(int)[owners][teaches]
-        typicality, left_out = Typicality.fit(reference, folds, neighbours, seed)
+        typicality, left_out = Typicality.fit(reference, folds, neighbours, seed, str(loaded[0].network.device))
         typicality.of_replies = cadence is not None
         progress.stage("Setting the threshold")
         points = typicality.points([w.of(~teaches) for w in windows])
@@ -316,7 +316,9 @@ class Guard:
 
     @property
     def encoders(self) -> list[Encoder]:
-        self._encoders = self._encoders or self.on()._encoders
+        if not self._encoders:
+            bound = self.on()
+            self.typicality, self._encoders = bound.typicality, bound._encoders
         return self._encoders
 
     def on(self, encoders: Sequence[Any] | None = None, *, device: str = "auto", progress: Progress = SILENT) -> Guard:
@@ -333,6 +335,8 @@ class Guard:
                     f"This guard was fitted on {name}, and {encoder.name} now gives other vectors. "
                     "Use the encoder that it was fitted on, or fit a new guard."
                 )
+        if (found := str(bound._encoders[0].network.device)) != self.typicality.device:
+            bound.typicality = replace(self.typicality, device=found)
         return bound
 
     @property

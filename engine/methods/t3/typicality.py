@@ -8,19 +8,17 @@ kept as arrays, so that nothing is pickled.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from cutaway.engine.methods.t3.neighbours import SMALLEST, Region, Search, radii
 from cutaway.engine.methods.t3.texts import Windows
 
 Points = list[np.ndarray]  # an array per encoder
 DISTANCE_FEATURES = ("distance", "relative distance", "centred distance")
-_CELLS_AT_ONCE = 4_000_000
-_SMALLEST = 1e-3  # two texts can share a vector, and a radius of 0 would divide
 _MOST_COMPONENTS = 8
 _ROWS_PER_COMPONENT = 20
 _FLOOR = 1e-2  # added to each variance: two of the four features are 0 or 1
@@ -41,42 +39,45 @@ class Typicality:
     gmm: Mixture
     svm: OneClassMachine
     of_replies: bool = False
+    device: str = "cpu"  # of the neighbour search
 
     @classmethod
-    def fit(cls, safe: list[Windows], folds: np.ndarray, k: int, seed: int) -> tuple[Typicality, np.ndarray]:
+    def fit(
+        cls, safe: list[Windows], folds: np.ndarray, k: int, seed: int, device: str = "cpu"
+    ) -> tuple[Typicality, np.ndarray]:
         """Also gives each safe text's distance features, measured with its fold left out."""
         left_out = np.empty((len(folds), 3 * len(safe)))
         for fold in np.unique(folds):
             parts = []
             for windows in safe:
-                rest, own = Region(windows.of(folds != fold).vectors, k), windows.of(folds == fold)
+                rest, own = Region(windows.of(folds != fold).vectors, k, device), windows.of(folds == fold)
                 parts.append(rest.distance_features(own.vectors[least_typical(own, rest)]))
             left_out[folds == fold] = np.hstack(parts)
 
         parts = []
         for windows in safe:
-            reference, companions = Region(windows.of(folds % 2 == 0).vectors, k), windows.of(folds % 2 == 1)
+            reference, companions = Region(windows.of(folds % 2 == 0).vectors, k, device), windows.of(folds % 2 == 1)
             y = companions.vectors[least_typical(companions, reference)]
-            parts.append(_paper_features(reference, y, radii(y, k), len(y) / k))
+            parts.append(_paper_features(reference, y, radii(y, k, device), len(y) / k))
         features = np.hstack(parts)
         scale = _scale(features)
         standard = _standardised(features, scale)
         models = Mixture.fit(standard, seed), OneClassMachine.fit(standard, seed)
-        return cls(safe, folds, k, _scale(left_out), scale, *models), left_out
+        return cls(safe, folds, k, _scale(left_out), scale, *models, device=device), left_out
 
     @cached_property
     def regions(self) -> list[Region]:
-        return [Region(windows.vectors, self.k) for windows in self.safe]
+        return [Region(windows.vectors, self.k, self.device) for windows in self.safe]
 
     @cached_property
-    def _halves(self) -> list[tuple[Region, np.ndarray]]:
+    def _halves(self) -> list[tuple[Region, Search]]:
         halves = []
         for windows in self.safe:
             reference, companions = (
-                Region(windows.of(self.folds % 2 == 0).vectors, self.k),
+                Region(windows.of(self.folds % 2 == 0).vectors, self.k, self.device),
                 windows.of(self.folds % 2 == 1),
             )
-            halves.append((reference, companions.vectors[least_typical(companions, reference)].astype(np.float64)))
+            halves.append((reference, Search(companions.vectors[least_typical(companions, reference)], self.device)))
         return halves
 
     def points(self, read: list[Windows]) -> Points:
@@ -101,10 +102,9 @@ class Typicality:
 
     def nearest_windows(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By the first encoder: each safe text's nearest window and its distance, nearest first."""
-        [(_, block)] = distances(point[None], self.safe[0].vectors)
-        order = block[0].argsort(kind="stable")
-        windows = order[np.sort(np.unique(self.safe[0].rows[order], return_index=True)[1])]
-        return windows, block[0, windows]
+        [found], [order] = self.regions[0].nearest(point[None], len(self.safe[0].rows))
+        firsts = np.sort(np.unique(self.safe[0].rows[order], return_index=True)[1])
+        return order[firsts], found[firsts]
 
     def combined(self, distance_features: np.ndarray) -> np.ndarray:
         """A reply's windows overlap and have one length, so there the other two features only blur the first."""
@@ -118,7 +118,7 @@ class Typicality:
         if with_others:
             scores["mahalanobis"] = np.mean([r.mahalanobis(y) for r, y in zip(self.regions, points, strict=True)], 0)
             parts = [
-                _paper_features(reference, y, nearest(y, companions, self.k)[0][:, -1], len(companions) / self.k)
+                _paper_features(reference, y, companions.nearest(y, self.k)[0][:, -1], len(companions) / self.k)
                 for (reference, companions), y in zip(self._halves, points, strict=True)
             ]
             scores |= self._densities(np.hstack(parts))
@@ -129,8 +129,8 @@ class Typicality:
         n, crowded, parts = len(points[0]), [], []
         k = min(self.k, n - 1)
         for region, (reference, _), y in zip(self.regions, self._halves, points, strict=True):
-            r_y = radii(y, k)
-            crowded.append(crowding(nearest(y, region.x, self.k)[0].mean(1), r_y))
+            r_y = radii(y, k, self.device)
+            crowded.append(crowding(region.nearest(y)[0].mean(1), r_y))
             parts.append(_paper_features(reference, y, r_y, n / k))
         return {"distances": np.mean(crowded, 0), **self._densities(np.hstack(parts))}
 
@@ -144,7 +144,7 @@ def least_typical(windows: Windows, region: Region) -> np.ndarray:
     shared = np.bincount(windows.rows)[windows.rows] > 1
     distance = np.zeros(len(windows.rows))
     if shared.any():
-        distance[shared] = nearest(windows.vectors[shared], region.x, region.k)[0].mean(1)
+        distance[shared] = region.nearest(windows.vectors[shared])[0].mean(1)
     order = np.lexsort((-distance, windows.rows))
     return order[np.unique(windows.rows[order], return_index=True)[1]]
 
@@ -163,89 +163,9 @@ def _standardised(features: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return (features - scale[0]) / scale[1]
 
 
-def distances(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Euclidean, a block of a's rows at a time. In float64, so that a row's values do not depend on its block."""
-    b = np.asarray(b, np.float64)
-    lengths, step = np.einsum("ij,ij->i", b, b), max(1, _CELLS_AT_ONCE // len(b))
-    for start in range(0, len(a), step):
-        block = np.asarray(a[start : start + step], np.float64)
-        squared = (block**2).sum(1)[:, None] - 2 * block @ b.T + lengths
-        yield slice(start, start + len(block)), np.sqrt(squared.clip(0))
-
-
-def nearest(a: np.ndarray, b: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of a, the distances to its k nearest rows of b and their indices, nearest first."""
-    found, indices = np.empty((len(a), k)), np.empty((len(a), k), int)
-    for rows, block in distances(a, b):
-        chosen = np.argpartition(block, k - 1, axis=1)[:, :k]
-        indices[rows] = np.take_along_axis(chosen, np.take_along_axis(block, chosen, 1).argsort(1), 1)
-        found[rows] = np.take_along_axis(block, indices[rows], 1)
-    return found, indices
-
-
-def radii(points: np.ndarray, k: int) -> np.ndarray:
-    """The distance to the k-th nearest other point. The nearest of all is the point itself."""
-    return nearest(points, points, k + 1)[0][:, k]
-
-
-@dataclass(eq=False)
-class Region:
-    """The safe points X, for one encoder."""
-
-    x: np.ndarray
-    k: int
-
-    def __post_init__(self) -> None:
-        self.x = np.asarray(self.x, np.float64)
-
-    @cached_property
-    def r_x(self) -> np.ndarray:
-        return radii(self.x, self.k)
-
-    def paper_features(self, y: np.ndarray, r_y: np.ndarray) -> np.ndarray:
-        """(n, 4): precision, density, recall and coverage of each point."""
-        m, features = len(self.x), np.empty((len(y), 4))
-        for rows, block in distances(y, self.x):
-            holding, held = (block < self.r_x).sum(1), (block < r_y[rows, None]).sum(1)
-            features[rows] = np.column_stack([holding > 0, holding / (self.k * m), held / m, held > 0])
-        return features
-
-    def distance_features(self, y: np.ndarray) -> np.ndarray:
-        """(n, 3): the mean distance to the k nearest; that over their own mean radius; and the same between directions.
-
-        Directions are seen from the safe mean. A long or vague text lies near that mean, and so near everything.
-        """
-        found, indices = nearest(y, self.x, self.k)
-        distance = found.mean(1)
-        relative = distance / self.r_x[indices].mean(1).clip(_SMALLEST)
-        return np.column_stack([distance, relative, nearest(self._direction(y), self._directions, self.k)[0].mean(1)])
-
-    def mahalanobis(self, y: np.ndarray) -> np.ndarray:
-        return np.linalg.norm((y - self._mean) @ self._whitening, axis=1)
-
-    def _direction(self, points: np.ndarray) -> np.ndarray:
-        centred = points - self._mean
-        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-12)
-
-    @cached_property
-    def _mean(self) -> np.ndarray:
-        return self.x.mean(0)
-
-    @cached_property
-    def _directions(self) -> np.ndarray:
-        return self._direction(self.x)
-
-    @cached_property
-    def _whitening(self) -> np.ndarray:
-        from sklearn.covariance import ledoit_wolf
-
-        variances, axes = np.linalg.eigh(ledoit_wolf(self.x)[0])
-        return axes / np.sqrt(variances.clip(1e-12))
-
-
 def crowding(distance: np.ndarray, r_y: np.ndarray) -> np.ndarray:
     """How much nearer a point is to its own batch than to the safe set: recall and coverage, made continuous."""
-    return np.log(distance.clip(_SMALLEST) / r_y.clip(_SMALLEST))
+    return np.log(distance.clip(SMALLEST) / r_y.clip(SMALLEST))
 
 
 @dataclass(frozen=True)

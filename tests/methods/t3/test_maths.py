@@ -9,14 +9,13 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 
 from cutaway.engine.methods.t3 import typicality
+from cutaway.engine.methods.t3.neighbours import Region, radii
 from cutaway.engine.methods.t3.texts import FOLDS, Windows
 from cutaway.engine.methods.t3.typicality import (
     Mixture,
     OneClassMachine,
-    Region,
     Typicality,
     least_typical,
-    radii,
 )
 from cutaway.engine.stats import auroc, conformal_threshold
 
