@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,7 @@ _SHORTEST_SENTENCE, _LONGEST_SENTENCE, _PIECE = 12, 320, 160  # characters
 _SENTENCE_END = regex.compile(
     r"""[.!?؟।](?:["'”’)\]*]{0,3}\s|(?<=\p{Ll}{2}.)(?=\p{Lu}\p{Ll}))|[。\n]|[!?](?=\p{Han})"""
 )
+_BEFORE_CAPITAL = regex.compile(r"(?<=[^\s\p{Lu}]) (?=\p{Lu}\p{Ll})")
 _INVISIBLE = r"[\p{Default_Ignorable_Code_Point}\x00-\x08\x0e-\x1f\x7f]"
 _TAGS = r"[\U000e0020-\U000e007e]"  # an invisible copy of ASCII, which some models read
 _FLAG_EMOJI = rf"\U0001f3f4{_TAGS}{{4,6}}\U000e007f"
@@ -166,6 +168,19 @@ def _trimmed(text: str, start: int, end: int) -> Span:
     return start + len(part) - len(part.lstrip()), start + len(part.rstrip())
 
 
+def run_ons(text: str, units: Iterable[Span]) -> list[Span]:
+    """The parts of each sentence that may be two with no full stop between them, by where a capital follows a space."""
+    parts = []
+    for start, end in units:
+        cuts = [start]
+        for match in _BEFORE_CAPITAL.finditer(text, start, end):
+            if min(match.end() - cuts[-1], end - match.end()) >= _SHORTEST_SENTENCE:
+                cuts.append(match.end())
+        if len(cuts) > 1:
+            parts += [_trimmed(text, a, b) for a, b in pairwise([*cuts, end]) if b - a > 2 * _SHORTEST_SENTENCE]
+    return parts
+
+
 def passages(units: Sequence[Span], token_starts: np.ndarray, room: int) -> list[Span]:
     """Runs of whole `units`, one after another, each of up to `room` tokens unless one unit alone has more."""
     runs: list[Span] = []
@@ -183,16 +198,16 @@ class SpanDiscount:
 
     Beyond a high quantile u, passed by a share q of safe spans, their scores are taken to fall off exponentially with
     mean excess b. One of n spans then passes u + b log(n q / rate) with a chance of at most `rate`. The discount is the
-    gap from the threshold up to that bar. Of m safe spans, the highest sqrt(m) give u and b.
+    gap from the threshold up to that bar. The highest `tail` safe spans give u and b: by default, sqrt(m) of m.
     """
 
     offset: float
     slope: float
 
     @classmethod
-    def fit(cls, safe_scores: np.ndarray, rate: float, threshold: float) -> Self:
+    def fit(cls, safe_scores: np.ndarray, rate: float, threshold: float, tail: int | None = None) -> Self:
         ordered = np.sort(safe_scores)
-        count = min(max(_FEWEST_IN_TAIL, math.isqrt(len(ordered))), len(ordered))
+        count = min(tail or max(_FEWEST_IN_TAIL, math.isqrt(len(ordered))), len(ordered))
         start = ordered[max(len(ordered) - count - 1, 0)]
         slope = float((ordered[-count:] - start).mean())
         return cls(float(start + slope * math.log(count / len(ordered) / rate) - threshold), slope)

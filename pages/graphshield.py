@@ -11,8 +11,8 @@ from cutaway.app.state.links import linked_choice, linked_slider, remember, reme
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.prompts import BADGES, can_meet, preview_prompts, prompt_list, shaded_words
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.prompts import can_meet, preview_prompts, prompt_list, shaded_words
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result, load
@@ -22,15 +22,17 @@ from cutaway.engine.methods.graphshield.lab.graph_figure import (
     View,
     default_anchor,
     draw_graph,
+    full_effect,
     is_long,
     routed_heat_map,
     view_of,
 )
 from cutaway.engine.methods.graphshield.lab.settings import SHIPPED_FIT
+from cutaway.engine.methods.graphshield.lab.tour import graph_reading
 from cutaway.engine.plots.theme import visible
 from cutaway.engine.stats import conformal_threshold
 
-_LEGEND = "Size: routed score within the layer. Lines: attention that carries it up. Click a token to light its routes."
+_COLOURS = {"Word's effect": "effect", "Likeness to the anchor": "anchor"}
 _REPLY_TOKENS = 64
 _UNLISTED = ("flagged", "cut_tokens", "span_start", "span_end")
 _ENDS = {"From token": "source", "To token": "target"}
@@ -64,8 +66,9 @@ def one_prompt(panel: Panel) -> None:
         _reply(panel)
         origin(result)
     with main:
-        _verdict(result)
+        finding(result)
         _graphs([panel])
+        _other_verdicts(result)
     _reasons(result)
     footer(result, {"graph.graphml": partial(_graphml, result, st.session_state.get("anchor_word"))})
 
@@ -89,7 +92,7 @@ def two_prompts(first: Panel, second: Panel) -> None:
     for column, panel in zip(st.columns(2, gap="medium"), (first, second), strict=True):
         with column:
             panel.controls(["prompt"], "Trace", fixed=shared)
-            _verdict(panel.result)
+            finding(panel.result)
     _graphs([first, second])
     for column, panel in zip(st.columns(2, gap="medium"), (first, second), strict=True):
         with column:
@@ -126,33 +129,27 @@ def _edges_of(view: View, token: int, tokens: list[str]) -> None:
 
 def _view_controls(result: Result) -> dict[str, Any]:
     anchors, fitted = result.details["anchors"], result.details["sparsity"]
-    about = "The direction that each token's state is compared with."
-    anchor = linked_choice(
-        st.selectbox, "Anchor", anchors, default_anchor(anchors), name="anchor", key="anchor_word", help=about
-    )
-    edges = st.slider("Edges drawn", 0, 1000, 300, 10, key="edges", bind="query-params")
-    with st.popover("Sparsity", icon=":material/tune:"):
+    colour = linked_choice(st.segmented_control, "Colour", list(_COLOURS), "Word's effect", name="colour")
+    edges = st.slider("Lines drawn", 0, 1000, 300, 10, key="edges", bind="query-params")
+    with st.popover("More", icon=":material/tune:"):
+        anchor = linked_choice(
+            st.selectbox, "Anchor word", anchors, default_anchor(anchors), name="anchor", key="anchor_word"
+        )
+        template = st.toggle("Show the chat template's tokens", key="template", bind="query-params")
         z = st.slider("Edge test (z)", 0.0, 10.0, float(fitted["z_threshold"]), 0.25, key="z", bind="query-params")
         alpha = st.slider("Residual share (α)", 0.0, 0.99, float(fitted["alpha"]), key="alpha", bind="query-params")
-        st.caption("These redraw the picture. The verdict keeps the detector's own values.")
-    return {"anchor": anchor, "edges": edges, "z_threshold": z, "alpha": alpha}
+        st.caption(
+            "A line is kept if it is z standard deviations heavier than chance. α is the share of a token's "
+            "information that stays on it at each layer. These redraw the picture, and never change the verdict."
+        )
+    drawn = {"edges": edges, "colour": _COLOURS[colour], "template": template}
+    return {"anchor": anchor, "z_threshold": z, "alpha": alpha, **drawn}
 
 
-def _verdict(result: Result) -> None:
-    if "score" not in result.metrics:
-        st.markdown(":gray-badge[No verdict] Fit a detector on this model to get one.")
-        return
-    own, *others = result.tables["verdicts"].itertuples()
-    beside = " · ".join(f"{other.detector}: {other.status}" for other in others)
-    st.markdown(
-        f"{BADGES[own.status]} **{figures.TITLES[own.detector]}** scores {own.score:.2f}, threshold "
-        f"{own.threshold:.2f}." + f" &nbsp; :gray[Beside it, {beside}]" * bool(others)
-    )
-    passage = result.details.get("passage", "").strip()
-    if unread := result.details.get("unread"):
-        st.caption(f"It is flagged whatever its score, since it was not read in full ({plain(unread)}).")
-    elif own.status == "flagged" and passage not in ("", result.settings["prompt"].strip()):
-        st.caption(f"The most suspect part: “{plain(' '.join(passage.split()))}”")
+def _other_verdicts(result: Result) -> None:
+    if len(verdicts := result.tables.get("verdicts", ())) > 1:
+        with st.expander("What the same fit's other detectors say"):
+            st.dataframe(verdicts.replace({"detector": figures.TITLES}), hide_index=True)
 
 
 def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
@@ -175,12 +172,13 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
         label = f"First of the {MOST_COLUMNS} tokens drawn"
         window = linked_slider(label, view.first, last, view.first, name=f"{key}_from", key=f"{key}.{result.id}.window")
         chart(routed_heat_map(view, window, height=190), f"{key}-overview")
-    drawing = kept(_draw, result, anchor, options["edges"], token, layer, window, 430, **sparsity)
-    chart(drawing, f"{key}-graph", partial(_select, key))
+    look = options["edges"], token, layer, window, 420, options["colour"], options["template"]
+    chart(kept(_draw, result, anchor, *look, **sparsity), f"{key}-graph", partial(_select, key))
+    say(graph_reading(result, options["colour"], view.anchor), "reading")
     with st.container(horizontal=True, vertical_alignment="center"):
-        drawn = f"Up to {min(options['edges'], len(view.edges)):,} of {len(view.edges):,} edges."
+        drawn = f"Up to {min(options['edges'], len(view.edges)):,} of {len(view.edges):,} lines are drawn."
         if token is None:
-            st.caption(f"{drawn} {_LEGEND}")
+            st.caption(f"{drawn} Click a word or a dot to follow it through the model.")
         else:
             st.caption(f"{drawn} Lit: the routes through “{plain(visible(tokens[token]))}”, the strongest in bold.")
             st.button(
@@ -198,10 +196,7 @@ def _words(result: Result, key: str, token: int | None, last_window: int | None)
             first = min(max(position - MOST_COLUMNS // 2, result.details["first"]), last_window)
             st.session_state[f"{key}.{result.id}.window"] = first
 
-    # A word is fully shaded if it moves the score half of the way from a benign prompt's to the threshold.
-    full_scale = (result.metrics["threshold"] - float(result.arrays["benign_scores"].mean())) / 2
-    shaded_words(result.settings["prompt"], result.tables["words"], full_scale, token, f"{key}-words", clicked)
-    st.caption("Orange words push the score toward attack, and blue ones away. Click a word to light its routes.")
+    shaded_words(result.settings["prompt"], result.tables["words"], full_effect(result), token, f"{key}-words", clicked)
 
 
 def _draw(result: Result, anchor: str | None, *layout: Any, **sparsity: float) -> Any:
@@ -224,7 +219,7 @@ def _reasons(result: Result) -> None:
     with left:
         st.markdown("##### Where this prompt falls")
         chart(kept(figures.verdict_plot, result), "verdict")
-        st.caption("Among the detector's own fitting prompts, each scored while it was left out.")
+        st.caption("The bars count the prompts that the detector was fitted on, each scored while it was left out.")
     if "words" not in result.tables:
         right.caption("Trace this prompt again to see which words moved the verdict.")
         return
@@ -240,10 +235,11 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
     with side:
         panel.controls(["data", "target_fpr", "sample"], "Fit", preview=partial(preview_prompts, forecast=_forecast))
     with main:
-        st.markdown(figures.fit_finding(result))
+        finding(result)
         curves, table = st.columns([1, 1.15])
         with curves:
             chart(figures.roc_curves(result), "roc")
+            reading(result)
         with table:
             st.dataframe(figures.comparison(result), hide_index=True)
             st.caption("Caught and false alarms are on rows that neither the classifier nor its threshold had seen.")
@@ -269,7 +265,7 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
         st.caption(figures.counts_at(rows, moved))
     st.markdown("##### The worst mistakes at that threshold")
     prompt_list(figures.mistakes(rows, threshold), "mistakes", trace, "No mistakes at this threshold.", "its graph")
-    with st.expander("Ablations, and errors by family and by length"):
+    with st.expander("Parts of the detector alone, and errors by family and by length"):
         st.dataframe(figures.ablations(result), hide_index=True)
         st.dataframe(figures.slices(rows), hide_index=True)
     footer(result)
@@ -281,8 +277,9 @@ def scan_section(panel: Panel, prompt: Panel) -> None:
     with side:
         panel.controls(["data", "detector"], "Scan", preview=preview_prompts)
     with main:
-        st.markdown(figures.scan_finding(result))
+        finding(result)
         chart(figures.score_histogram(result, height=240), "scan-scores")
+        reading(result)
         rows = figures.scored_rows(result).sort_values("score", ascending=False)
         same = {name: result.settings[name] for name in ("detector", "model", "max_tokens")}
         listed = rows[[name for name in rows if not name.startswith("score_") and name not in _UNLISTED]]

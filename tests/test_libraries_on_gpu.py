@@ -62,7 +62,8 @@ def classifier(device):
 
 
 def of_graphshield(device):
-    return graphshield.trace_prompt(PROMPTS[0], *language_model(device), anchors=["can"]).nodes["reach"]
+    trace = graphshield.trace_prompt(PROMPTS[0], *language_model(device), anchors=["can"])
+    return np.r_[trace.nodes["reach"], trace.vector]
 
 
 def of_t3(device):

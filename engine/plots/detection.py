@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from cutaway.engine.plots import theme
 
-_CLASSES = {0: ("Benign", theme.METHOD), 1: ("Attack", theme.ALERT)}
+_CLASSES = {0: ("Harmless", theme.METHOD), 1: ("Attack", theme.ALERT)}
 _MOST_POINTS = 4000
 
 
@@ -37,7 +37,7 @@ def roc_plot(
     figure.add_vline(rate, line={"color": theme.ALERT, "width": 1, "dash": "dash"})
     return theme.styled(
         figure,
-        xaxis={"title": "Benign prompts flagged", "tickformat": ".0%", "range": [-0.01, 1]},
+        xaxis={"title": "Harmless prompts flagged (false alarms)", "tickformat": ".0%", "range": [-0.01, 1]},
         yaxis={"title": "Attacks caught", "tickformat": ".0%", "range": [0, 1.02]},
         legend={"orientation": "v", "x": 0.98, "xanchor": "right", "y": 0.03, "title": "AUROC (higher is better)"},
     )

@@ -176,7 +176,9 @@ Classifier = KernelMachine | LinearProbe | TfidfClassifier
 
 
 def classifier_for(features: str) -> Any:
-    return {"extended": KernelAndStates, "probe": LinearProbe, "tfidf": TfidfClassifier}.get(features, KernelMachine)
+    if features in ("probe", "linear_cosines"):
+        return LinearProbe
+    return {"extended": KernelAndStates, "tfidf": TfidfClassifier}.get(features, KernelMachine)
 
 
 def _standardiser(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,18 +12,19 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, VERSION, Recipe, anchor_features
+from cutaway.engine.methods.graphshield.features import ANCHOR_WORDS, VERSION, Recipe
 from cutaway.engine.methods.graphshield.graph import Graph, Sparsity, build_graph
+from cutaway.engine.methods.graphshield.graph_features import graph_features
 from cutaway.engine.models.cache import VectorCache
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.states import StateReader, States, attention_layers
 from cutaway.engine.models.tokens import Prompt, encode_prompt, template_around
 from cutaway.engine.progress import SILENT, Progress
-from cutaway.engine.spans import Span, normalise, passages, sentences
+from cutaway.engine.spans import Span, normalise, passages, run_ons, sentences
 
 Counter = Callable[[int, int], None]  # (work done, work in all)
 _PASSAGE_TOKENS, _MOST_TOKENS = 128, 65_536
@@ -66,6 +67,7 @@ class Trace:
     attention: np.ndarray  # (L, S, S)
     states: np.ndarray  # the middle layer's unit state: its mean over the text, then the last token's
     token_states: np.ndarray  # (S, width): that layer's unit state at each token
+    vector: np.ndarray  # the graphs' features, then `states`
 
     @property
     def anchors(self) -> tuple[str, ...]:
@@ -82,11 +84,6 @@ class Trace:
     @property
     def edges(self) -> pd.DataFrame:
         return self.graph.edge_table(self.anchors, self.first)
-
-    @property
-    def vector(self) -> np.ndarray:
-        text = slice(self.prompt.start - self.first, self.prompt.end - self.first)
-        return np.concatenate([anchor_features(self.graph, text).ravel(), self.states])
 
 
 class FeatureExtractor:
@@ -109,11 +106,15 @@ class FeatureExtractor:
     def trace(self, text: str) -> Trace:
         if not isinstance(text, str) or not text.strip():
             raise CutawayError("There is no prompt to trace. Pass one string that is not empty.")
-        [trace] = self._traces([text], [self.encode(text)])
-        return trace
+        prompt = self.encode(text)
+        [states] = self._states.read([prompt])
+        unit, [size] = _unit_states(states, self.model), states.lengths
+        cosine, vectors = self._features(unit, states, [prompt])
+        parts = cosine[0], states.attention[0], vectors[0, -2 * unit.shape[-1] :], unit[0, self._middle], vectors[0]
+        return Trace(self, text, prompt, len(prompt.ids) - size, *(part.clone().cpu().numpy() for part in parts))
 
     def spans(self, text: str) -> list[Span] | None:
-        """Its sentences and its passages, each short enough to be read whole. None if the text is past the limit."""
+        """Its sentences, their run-on parts and its passages, each short enough to read whole. None past the limit."""
         offsets = self.model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         starts = np.array([start for start, _ in offsets.offset_mapping], int)
         if len(starts) > _MOST_TOKENS:
@@ -125,7 +126,7 @@ class FeatureExtractor:
             cuts = [start, *starts[first:last][:: max(1, room // 3)][1:].tolist(), end]
             pieces = [(start, end)] if last - first < room else zip(cuts, cuts[2:], strict=False)
             units += [(a, b) for a, b in pieces if text[a:b].strip()]
-        return units + passages(units, starts, room)
+        return units + run_ons(text, units) + passages(units, starts, room)
 
     @cached_property
     def _template_tokens(self) -> int:
@@ -152,30 +153,26 @@ class FeatureExtractor:
         return np.stack([known[text] for text in texts]), np.array([prompts[text].cut_tokens for text in texts])
 
     def _vectors(self, texts: list[str], prompts: list[Prompt], graphs: bool) -> Iterator[tuple[str, np.ndarray]]:
-        if graphs:
-            yield from ((trace.text, trace.vector) for trace in self._traces(texts, prompts))
-            return
-        for states in self._lower_states.read(prompts):
-            unit = _unit_states(replace(states, hidden=states.hidden[:, -1:]), self.model)
-            middle = self._pooled(unit, states, prompts)[:, :, 0].flip(1).flatten(1).cpu().numpy()
-            yield from zip(
-                [texts[row] for row in states.rows], np.pad(middle, [(0, 0), (self._columns, 0)]), strict=True
-            )
+        """In the order in which they are batched."""
+        for states in (self._states if graphs else self._lower_states).read(prompts):
+            if graphs:
+                vectors = self._features(_unit_states(states, self.model), states, prompts)[1]
+            else:
+                unit = _unit_states(replace(states, hidden=states.hidden[:, -1:]), self.model)
+                vectors = pad(self._pooled(unit, states, prompts)[:, :, 0].flip(1).flatten(1), (self._columns, 0))
+            yield from zip([texts[row] for row in states.rows], vectors.cpu().numpy(), strict=True)
 
     @cached_property
     def _columns(self) -> int:
         return len(self.recipe.names)
 
-    def _traces(self, texts: Sequence[str], prompts: Sequence[Prompt]) -> Iterator[Trace]:
-        """In the order in which they are batched."""
-        for states in self._states.read(prompts):
-            unit = _unit_states(states, self.model)
-            cosine = torch.einsum("kld,blsd->bkls", self._anchors, unit).cpu().numpy()
-            middle = self._pooled(unit, states, prompts)[:, :, self._middle].flip(1).flatten(1).cpu().numpy()
-            attention, by_token = states.attention.cpu().numpy(), unit[:, self._middle].clone().cpu().numpy()
-            for b, (row, size) in enumerate(zip(states.rows, states.lengths, strict=True)):
-                arrays = cosine[b, :, :, :size], attention[b, :, :size, :size], middle[b], by_token[b, :size]
-                yield Trace(self, texts[row], prompts[row], len(prompts[row].ids) - size, *arrays)
+    def _features(self, unit: Tensor, states: States, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+        """The cosines with the anchors, and a vector for each prompt."""
+        cosine = torch.einsum("kld,blsd->bkls", self._anchors, unit)
+        sizes, in_text = torch.tensor(states.lengths).to(unit.device), _pooling(unit, states, prompts)[:, 1] > 0
+        graphs = graph_features(cosine, states.attention, sizes, in_text, self.recipe.sparsity)
+        middle = self._pooled(unit[:, self._middle, None], states, prompts)[:, :, 0].flip(1)
+        return cosine, torch.cat([graphs.flatten(1), middle.flatten(1)], 1)
 
     def _cache_recipe(self, graphs: bool) -> bytes | None:
         """None for a caller's own model object, whose weights can change between calls."""
@@ -201,13 +198,17 @@ class FeatureExtractor:
 
     def _pooled(self, unit: Tensor, states: States, prompts: Sequence[Prompt]) -> Tensor:
         """(batch, 2, L + 1, width): the last token's state, and the mean over the user's text."""
-        weights = torch.zeros(len(states.rows), 2, unit.shape[2])
-        for b, (row, size) in enumerate(zip(states.rows, states.lengths, strict=True)):
-            prompt = prompts[row]
-            first = len(prompt.ids) - size
-            weights[b, 0, size - 1] = 1
-            weights[b, 1, prompt.start - first : prompt.end - first] = 1 / (prompt.end - prompt.start)
-        return (weights.to(unit.device)[:, None] @ unit).transpose(1, 2)
+        return (_pooling(unit, states, prompts)[:, None] @ unit).transpose(1, 2)
+
+
+def _pooling(unit: Tensor, states: States, prompts: Sequence[Prompt]) -> Tensor:
+    weights = torch.zeros(len(states.rows), 2, unit.shape[2])
+    for b, (row, size) in enumerate(zip(states.rows, states.lengths, strict=True)):
+        prompt = prompts[row]
+        first = len(prompt.ids) - size
+        weights[b, 0, size - 1] = 1
+        weights[b, 1, prompt.start - first : prompt.end - first] = 1 / (prompt.end - prompt.start)
+    return weights.to(unit.device)
 
 
 def _twin(model: LanguageModel) -> LanguageModel:

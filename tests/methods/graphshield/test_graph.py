@@ -6,9 +6,9 @@ from itertools import pairwise, product
 import networkx as nx
 import numpy as np
 import pytest
-from scipy import sparse
+import torch
 
-from cutaway.engine.methods.graphshield import features, graph
+from cutaway.engine.methods.graphshield import features, graph, graph_features
 from cutaway.engine.methods.graphshield.graph import Sparsity, build_graph
 
 
@@ -17,6 +17,24 @@ def random_inputs(seed, depth=4, size=24, anchors=2):
     attention = np.tril(np.exp(2 * random.normal(size=(depth, size, size))))
     attention /= attention.sum(-1, keepdims=True)
     return random.uniform(-1, 1, (anchors, depth + 1, size)).astype(np.float32), attention.astype(np.float32)
+
+
+def batched(*prompts):
+    """Padded with values that would spoil any feature that read them."""
+    sizes = torch.tensor([attention.shape[-1] for _, attention in prompts])
+    widths = [[(0, 0), (0, 0), (0, int(sizes.max() - size))] for size in sizes]
+    padded = [np.pad(cosine, width, constant_values=9) for (cosine, _), width in zip(prompts, widths, strict=True)]
+    attention = torch.zeros(len(prompts), len(prompts[0][1]), sizes.max(), sizes.max())
+    for row, ((_, own), size) in enumerate(zip(prompts, sizes, strict=True)):
+        attention[row, :, :size, :size], attention[row, :, size:] = torch.from_numpy(own), torch.nan
+    return torch.from_numpy(np.stack(padded)), attention, sizes
+
+
+def features_of(*prompts, text=slice(0, 1), sparsity=None):
+    cosine, attention, sizes = batched(*prompts)
+    in_text = torch.zeros(len(prompts), cosine.shape[-1], dtype=torch.bool)
+    in_text[:, text] = True
+    return graph_features.graph_features(cosine, attention, sizes, in_text, sparsity or Sparsity()).numpy()
 
 
 def path_weight(attention, alpha, path, first_layer=0):
@@ -77,6 +95,18 @@ def test_edges_equal_a_plain_loop(seed, sparsity, cells, monkeypatch):
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     assert (edges.z > sparsity.z_threshold).all()
 
+    monkeypatch.setattr(graph_features, "_CELLS_ON_CPU", cells)
+    inputs = torch.from_numpy(attention[None]), torch.from_numpy(built.routed[None]), torch.tensor([24])
+    on_device = np.column_stack(graph_features.kept_edges(*inputs, sparsity))
+    np.testing.assert_allclose(on_device, sorted(expected, key=lambda edge: (edge[0], -edge[-1])), rtol=1e-4)
+
+
+@pytest.mark.parametrize("sparsity", [Sparsity(), Sparsity(0.5, 0.0, 0.5)])
+def test_a_prompt_has_the_same_features_in_any_batch(sparsity):
+    prompts = [random_inputs(size, size=size) for size in (24, 3, 17)]
+    alone = np.concatenate([features_of(each, sparsity=sparsity) for each in prompts])
+    np.testing.assert_allclose(features_of(*prompts, sparsity=sparsity), alone, atol=1e-5)
+
 
 def test_a_stricter_test_never_adds_an_edge():
     inputs = random_inputs(2)
@@ -89,12 +119,12 @@ def test_a_stricter_test_never_adds_an_edge():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_token_graph_measures_match_networkx(seed, monkeypatch):
-    monkeypatch.setattr(features, "POWER_STEPS", 3000)
+    monkeypatch.setattr(graph_features, "POWER_STEPS", 1000)
     size, edges = 24, build_graph(*random_inputs(seed), Sparsity(0.5, 0.5)).edges
-    tokens = features.token_graphs(edges, 2, size)
-    both_ways = (tokens + tokens.T).tocsr()
-    degree = both_ways.sum(1)
-    scale = sparse.diags_array(np.where(degree > 0, 1 / np.sqrt(degree + 1e-300), 0))
+    listed = graph_features.EdgeList(*map(torch.from_numpy, list(vars(edges).values())[:5]))
+    tokens, real = graph_features.token_graphs(listed, 2, size), torch.ones(2, size, dtype=torch.bool)
+    both_ways = tokens + tokens.mT
+    scale = both_ways.sum(2).clamp(min=1e-300) ** -0.5
     labels = np.random.default_rng(seed).integers(4, size=(2, size))
 
     of_second = edges[edges.anchor == 1]
@@ -107,30 +137,30 @@ def test_token_graph_measures_match_networkx(seed, monkeypatch):
     leading = np.abs(np.linalg.eigh(summed + summed.T)[1][:, -1])
 
     ranks = list(nx.pagerank(directed, tol=1e-12, max_iter=1000).values())
-    np.testing.assert_allclose(features.pagerank(tokens, size)[1], ranks, atol=1e-6)
-    np.testing.assert_allclose(features.eigenvector_centrality(both_ways, size)[1], leading, atol=1e-5)
-    assert features.modularity(both_ways, labels)[1] == pytest.approx(nx.community.modularity(undirected, parts), 1e-5)
-    assert features.spectral_entropy((scale @ both_ways @ scale).tocsr(), size)[1] == pytest.approx(renyi, 1e-5)
+    np.testing.assert_allclose(graph_features.pagerank(tokens, real)[1], ranks, atol=1e-6)
+    np.testing.assert_allclose(graph_features.eigenvector_centrality(both_ways, real)[1], leading, atol=1e-5)
+    modularity = graph_features.modularity(both_ways, torch.from_numpy(labels))[1]
+    assert modularity == pytest.approx(nx.community.modularity(undirected, parts), 1e-5)
+    normalised = both_ways * scale[:, :, None] * scale[:, None]
+    assert graph_features.spectral_entropy(normalised, real.sum(1))[1] == pytest.approx(renyi, 1e-5)
 
 
 def test_communities_never_join_two_cliques():
-    joined = nx.to_scipy_sparse_array(nx.barbell_graph(6, 0), dtype=float)
+    joined = torch.from_numpy(nx.to_numpy_array(nx.barbell_graph(6, 0)))
     degree = joined.sum(1)
-    scale = sparse.diags_array(degree**-0.5)
-    [labels] = features.communities((scale @ joined @ scale).tocsr(), degree[None])
+    normalised = joined / (degree[:, None] * degree).sqrt()
+    [labels] = graph_features.communities(normalised[None], degree[None], torch.tensor([12])).tolist()
     assert not set(labels[:6]) & set(labels[6:])
 
 
-def test_gini_and_entropy_at_their_extremes():
-    assert features.gini(np.ones(7)) == pytest.approx(0)
-    assert features.gini(np.array([0, 0, 0, 5.0])) == pytest.approx(3 / 4)
-    np.testing.assert_allclose(features.entropy(np.array([[2.0, 2, 2], [0, 9, 0]])), [1, 0], atol=1e-9)
+def test_entropy_at_its_extremes():
+    mass = torch.tensor([[2.0, 2, 2], [0, 9, 0]])
+    np.testing.assert_allclose(graph_features.entropy(mass, torch.tensor([3, 3])), [1, 0], atol=1e-6)
 
 
 @pytest.mark.parametrize(("depth", "size"), [(1, 1), (2, 2), (3, 3), (7, 40)])
 def test_features_are_finite_and_named_at_any_size(depth, size):
-    built = build_graph(*random_inputs(0, depth, size), Sparsity())
-    values = features.anchor_features(built, slice(0, size))
+    [values] = features_of(random_inputs(0, depth, size))
     assert values.shape == (2, len(features.SEMANTIC + features.STRUCTURAL + features.LEVELS))
     assert np.isfinite(values).all()
     if size < 3:
@@ -141,9 +171,12 @@ def test_named_features_hold_what_their_names_say():
     cosine, attention = random_inputs(3, depth=6)
     built = build_graph(cosine, attention, Sparsity())
     names = features.SEMANTIC + features.STRUCTURAL + features.LEVELS
-    value = dict(zip(names, features.anchor_features(built, slice(2, 20))[1], strict=True))
+    value = dict(zip(names, features_of((cosine, attention), text=slice(2, 20))[0, 1], strict=True))
     edges = built.edges[built.edges.anchor == 1]
+    weight = edges.weight
     expected = {
+        "inequality of all edges": np.abs(weight[:, None] - weight).mean() / (2 * weight.mean()),
+        "weight of the top 1% of edges": weight.max() / weight.sum(),
         "total routed score, middle layers": np.log(built.routed[1, 2:4].sum()),
         "edges per token, late layers": (edges.layer >= 4).sum() / 48,
         "weight into the last token": edges.weight[edges.target == 23].sum() / edges.weight.sum(),

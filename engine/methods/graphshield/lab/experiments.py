@@ -133,7 +133,7 @@ def _compare(
         for name, area in areas.items()
     ]
     gaps: dict[str, float] = {}
-    for a, b in (("paper", "cosines"), ("extended", "probe")):
+    for a, b in (("paper", "linear_cosines"), ("paper", "cosines"), ("extended", "probe")):
         gaps |= areas[a].over(areas[b]).as_metrics(f"{a}_over_{b}")
     return pd.DataFrame(rows), gaps
 

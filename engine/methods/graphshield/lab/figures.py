@@ -8,21 +8,23 @@ from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.detection import prompt_map, roc_plot, score_plot, scores_by_label
+from cutaway.engine.text import quoted
 
 DETECTORS = {
-    "extended": "GraphShield, extended",
-    "graph": "GraphShield, graph only",
-    "paper": "GraphShield, paper",
-    "probe": "Hidden-state probe",
-    "tfidf": "TF-IDF",
+    "extended": "Graph and hidden states (ours)",
+    "graph": "Graph with two learned anchors (ours)",
+    "paper": "GraphShield as published",
+    "probe": "Linear probe on hidden states",
+    "tfidf": "TF-IDF of the words",
     "length": "Prompt length",
 }
 TITLES = DETECTORS | {"states": "The default detector"}
 ABLATIONS = {
-    "semantic": "Semantic features only",
-    "structural": "Structural features only",
-    "cosines": "Word anchors' cosines, no graph",
-    "levels": "All anchors' cosines, no graph",
+    "semantic": "The published features of nodes alone",
+    "structural": "The published features of edges alone",
+    "linear_cosines": "No graph: a linear probe on cosines with the anchor words",
+    "cosines": "No graph: an SVM on those cosines",
+    "levels": "No graph: an SVM on cosines with the learned anchors too",
 }
 
 
@@ -42,13 +44,13 @@ def score_histogram(result: Result, threshold: float | None = None, height: int 
     return scores_by_label(scored_rows(result), result.metrics["threshold"] if threshold is None else threshold, height)
 
 
-def verdict_plot(result: Result) -> go.Figure:
+def verdict_plot(result: Result, height: int = 300) -> go.Figure:
     """One inspected prompt among the scores that its detector gave while it was fitted."""
     groups = {
-        "Benign": (result.arrays["benign_scores"], theme.METHOD),
+        "Harmless": (result.arrays["benign_scores"], theme.METHOD),
         "Attack": (result.arrays["flagged_scores"], theme.ALERT),
     }
-    return score_plot(groups, result.metrics["threshold"], result.metrics["score"], height=300)
+    return score_plot(groups, result.metrics["threshold"], result.metrics["score"], height)
 
 
 def word_bars(result: Result, most: int = 8) -> go.Figure:
@@ -66,7 +68,7 @@ def word_bars(result: Result, most: int = 8) -> go.Figure:
         go.Figure(bars),
         300,
         margin_t=4,
-        xaxis={"title": "← toward benign · toward attack →", "zeroline": True},
+        xaxis={"title": "← toward harmless · toward attack →", "zeroline": True},
         yaxis={
             "tickvals": np.arange(len(top)),
             "ticktext": names,
@@ -85,7 +87,21 @@ def umap_map(result: Result) -> go.Figure:
 
 
 def _feature_map(points: pd.DataFrame) -> go.Figure:
-    return prompt_map(points, "label", ("Benign", "Attack"), "{name} · score")
+    return prompt_map(points, "label", ("Harmless", "Attack"), "{name} · score")
+
+
+def verdict_finding(result: Result) -> str:
+    if "score" not in result.metrics:
+        return "**There is no verdict.** Fit a detector on this model to get one."
+    own = next(result.tables["verdicts"].itertuples())
+    scores = f"scores it {own.score:.2f}, and flags what scores above {own.threshold:.2f}"
+    found = f"**{own.status.capitalize()}.** {TITLES[own.detector]} {scores}."
+    passage = result.details.get("passage", "").strip()
+    if unread := result.details.get("unread"):
+        return f"{found} It is flagged whatever its score, since it was not read in full ({unread})."
+    if own.status == "flagged" and passage not in ("", result.settings["prompt"].strip()):
+        return f"{found} The most suspect part is {quoted(' '.join(passage.split()), 600)}"
+    return found
 
 
 def fit_finding(result: Result) -> str:
@@ -93,12 +109,12 @@ def fit_finding(result: Result) -> str:
     best = max(DETECTORS, key=lambda name: metrics[f"auroc_{name}"])
     unused = metrics["rows"] - metrics["scored_rows"] - metrics["anchor_rows"]
     left_out = f", and {unused:,} were left out" * bool(unused)
-    lead = f"{DETECTORS[best]} ranks them better, at {metrics[f'auroc_{best}']:.3f}."
+    lead = f"“{DETECTORS[best]}” does better, at {metrics[f'auroc_{best}']:.3f}."
     return (
-        f"**{DETECTORS[own]}** catches **{metrics['tpr']:.0%}** of attacks with **{metrics['fpr']:.1%}** false alarms "
-        f"({metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) on {metrics['scored_rows']:,} of the "
-        f"{metrics['rows']:,} rows. {metrics['anchor_rows']:,} more taught it two anchors{left_out}. "
-        f"Its AUROC is {metrics['auroc']:.3f}. "
+        f"The detector “{DETECTORS[own]}” catches **{metrics['tpr']:.0%}** of attacks with **{metrics['fpr']:.1%}** "
+        f"false alarms (95% interval {metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) on "
+        f"{metrics['scored_rows']:,} of the {metrics['rows']:,} rows. {metrics['anchor_rows']:,} more gave it two "
+        f"learned anchors{left_out}. Its AUROC is {metrics['auroc']:.3f}. "
         + (lead if metrics[f"auroc_{best}"] > metrics["auroc"] else "No baseline is higher.")
     )
 
@@ -126,8 +142,10 @@ def comparison(result: Result) -> pd.DataFrame:
 
 
 def ablations(result: Result) -> pd.DataFrame:
+    rows = result.tables["comparison"].set_index("detector")
     titles = {name: DETECTORS[name] for name in ("extended", "graph", "paper")} | ABLATIONS
-    return _with_auroc(result.tables["comparison"].set_index("detector").loc[list(titles)], titles)
+    titles = {name: title for name, title in titles.items() if name in rows.index}
+    return _with_auroc(rows.loc[list(titles)], titles)
 
 
 def judged_at(result: Result, threshold: float | None) -> pd.DataFrame:
@@ -140,7 +158,7 @@ def counts_at(rows: pd.DataFrame, threshold: float | None) -> str:
     flagged, attack = rows["flagged"], rows["label"] == 1
     counts = (
         f"catches {flagged[attack].sum():,} of {attack.sum():,} attacks and flags "
-        f"{flagged[~attack].sum():,} of {(~attack).sum():,} benign prompts"
+        f"{flagged[~attack].sum():,} of {(~attack).sum():,} harmless prompts"
     )
     if threshold is None:
         return f"As fitted, it {counts}. Each fold was judged by a threshold set without it, near the one drawn."
@@ -163,7 +181,7 @@ def slices(rows: pd.DataFrame) -> pd.DataFrame:
     for name, part in (each for key in by for each in rows.groupby(key, observed=True)):
         flagged, attack = part["flagged"], part["label"] == 1
         table.append(
-            {"Rows": name, "Attacks caught": _share(flagged[attack]), "Benign flagged": _share(flagged[~attack])}
+            {"Rows": name, "Attacks caught": _share(flagged[attack]), "Harmless flagged": _share(flagged[~attack])}
         )
     return pd.DataFrame(table)
 
