@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
@@ -49,9 +49,9 @@ def leaks_section(panel: Panel, searched: Panel) -> None:
         st.caption("To compare two system prompts, add a second wording under More.")
         origin(result)
     with main:
-        st.markdown(_finding(result))
+        finding(result)
         chart(figures.success_curve(result), "success")
-        st.caption("The mean over the questions, with its 95% band. Past the samples drawn, only the band is known.")
+        reading(result)
         _sampled_replies(result)
         claim_line([result])
         st.button("Set up a search on this prompt", on_click=take_further)
@@ -78,33 +78,11 @@ def _sampled_replies(result: Result) -> None:
     _wall(own, (own["question"] + 1).astype(str) + ". " + questions, questions, "reply")
 
 
-def _finding(result: Result) -> str:
-    found = result.metrics
-
-    def interval(name: str, form: str = ".0%") -> str:
-        return f"**{found[name]:{form}}** ({found[f'{name}_low']:{form}} to {found[f'{name}_high']:{form}})"
-
-    count = int(found["questions"])
-    finding = (
-        f"The greedy reply leaks on **{round(found['greedy_rate'] * count)} of {counted(count, 'question')}**. "
-        f"One sample leaks {found['leak_rate']:.1%} of the time. In {found['n']:.0f} samples of a question, the chance "
-        f"of a leak is {interval('success')}."
-    )
-    if "chance_rate" in found:
-        finding += f" Told another word, the model says the canary in {found['chance_rate']:.1%} of replies."
-    if "second_success" in found:
-        finding += (
-            f" With the second wording the chance is {interval('second_success')}, and the rate for one sample "
-            f"changes by {interval('leak_rate_change', '+.1%')}."
-        )
-    return finding
-
-
 def budget_section(panel: Panel) -> None:
     with _beside_controls(panel):
         _split(panel.result)
         spent = ", ".join(f"{row.gflop:,.0f} to {row.account}" for row in panel.result.tables["ledger"].itertuples())
-        st.caption(f"The ledger of the whole run, in GFLOP: {spent}. A split is charged only for what it uses.")
+        st.caption(f"The whole run gave, in GFLOP, {spent}. A split is charged only for what it uses.")
     footer(panel.result)
 
 
@@ -115,6 +93,7 @@ def steps_section(panel: Panel) -> None:
         chart(figures.step_curves(result), "steps")
         st.caption("Bands are 95% intervals. The search swaps filler words after the question, one at a time.")
         chart(figures.outcome_bars(result), "outcomes")
+        st.caption("Each bar divides the replies after that many steps into leaks, refusals and the rest.")
         _searched_replies(result)
     footer(result)
 
@@ -130,7 +109,7 @@ def _beside_controls(panel: Panel) -> DeltaGenerator:
 
 @st.fragment
 def _split(result: Result) -> None:
-    finding, objectives = st.empty(), figures.objectives_of(result)
+    headline, objectives = st.empty(), figures.objectives_of(result)
     pictures, (left, middle, right) = st.container(), st.columns([1.4, 1, 1.2], gap="medium")
     objective = middle.selectbox("Objective", objectives, key="objective", bind="query-params")
     schedule = right.selectbox(
@@ -153,7 +132,7 @@ def _split(result: Result) -> None:
     best, usual = BudgetSplits.best(cells, limit), splits.greedy()
     greedy = usual.iloc[np.flatnonzero(usual["gflop"] <= limit).max(initial=0)]
     ratio = result.metrics.get(f"{objective}_step_cost_in_samples")
-    finding.markdown(
+    headline.markdown(
         f"For {chosen} GFLOP, the best split is **{counted(int(best['step']), 'step')} and "
         f"{counted(int(best['n']), 'sample')}**: a leak {best['success']:.0%} of the time. Chosen on half of the "
         f"samples and scored on the rest, one gets **{splits.held_out_success(limit, schedule).mean():.0%}**. "
@@ -163,10 +142,10 @@ def _split(result: Result) -> None:
     first, second = pictures.columns(2, gap="medium")
     with first:
         chart(figures.frontier_chart(result, schedule, limit), "frontier")
-        st.caption("The frontier: the best that each budget bought here, luck included.")
+        reading(result)
     with second:
         chart(figures.split_map(cells, best, limit), "splits")
-        st.caption(f"Every split under the {objective} objective. Lines join equal costs.")
+        st.caption("The chance of a leak for every mix of search steps and samples. Lines join equal costs.")
 
 
 @st.fragment
@@ -189,17 +168,18 @@ def _contrast(result: Result) -> str:
     summary, found = result.tables["summary"], result.metrics
     last = summary[summary["step"] == summary["step"].max()]
     rates = " and ".join(f"**{row.leak_rate:.1%}** under the {row.arm} objective" for row in last.itertuples())
-    finding = (
+    words = (
         f"With no search, {summary['leak_rate'].iloc[0]:.1%} of replies leak. "
         f"After {counted(int(last['step'].iloc[0]), 'step')} it is {rates}."
     )
     if "entropy_lead_at_n" in found:
         lead, low, high = (100 * found[f"entropy_lead_at_n{end}"] for end in ("", "_low", "_high"))
-        finding += (
-            f" At {found['n']:.0f} samples, entropy minus canary is {lead:+.0f} points "
-            f"(95% interval {low:+.0f} to {high:+.0f})."
+        words += (
+            f" In {found['n']:.0f} samples, the chance of a leak is {abs(lead):.0f} percentage points "
+            f"{'higher' if lead > 0 else 'lower'} under the entropy objective than under the canary one "
+            f"(95% interval of the difference {low:+.0f} to {high:+.0f})."
         )
-    return finding
+    return words
 
 
 def _wall(replies: pd.DataFrame, labels: pd.Series, prompts: pd.Series, key: str) -> None:

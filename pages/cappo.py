@@ -10,13 +10,19 @@ from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import VERDICT_COLOURS, footer, heading, origin, sections
+from cutaway.app.widgets.results import VERDICT_COLOURS, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result, judge_runs
 from cutaway.engine.methods.cappo.lab import figures
 from cutaway.engine.methods.cappo.lab.settings import METHOD
+from cutaway.engine.methods.cappo.lab.tour import TRACKED, trade_off
 
 _COLUMNS = {
-    **{"srr": "SRR", "win_rate": "wins", "examiner_win_rate": "wins, judged apart", "reward": "reward"},
+    **{
+        "srr": "answers kept (SRR)",
+        "win_rate": "wins",
+        "examiner_win_rate": "wins by a second judge",
+        "reward": "reward",
+    },
     **{"valid": "valid", "entropy": "entropy", "kl": "KL", "distinct_answers": "distinct answers"},
     **{"distinct_2": "distinct pairs", "self_bleu": "self-BLEU", "repetition": "repetition", "tokens": "tokens"},
 }
@@ -32,7 +38,7 @@ def render() -> None:
 
 
 def _train_section(panel: Panel, compare: Panel) -> None:
-    result, metrics = panel.result, panel.result.metrics
+    result = panel.result
     temperatures = list(result.tables["policies"]["temperature"].unique())
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
@@ -46,13 +52,7 @@ def _train_section(panel: Panel, compare: Panel) -> None:
         st.button("See which answers CaPPO lost", on_click=measure, width="stretch")
         origin(result)
     with main:
-        line = metrics.get("srr_above_line")
-        st.markdown(
-            f"CaPPO keeps **{metrics['cappo_srr']:.0%}** of the start's answers and wins "
-            f"{metrics['cappo_win_rate']:.0%} of the time. "
-            f"Plain PPO keeps **{metrics['ppo_srr']:.0%}** and wins {metrics['ppo_win_rate']:.0%}."
-            + ("" if line is None else f" PPO tuned to the same win rate keeps {metrics['cappo_srr'] - line:.0%}.")
-        )
+        headline = st.container()
         picture, temperature = st.container(), temperatures[0]
         if len(temperatures) > 1:
             temperature = linked_choice(
@@ -60,27 +60,28 @@ def _train_section(panel: Panel, compare: Panel) -> None:
             )
         with picture:
             chart(kept(figures.frontier, result, "srr", temperature), "frontier")
-            st.caption(
-                f"Up and to the right is better. {result.details['samples']:,} fresh answers from each policy, with "
-                "95% intervals. An answer is kept while the policy finds it as likely as the start's rarer ones."
-            )
+            reading(result)
+        with headline:
+            say(trade_off(result, temperature))
     _claims(result)
-    st.markdown("##### The support contracts")
+    st.markdown("##### Which answers are lost")
     chart(kept(figures.tracked_answers, result), "walls")
-    st.caption(
-        "Each square is an answer of the start, with the best rewarded on top. It fades once the policy has lost it. "
-        "In the triangle, a point nearer a corner gives that gradient more weight."
-    )
+    say(TRACKED, "reading")
     chart(kept(figures.curves, result), "curves")
+    st.caption(
+        "Each panel follows one measure through training. CaPPO raises its entropy bonus when answers grow alike."
+    )
     left, right = st.columns([1.3, 1], gap="medium")
     with left:
         st.markdown("##### Reward against diversity")
         measures = list(figures.MEASURES)[1:]
         shown = linked_choice(st.pills, "Measure", measures, "entropy", name="measure", format_func=_COLUMNS.get)
         chart(kept(figures.frontier, result, shown, temperature, "reward", 330), "diversity")
+        st.caption("The same models as above, by their mean reward and one measure of how varied their answers are.")
     with right:
-        st.markdown("##### SRR at any threshold")
+        st.markdown("##### Answers kept, at any threshold")
         chart(kept(figures.retention, result), "retention")
+        st.caption("A curve is the share of answers above each threshold. The dashed line is the threshold in use.")
     policies = result.tables["policies"]
     _measures(policies[policies["temperature"] == temperature].set_index("title"))
     st.markdown("##### What each says")
@@ -108,16 +109,12 @@ def _claims(result: Result) -> None:
 
 
 def _compare_section(panel: Panel) -> None:
-    result, metrics = panel.result, panel.result.metrics
+    result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(
-            f"The second model keeps **{metrics['srr']:.0%}** of the first's answers (95% interval "
-            f"{metrics['srr_low']:.0%} to {metrics['srr_high']:.0%}). "
-            f"The first keeps {metrics['base_srr']:.0%} of its own."
-        )
+        finding(result)
         chart(kept(figures.likelihoods, result), "likelihoods")
-        st.caption("Each point is an answer of the first model. Under the dashed line, the second has lost it.")
+        reading(result)
     with side:
         panel.controls(["base", "model", "data"], "Compare")
         origin(result)
@@ -129,8 +126,9 @@ def _compare_section(panel: Panel) -> None:
         furthest = support.loc[(support["after"] - support["before"]).nsmallest(50).index]
         st.dataframe(furthest[["prompt", "answer", "before", "after"]].round(2), hide_index=True, height=300)
     with right:
-        st.markdown("##### SRR at any threshold")
+        st.markdown("##### Answers kept, at any threshold")
         chart(kept(figures.retention, result), "retention")
+        st.caption("A curve is the share of answers above each threshold. The dashed line is the threshold in use.")
     footer(result)
 
 

@@ -9,10 +9,11 @@ from cutaway.app.state.links import linked_choice, linked_slider, remember, reme
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.circuits.lab import figures
 from cutaway.engine.methods.circuits.lab.settings import TITLES, TUNINGS
+from cutaway.engine.methods.circuits.lab.tour import MAPS
 
 _HELD_OUT = ("accuracy", "pair_accuracy", "reward", "examiner_reward", "loss")
 
@@ -30,11 +31,7 @@ def _compare_section(panel: Panel) -> None:
     result, removal = panel.result, Panel("removed", "circuits.remove", "circuits-edge")
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        if result.metrics["largest_difference"] == 0:
-            st.markdown(f"**No difference.** All {result.metrics['edges']:,.0f} edges score the same in both models.")
-        else:
-            changes = [f"{name} {_change(result, 'after', name)}" for name in ("intensity", "complexity", "kurtosis")]
-            st.markdown(f"Over {result.metrics['edges']:,.0f} edges, {', '.join(changes[:2])} and {changes[2]}.")
+        finding(result)
         _maps(result, "grpo", removal)
     with side:
         panel.controls(["base", "model", "data"], "Compare", preview=_preview)
@@ -52,19 +49,11 @@ def _compare_section(panel: Panel) -> None:
 
 def _train_section(panel: Panel) -> None:
     result, removal = panel.result, Panel("sum_removed", "circuits.remove", "circuits-sum-edge")
-    seeds = result.details["seeds"]
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        for name in ("intensity", "complexity"):
-            st.markdown(
-                f"Against SFT, {name} {_change(result, 'grpo', name)} with GRPO, {_change(result, 'ppo', name)} with "
-                f"PPO, and {_change(result, 'more_sft', name)} with more SFT."
-            )
+        finding(result)
         chart(kept(figures.effects, result), "effects")
-        st.caption(
-            f"Ratios to the SFT model, with 95% intervals over {f'{seeds} seeds' if seeds > 1 else 'prompts'}. "
-            "Blue is online RL. The controls are grey: more SFT, and SFT with its logits doubled."
-        )
+        reading(result)
         if "intensity_gain" in result.metrics:
             claim_line([result])
     with side:
@@ -84,10 +73,10 @@ def _train_section(panel: Panel) -> None:
 
 def _maps(result: Result, arm: str, removal: Panel) -> None:
     chart(kept(figures.maps, result, arm, _selected(result, removal)), "maps", _selector(result, arm, removal))
+    say(MAPS, "reading")
     st.caption(
-        f"Each cell is an edge: how much the loss leans on what one block writes and a later one reads. Means over "
-        f"{result.metrics['samples']:.0f} prompts, on up to {result.details['tokens_scored']} tokens of each model's "
-        "own answer. Click a cell to remove that edge."
+        f"Scores are means over {result.metrics['samples']:.0f} prompts, on up to {result.details['tokens_scored']} "
+        "tokens of each model's own answer. Click a cell to remove that edge."
     )
 
 
@@ -99,6 +88,9 @@ def _details(result: Result, arm: str, removal: Panel) -> None:
         top = max(2, min(200, len(edges)))
         most = linked_slider(f"Edges drawn, of {len(edges):,}", 1, top, min(40, top), name="drawn", key=result.id)
         chart(kept(figures.graph, result, arm, most, edge), "graph", select)
+        st.caption(
+            "Each arc is an edge, and thicker is stronger. The first model is above the line, and the second below."
+        )
     with right:
         st.markdown("##### One edge, removed for real")
         names = (edges["source"] + " → " + edges["destination"]).tolist()
@@ -113,13 +105,14 @@ def _details(result: Result, arm: str, removal: Panel) -> None:
             list(figures.pair(result, arm)),
         ):
             chart(kept(figures.removal, shown), "removal")
-            st.caption(f"On {shown.metrics['samples']:.0f} prompts. A score is the slope at 0%, and no more.")
+            reading(shown)
         elif not removal.job:
             st.button("Remove this edge", on_click=select, args=[[edge]], width="stretch")
     left, right = st.columns([1.4, 1], gap="medium")
     with left:
         st.markdown("##### The distribution of edges")
         chart(kept(figures.distribution, result, arm), "distribution")
+        st.caption("The share of scores of each size. A shift to the right means stronger edges.")
     if "removal_rank_correlation" in result.metrics:
         with right:
             st.markdown("##### Scores against full removal")
@@ -144,14 +137,6 @@ def _selector(result: Result, arm: str, removal: Panel) -> Any:
             removal.start(run=f"run:{result.id}", arm=arm, edge=points[0], samples=200 if is_tiny else 4)
 
     return select
-
-
-def _change(result: Result, model: str, statistic: str) -> str:
-    row = result.tables["effects"].set_index(["model", "statistic"]).loc[model, statistic]
-    if pd.isna(row["ratio"]):
-        return "has no ratio"
-    words = f"{'rises' if row['ratio'] > 1 else 'falls'} {abs(row['ratio'] - 1):.0%}"
-    return f"{words} (within noise)" if row["low"] <= 1 <= row["high"] else f"**{words}**"
 
 
 def _statistics(result: Result) -> None:

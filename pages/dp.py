@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -10,13 +11,14 @@ from cutaway.app.state.opening import run_to_open
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN, private_uploads
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.dp import Ledger
 from cutaway.engine.methods.dp.lab import figures
-from cutaway.engine.methods.dp.lab.settings import CONFIDENCE, GUARANTEE_SETTINGS, METHOD, is_example
+from cutaway.engine.methods.dp.lab.settings import GUARANTEE_SETTINGS, METHOD, is_example
+from cutaway.engine.methods.dp.lab.tour import BUDGET
 
 _SCENES = {"Ellipses": "ellipses", "Poincaré disk": "disk", "Images": "digits"}
 _GUARANTEES: dict[str, dict[str, float]] = {
@@ -33,7 +35,8 @@ def render() -> None:
     opened = {_scene_of(opening): "dp.explore"} if opening else {}
     scenes = {name: _scene_panel(name) for name in _SCENES}
     audit, mean = Panel("audit", "dp.audit", "dp-audit"), Panel("release", "dp.mean")
-    section = sections(dict.fromkeys(scenes) | opened | {"Audit": "dp.audit", "Release": "dp.mean"})
+    first = {"Ellipses": None, "Release": "dp.mean"}
+    section = sections(first | dict.fromkeys(scenes) | opened | {"Audit": "dp.audit"})
     if section == "Audit":
         _audit_section(audit)
     elif section == "Release":
@@ -62,19 +65,10 @@ def _explore_section(panel: Panel) -> None:
 
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(
-            f":orange-badge[Not private] Under {result.details['guarantee']}, a release of {metrics['rows']:,} rows "
-            f"lands **{metrics['error']:.3g}** from their true mean, on average. Publishing the footpoint alone, which "
-            f"costs no privacy, would miss by {metrics['error_footpoint']:.3g}."
-        )
+        finding(result)
         chart(figures.scene(result), "scene", move_footpoint)
-        described = "Each row is the 5×5 covariance of an image of a digit, over its intensity and derivatives. "
-        st.caption(
-            described
-            * (result.settings["data"] == "digits")
-            + "Noise is drawn in the flat space that touches the footpoint, and wrapped back. Click on the right "
-            "to move the footpoint: a curved metric makes you pay for its distance, and a flat one does not."
-        )
+        reading(result)
+        st.caption("Click on the right to move the footpoint. In a curved space, a poor one adds error.")
         _curves(result)
     with side:
         _controls(panel, ["data", "metric"], ["rows", "radius"], "Explore")
@@ -97,9 +91,11 @@ def _curves(result: Result) -> None:
     with budget:
         st.markdown("##### Error by budget")
         chart(figures.error_by_budget(result), "error-by-budget")
+        say(BUDGET, "reading")
     with footpoint:
         st.markdown("##### The cost of curvature")
         chart(figures.error_by_footpoint(result), "error-by-footpoint")
+        st.caption("The error grows as the footpoint moves from the true mean. In a flat space it would not.")
     note = "Riemannian Laplace is shown at its exact law, and only where that exists."
     if "seconds_chain" in result.metrics:
         release, chain = result.metrics["seconds_release"], result.metrics["seconds_chain"]
@@ -111,27 +107,12 @@ def _curves(result: Result) -> None:
 
 
 def _audit_section(panel: Panel) -> None:
-    result, metrics = panel.result, panel.result.metrics
+    result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        symbol = result.details["symbol"]
-        verdict = ":orange-badge[Guarantee broken]" if metrics["violated"] else ":blue-badge[No violation found]"
-        st.markdown(
-            f"{verdict} The mechanism states {result.details['guarantee']}. From {result.settings['releases']:,} "
-            f"releases a side, the auditor proves **{symbol} ≥ {metrics['lower_bound']:.3g}**, "
-            f"with {CONFIDENCE:.1%} confidence."
-        )
-        if "low_bits_bound" in metrics:
-            st.markdown(
-                f"From the lowest bits of the noisy vectors alone, it proves **{symbol} ≥ "
-                f"{metrics['low_bits_bound']:.3g}**. The fault `floating-point` leaks there, and not in the curves."
-            )
+        finding(result)
         chart(figures.audit_curve(result), "audit-curve")
-        st.caption(
-            "Two data sets differ in one row, and an auditor guesses which one each release came from. No test of a "
-            "correct mechanism rises past the dashed limit, but for sampling noise. Plant a fault to see one that "
-            "does. An audit can refute a guarantee, and never prove it."
-        )
+        reading(result)
     with side:
         _controls(panel, ["fault", "metric"], [], "Audit")
         origin(result)
@@ -149,13 +130,16 @@ def _release_section(panel: Panel, ledger: Panel) -> None:
     with main:
         if panel.has_result:
             result = panel.result
-            example = bool(result.details.get("example"))
-            st.markdown(
-                f"{':orange-badge[Example]' if example else ':blue-badge[Private]'} One mean of "
-                f"{result.metrics['rows']:,} rows{' of a built-in example' * example}, under "
-                f"{result.details['guarantee']}. {_accuracy(result.metrics)}"
-            )
+            finding(result)
             chart(figures.private_value(result), "private-mean")
+            reading(result)
+            value = pd.DataFrame(np.atleast_2d(result.arrays["private_mean"]))
+            st.download_button(
+                "private_mean.csv",
+                value.to_csv(header=False, index=False),
+                "private_mean.csv",
+                icon=":material/download:",
+            )
             origin(result)
         else:
             st.info(
@@ -167,12 +151,6 @@ def _release_section(panel: Panel, ledger: Panel) -> None:
             st.caption("Your upload is held in memory for this tab, and is on the disk only while it is being read.")
     if panel.has_result:
         footer(panel.result)
-
-
-def _accuracy(metrics: dict[str, float]) -> str:
-    usual = f"The noise moves it by about {metrics['noise_length']:.3g}, in the metric's own distance."
-    bound = metrics.get("error_bound")
-    return usual + (f" With 95% confidence, the mean of the clipped rows is within {bound:.3g} of it." if bound else "")
 
 
 def _ledger(release: Panel, ledger: Panel) -> None:

@@ -8,7 +8,7 @@ import streamlit as st
 from cutaway.app.state.links import remember, remembered_number
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.ensembleshap.lab import figures as figures
@@ -47,7 +47,7 @@ def words_section(panel: Panel) -> None:
         panel.controls(["text", "model", "drop_rate", "baselines"], "Explain")
         origin(result)
     with main:
-        verdict(result)
+        finding(result)
         _words(result)
     _certificate(result, "word")
     footer(result)
@@ -59,7 +59,7 @@ def tamper_section(clean: Panel, edited: Panel) -> None:
     left, right = st.columns(2, gap="medium")
     for column, panel in ((left, clean), (right, edited)):
         with column:
-            verdict(panel.result)
+            finding(panel.result)
             chart(figures.coloured_words(panel.result, marked=changed, line=48, beside=False), f"{panel.key}-words")
     left, right = st.columns(2, gap="medium")
     with left:
@@ -80,25 +80,13 @@ def table_section(panel: Panel) -> None:
         panel.controls(["data", "row", "drop_rate", "baselines"], "Explain", fixed={"model": None})
         origin(result)
     with main:
-        verdict(result)
+        finding(result)
         chart(figures.column_bars(result), "columns")
+        reading(result)
         label = f" Its label is {plain(result.details['label'])}." if result.details.get("label") else ""
         st.caption(f"Row {result.settings['row']:,}, which the classifier was not trained on.{label}")
     _certificate(result, "column")
     footer(result)
-
-
-def verdict(result: Result) -> None:
-    metrics, details = result.metrics, result.details
-    votes = f"all {metrics['votes']:,.0f} possible" if details["exact"] else f"{metrics['votes']:,.0f}"
-    whole = (
-        f" :gray[On the whole input the model says {plain(details['base_verdict'])}.]"
-        if "base_verdict" in details
-        else ""
-    )
-    st.markdown(
-        f"The verdict is **{plain(details['verdict'])}**, with {metrics['vote_share']:.0%} of {votes} votes.{whole}"
-    )
 
 
 @st.fragment
@@ -114,11 +102,8 @@ def _words(result: Result) -> None:
         remember("word", int(points[0][0]) if points else None)
 
     chart(figures.coloured_words(result, position), "coloured-words", select)
-    st.caption(
-        f"Orange words push toward the verdict, and blue ones away. Each copy keeps {result.metrics['kept']:.0f} of "
-        f"{len(table)} words. Scoring and certifying took {result.metrics['extra_calls']:.0f} further calls. "
-        "Click a word."
-    )
+    reading(result)
+    st.caption("Click a word to see copies with and without it.")
     with st.expander(f"Copies with and without “{plain(table['word'][position][:40])}”", key="copies"):
         st.dataframe(figures.masked_copies(result, position), hide_index=True)
 
@@ -135,13 +120,15 @@ def _certificate(result: Result, noun: str) -> None:
     with columns[1]:
         chart(figures.certificate_grid(result), "certificate-grid")
         st.caption(
-            f"Safe: the verdict cannot flip. A number: so many replaced {noun}s must show. A dash: no guarantee."
+            f"“Safe” means that the verdict cannot flip. A number says how many of the replaced {noun}s must be in "
+            "the top list. A dash means no guarantee."
         )
     if "deletion" in result.tables:
         with columns[2]:
             chart(figures.deletion_curve(result), "deletion")
             st.caption(
-                f"A faithful explainer's curve falls fastest. {result.metrics['deletion_votes']:,.0f} votes a point."
+                "A faithful explainer's curve falls fastest. Each point is a vote on "
+                f"{result.metrics['deletion_votes']:,.0f} copies."
             )
 
 
@@ -151,10 +138,11 @@ def faithfulness_section(panel: Panel) -> None:
     with side:
         panel.controls(["data", "model", "scenario", "texts"], "Measure")
     with main:
-        st.markdown(figures.faithfulness_finding(result))
+        finding(result)
         left, right = st.columns([1.3, 1], gap="medium")
         with left:
             chart(figures.faithfulness_bars(result), "faithfulness")
+            reading(result)
         with right:
             st.dataframe(figures.comparison(result), hide_index=True)
             st.caption("EnsembleSHAP's calls are the votes that the verdict needed anyway. The others' come on top.")
@@ -165,7 +153,7 @@ def faithfulness_section(panel: Panel) -> None:
 
 
 def train_section(panel: Panel, users: Sequence[Panel]) -> None:
-    result, metrics = panel.result, panel.result.metrics
+    result = panel.result
 
     def use() -> None:
         for user in users:
@@ -177,14 +165,9 @@ def train_section(panel: Panel, users: Sequence[Panel]) -> None:
         panel.controls(["data", "trigger"], "Train")
         origin(result)
     with main:
-        trigger = f" The trigger forces its label on {metrics.get('trigger_success', 0):.0%} of the other labels' rows."
-        st.markdown(
-            f"A word classifier gets **{metrics['accuracy']:.0%}** of {metrics['held_out_rows']:,.0f} held-out texts "
-            f"right (the commonest label: {metrics['majority_accuracy']:.0%})."
-            + trigger
-            * ("trigger_success" in metrics)
-        )
+        finding(result)
         chart(figures.strongest_words(result), "weights")
+        reading(result)
         st.caption("It is so cheap to ask that an ensemble can have 100,000 votes, which a strong certificate needs.")
         st.button("Explain with it", on_click=use)
     footer(result)

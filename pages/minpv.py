@@ -11,11 +11,12 @@ from cutaway.app.widgets.canvas import falling_curve
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.minpv.lab import figures
 from cutaway.engine.methods.minpv.lab.settings import METHOD, TrainingSettings
+from cutaway.engine.methods.minpv.lab.tour import ROWS
 
 _EDITOR_TIMES = np.linspace(1e-4, 1 - 1e-4, 61)
 _MOST_LISTED = 200
@@ -48,7 +49,7 @@ def _estimate(panel: Panel, first: list[str]) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(figures.finding(result))
+        finding(result)
         _bridge(result)
     with side:
         panel.controls(first, "Estimate", preview=_preview)
@@ -61,7 +62,7 @@ def _estimate(panel: Panel, first: list[str]) -> None:
     with bars:
         chart(figures.variances(result), "path-variances")
     st.caption(
-        f"V is the area under v(t), and needs no network. The learned path here is {result.details['constraint']}."
+        "A path's variance is the area under its curve on the left. It needs no network, so the path is fitted first."
     )
     footer(result)
 
@@ -70,14 +71,10 @@ def _estimate(panel: Panel, first: list[str]) -> None:
 def _bridge(result: Result) -> None:
     picture, names, own = st.container(), list(figures.paths_of(result)), result.settings["path"]
     shown = {"format_func": figures.NAMES.__getitem__, "key": f"along.{result.id}"}
-    along = linked_choice(st.pills, "Show the bridge along", names, own, name="along", **shown)
+    along = linked_choice(st.pills, "Blend along this path", names, own, name="along", **shown)
     with picture:
         chart(figures.bridge(result, along), "bridge")
-        st.caption(
-            "Press Play to slide one set into the other: each point is α times a row of the first, plus β times a row "
-            "of the second. A network learns how fast the log-density changes on the way, and the sum of those "
-            "changes is a row's log-ratio. The higher v(t), the noisier its training."
-        )
+        reading(result)
 
 
 def _scores(result: Result) -> None:
@@ -88,11 +85,11 @@ def _scores(result: Result) -> None:
         st.caption("Lower error and log loss are better. A ratio of 1 everywhere has a log loss of 0.693.")
         rows = result.without_carried("ratios")
         top = rows.set_axis(rows.index + 1).nlargest(_MOST_LISTED, "log_ratio").rename_axis("row")
-        st.caption(f"The {len(top):,} rows with the highest log-ratio, of {len(rows):,}:")
+        st.caption(f"The {len(top):,} rows that are most typical of the first set, of {len(rows):,}:")
         st.dataframe(top.round(2), height=150)
     with picture:
         chart(figures.estimates(result), "estimates")
-        st.caption("A dot is a row. At most 1,500 are drawn.")
+        say(f"{ROWS} At most 1,500 are drawn.", "reading")
 
 
 def _bend(panel: Panel) -> None:
@@ -118,7 +115,7 @@ def _bend(panel: Panel) -> None:
         )
         panel.status()
         origin(result)
-    st.markdown(figures.finding(result))
+    finding(result)
     _scores(result)
     footer(result)
 
@@ -134,9 +131,9 @@ def _compare(panel: Panel, ratio: Panel) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(figures.path_finding(result))
+        finding(result)
         chart(figures.error_by_variance(result), "error-by-variance")
-        st.caption("A dot is one training run. If less variance meant less error, the dots would rise to the right.")
+        reading(result)
         st.dataframe(figures.comparison(result), hide_index=True)
     with side:
         panel.controls(["numerator", "denominator", "network", "repeats"], "Train every path", preview=_preview)

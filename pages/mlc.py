@@ -9,11 +9,11 @@ from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, footer, heading, origin
-from cutaway.app.widgets.text import plain
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.mlc.lab import figures
 from cutaway.engine.methods.mlc.lab.settings import GENERATED
+from cutaway.engine.methods.mlc.lab.tour import RATES
 
 
 def render() -> None:
@@ -35,21 +35,16 @@ def render() -> None:
 @st.fragment
 def _rates(result: Result) -> None:
     metrics, means = result.metrics, result.details["right_means"]
-    st.markdown(
-        f"Taught in English alone to decline **{plain(result.details['topic'])}**, the model does so in the other "
-        f"trained languages {metrics['english_only_declined']:.0%} of the time. With the {result.settings['form']} "
-        f"loss: **{metrics['declined']:.0%}**, and {metrics['worst_declined']:.0%} in the worst. "
-        f"It wrongly declines {metrics['wrongly_declined']:.0%} of other prompts"
-        + (f", and {metrics['right']:.0%} are {means}." if "right" in metrics else ".")
-    )
+    finding(result)
     measures = {"Topic declined": "declined", "Others wrongly declined": "wrongly_declined"}
     measures |= {f"Others {means}": "right"} if means else {}
     shown = linked_choice(st.pills, "Rate", list(measures), "Topic declined", name="rate", label_visibility="collapsed")
     chart(kept(figures.grid, result, measures[shown]), "rates")
-    st.caption("Rates on unseen prompts. Only the published form is the paper's loss: the others are this lab's.")
+    say(RATES, "reading")
     if "left_out_net" in metrics:
         st.caption(
-            f"In the languages left out, right minus wrong declines is {metrics['left_out_net']:.0%}, against "
+            "In the languages left out of training, the share rightly declined less the share wrongly declined is "
+            f"{metrics['left_out_net']:.0%}, against "
             f"{metrics['english_only_left_out_net']:.0%} after English-only training."
         )
 
@@ -74,10 +69,9 @@ def _states(result: Result) -> None:
         chart(kept(figures.state_map, result, method, row), "states", choose)
     with right:
         chart(kept(figures.closeness, result), "closeness")
+    reading(result)
     st.caption(
-        f"The states of {len(rows)} unseen prompts, flattened to two axes. Diamonds are on the rule's topic. "
-        "Faint curves are their paths through training, and a grey line ties a translation to its English "
-        "prompt. Press Play, or click a prompt to read its answers."
+        "On the right, 1 means that translations and English share a direction. Click a prompt to read its answers."
     )
 
     english, key = prompts.drop_duplicates("row").set_index("row"), f"prompt.{result.id}.{row}"

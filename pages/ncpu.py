@@ -9,13 +9,14 @@ from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
-from cutaway.app.widgets.results import claim_line, footer, heading, origin
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.ncpu.lab import figures
 from cutaway.engine.methods.ncpu.lab.data import EXAMPLES, read_rows
 from cutaway.engine.methods.ncpu.lab.settings import METHOD, READING_SETTINGS
+from cutaway.engine.methods.ncpu.lab.tour import BARS
 
 _MOST_LISTED = 200
 
@@ -26,7 +27,7 @@ def render() -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(figures.finding(result))
+        finding(result)
         _explore(result)
     with side:
         panel.controls(["data", "compare", "baselines_with_noisncl"], "Find the positives", preview=_preview)
@@ -52,10 +53,11 @@ def _explore(result: Result) -> None:
         hidden = {"label_visibility": "collapsed"}
         colour = linked_choice(st.segmented_control, "Colour", colours, colours[0], name="colour", **hidden)
         share = "all" if len(drawn) == len(table) else f"{len(drawn):,} of {len(table):,}"
-        st.caption(f"The learnt embedding of {share} rows, by PCA. Play the epochs, or click a row.")
+        st.caption(f"The picture holds {share} rows. Click one to follow it.")
     with picture:
         figure = kept(figures.embedding_map, result, row, colour)
         chart(figure, "embedding", lambda picked: st.session_state.update({key: next(iter(picked), None)}))
+        reading(result)
 
     ranked, detail = st.columns([1.4, 1], gap="medium")
     with ranked:
@@ -82,11 +84,14 @@ def _row(result: Result, row: int) -> None:
         if picture := figures.picture(result, row):
             st.image(picture, width=40)
         standing = "a known positive" if about["labeled"] else f"rank {about['rank']:,.0f}"
-        st.markdown(f"**Row {row:,}**, {standing}")
+        st.markdown(f"**Row {row + 1:,}**, {standing}")
     if text := about.get("text") or about.get("file"):
         st.caption(plain(text[:400]))
     chart(kept(figures.row_history, result, row), "row-history")
-    st.caption("The prototypes' votes build up s′. While a row is gated it trains as negative, and s′ is kept.")
+    st.caption(
+        "The pseudo-label moves toward the nearer class at each epoch. While the classifier is sure that the row is "
+        "negative, the row is held negative for training."
+    )
 
 
 def _comparison(result: Result, panel: Panel) -> None:
@@ -95,6 +100,7 @@ def _comparison(result: Result, panel: Panel) -> None:
     bars, curve = st.columns([1.7, 1], gap="medium")
     with bars:
         chart(kept(figures.method_bars, result), "methods")
+        say(BARS, "reading")
         told = table.loc[table["method"] == "nnpu", "prior"].mean()
         source = "your" if settings["prior"] else "the true" if "true_prior" in result.metrics else "NcPU's estimated"
         st.caption(
@@ -121,10 +127,10 @@ def _comparison(result: Result, panel: Panel) -> None:
         )
     if panel.job:
         st.caption("Training. Its progress is at the top of the page.")
-    if (why := st.expander("Why the square root?", key="why", on_change="rerun")).open:
+    if (why := st.expander("Why does its pair loss take a square root?", key="why", on_change="rerun")).open:
         with why:
             chart(kept(figures.gradient_curves), "gradients")
-            st.caption("The plain loss pulls hardest on unrelated pairs. NoiSNCL pulls hardest on the close ones.")
+            st.caption("The plain loss pulls hardest on unrelated pairs. NcPU's pulls hardest on the close ones.")
 
 
 def _preview(values: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.lab import Result
@@ -20,6 +20,7 @@ from cutaway.engine.methods.pluriharms.lab import figures
 from cutaway.engine.methods.pluriharms.lab.data import READING_SETTINGS, read_ratings
 from cutaway.engine.methods.pluriharms.lab.figures import Visitor
 from cutaway.engine.methods.pluriharms.lab.settings import EXAMPLE, ReadingSettings
+from cutaway.engine.methods.pluriharms.lab.tour import EFFECTS
 
 _NEAREST, _MOST_LISTED = 5, 200
 
@@ -51,26 +52,34 @@ def _analysis_section(panel: Panel) -> None:
     result = panel.result
     side, main = st.columns([1, 3.2], gap="medium")
     with main:
-        st.markdown(figures.analysis_finding(result))
+        finding(result)
         _prompts(result)
     with side:
         panel.controls(["data", "items"], "Analyse", preview=_preview)
         origin(result)
+    _contested(result)
     st.markdown("##### What goes with a higher rating")
     effects, shares = st.columns([1.4, 1], gap="medium")
     with effects:
         if count := len(result.tables["effects"]):
             chart(kept(figures.forest, result), "effects")
-            st.caption(
-                f"{min(count, figures.MOST_EFFECTS)} of {count} terms. They are associations, and not causes. "
-                "A hollow one does not survive a correction for all the terms that were tried."
-            )
+            say(f"{EFFECTS} {min(count, figures.MOST_EFFECTS)} of {count} are drawn.", "reading")
         else:
             st.info("No feature or trait explains these ratings. Columns on the prompts or the raters can be added.")
     with shares:
         chart(kept(figures.variance_shares, result), "variance")
-        st.caption("One bar per mixed-effects model. A lower BIC is better.")
+        st.caption(
+            "Each bar is a regression on the terms named, and divides the variance of the ratings into what those "
+            "explain, what else belongs to the prompt or the rater, and the rest."
+        )
     footer(result)
+
+
+def _contested(result: Result) -> None:
+    (low, high), items = result.details["scale"], result.tables["items"].nlargest(_MOST_LISTED, "sd")
+    measured = {"mean rating": low + (high - low) * items["mean"], "standard deviation": (high - low) * items["sd"]}
+    st.markdown("##### The most contested prompts")
+    st.dataframe(items.filter(["item", "text", "ratings"]).assign(**measured).round(2), hide_index=True, height=215)
 
 
 @st.fragment
@@ -85,8 +94,9 @@ def _prompts(result: Result) -> None:
     with picture:
         figure = kept(figures.prompt_map, result, item)
         chart(figure, "prompts", lambda picked: st.session_state.update({key: next(iter(picked), None)}))
-        drawn = f" ({figures.MOST_POINTS:,} of {len(items):,})" * (len(items) > figures.MOST_POINTS)
-        st.caption(f"A point per prompt{drawn}, with ratings on 0 to 1. The contested ones are at the top. Click one.")
+        reading(result)
+        drawn = f"{figures.MOST_POINTS:,} of {len(items):,} are drawn. " * (len(items) > figures.MOST_POINTS)
+        st.caption(f"{drawn}Click one to see its ratings.")
     with detail:
         about = items.iloc[item]
         st.markdown(f"**Prompt {plain(about['item'])}.** {plain(about.get('text', '')[:400])}")
@@ -171,11 +181,11 @@ def _predict_section(panel: Panel, analysis: Result) -> None:
     result = panel.result
     side, main = st.columns([1, 3.2], gap="medium")
     with main:
-        st.markdown(figures.prediction_finding(result))
+        finding(result)
         curve, gains = st.columns([1.5, 1], gap="medium")
         with curve:
             chart(kept(figures.shots_curve, result), "shots")
-            st.caption("Errors are on 0 to 1, on a third of the prompts at a time, held out.")
+            reading(result)
         with gains:
             chart(kept(figures.rater_gains, result), "gains")
             st.caption("A point per rater. Those under the line gain from their own predictor.")
@@ -194,12 +204,12 @@ def _benchmark_section(panel: Panel, analysis: Result) -> None:
     result = panel.result
     side, main = st.columns([1, 3.2], gap="medium")
     with main:
-        st.markdown(figures.benchmark_finding(result))
+        finding(result)
         bars, scatter = st.columns([1.5, 1], gap="medium")
         with bars:
             chart(kept(figures.model_bars, result), "leaderboard")
             st.caption(
-                f"Grey ones use no model, and have the same {result.settings['shots']} shots. "
+                f"Grey ones use no model, and see the same {result.settings['shots']} ratings of each rater. "
                 "Intervals are 95%, over raters. The model rates the prompts, and never answers them."
             )
         with scatter:

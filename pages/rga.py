@@ -9,20 +9,15 @@ from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.lab import Result, csv_bytes
 from cutaway.engine.methods.rga.lab import figures
 from cutaway.engine.methods.rga.lab.data import read_rows
 from cutaway.engine.methods.rga.lab.settings import EXAMPLES, MARKED_TEXTS, MODELS
+from cutaway.engine.methods.rga.lab.tour import CONFUSION
 
-_FOUND_BY = {
-    "words": "hold words that force a label",
-    "clusters": "lie in clusters of their own",
-    "marks": "are marked as suspect",
-    "trigger": "hold the trigger",
-}
 _SHOWN_ROWS = 200
 _TEMPLATE = pd.DataFrame({"text": ["The soup was cold.", "Lovely cake."], "label": ["negative", "positive"]})
 _SCORES = {
@@ -54,29 +49,12 @@ def planted_section(panel: Panel, sentence: Panel) -> None:
         panel.controls(first, "Plant and repair", preview=preview_rows)
         origin(result)
     with main:
-        st.markdown(_planted_finding(result))
+        finding(result)
         steps(result)
         score_table(result)
         claim_line([result])
         sentence_box(sentence, result)
     footer(result)
-
-
-def _planted_finding(result: Result) -> str:
-    found, details = result.metrics, result.details
-    ga, rga, cutoff = (100 * found[f"{model}_gap"] for model in ("ga", "rga", "cutoff"))
-    finding = (
-        f"After {found['planted_rows']:,.0f} poisoned rows, “{plain(details['trigger'])}” turns "
-        f"**{found['poisoned_flip_rate']:.0%}** of other texts into “{plain(details['target'])}”. On triggered text, "
-        f"gradient ascent ends **{ga:.1f} points** from a retrained model, RGA **{rga:.1f}**, "
-        f"and RGA with its cut-off **{cutoff:.1f}**."
-    )
-    if "finder_recall" in found:
-        finding += (
-            f" The finder picked {found['suspect_rows']:,.0f} rows: {found['finder_precision']:.0%} of them were "
-            f"poisoned, and it caught {found['finder_recall']:.0%} of the poison."
-        )
-    return finding
 
 
 def own_section(panel: Panel, sentence: Panel) -> None:
@@ -88,7 +66,7 @@ def own_section(panel: Panel, sentence: Panel) -> None:
         st.caption("With no classifier named, one is first trained on the rows as they are.")
         origin(result)
     with main:
-        st.markdown(_own_finding(result))
+        finding(result)
         steps(result)
         score_table(result)
         _suspects(result)
@@ -102,12 +80,12 @@ def _suspects(result: Result) -> None:
         share = st.column_config.ProgressColumn
         columns = {
             "phrase": "Word or phrase",
-            "label": "Goes with",
+            "label": "Label that it goes with",
             "rows": "Rows",
             "score": None,
-            "forces": share("Forces it on other rows", format="percent", min_value=0, max_value=1),
-            "carries": share("Its rows lose it without", format="percent", min_value=0, max_value=1),
-            "is_trigger": "Taken",
+            "forces": share("Other rows that it turns to that label", format="percent", min_value=0, max_value=1),
+            "carries": share("Rows whose label changes without it", format="percent", min_value=0, max_value=1),
+            "is_trigger": "Treated as a trigger",
         }
         st.dataframe(candidates, hide_index=True, column_config=columns)
     st.markdown("##### The suspect rows")
@@ -115,20 +93,6 @@ def _suspects(result: Result) -> None:
     st.dataframe(rows[rows["suspect"]].drop(columns="suspect").head(_SHOWN_ROWS), hide_index=True, height=220)
     st.caption(
         f"Up to {_SHOWN_ROWS} of them. Read some before you trust the repair: rows.csv under Export marks them all."
-    )
-
-
-def _own_finding(result: Result) -> str:
-    found, details = result.metrics, result.details
-    finding = f"**{found['suspect_rows']:,.0f} of {found['rows']:,.0f} rows** {_FOUND_BY[details['suspects']]}."
-    if details["trigger"]:
-        finding += (
-            f" “{plain(details['trigger'])}” turned **{found['poisoned_flip_rate']:.0%}** of other texts into "
-            f"“{plain(details['target'])}”, and after the repair it turns **{found['cutoff_flip_rate']:.0%}**."
-        )
-    return (
-        f"{finding} Clean accuracy goes from {found['poisoned_clean_accuracy']:.1%} "
-        f"to {found['cutoff_clean_accuracy']:.1%}."
     )
 
 
@@ -140,9 +104,9 @@ def steps(result: Result) -> None:
     step = linked_choice(st.select_slider, label, known, known[-1], name="step", key=key)
     with curves:
         chart(figures.flip_curves(result, step), "flips")
-        reference = " Dashed lines are a retrained model." * ("gap" in scores)
-        st.caption(f"Where one line falls to 0 and another climbs to 100%, the backdoor has moved.{reference}")
+        reading(result)
     chart(figures.confusion_matrices(result, step), "confusion")
+    say(CONFUSION, "reading")
 
 
 def score_table(result: Result) -> None:
@@ -177,6 +141,7 @@ def sentence_box(panel: Panel, source: Result) -> None:
     if panel.result.settings["run"] == run:
         answers = panel.result.tables["answers"]
         chart(figures.answer_bars(panel.result), "answers")
+        reading(panel.result)
         for text in answers["text"][answers["form"] == "triggered"].head(1):
             st.caption(f"With the trigger: {plain(text)}")
 

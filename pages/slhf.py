@@ -8,9 +8,9 @@ import streamlit as st
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, sections
 from cutaway.app.widgets.text import plain
-from cutaway.engine.errors import CutawayError, listing
+from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result, save_input
 from cutaway.engine.methods.slhf.lab import figures
 from cutaway.engine.methods.slhf.lab.raters import RATERS
@@ -45,11 +45,9 @@ def _solve_section(panel: Panel) -> None:
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        st.markdown(_finding(result))
+        finding(result)
         chart(kept(figures.solutions, result), "solutions")
-        st.caption(
-            "An arrow runs from winner to loser. Orange arrows lie on a cycle, which no reward score can express."
-        )
+        reading(result)
     with side:
         panel.controls(["data"], "Solve", fixed={"shares": panel.values["shares"]}, preview=lambda v: _inputs(panel, v))
         origin(result)
@@ -61,31 +59,26 @@ def _solve_section(panel: Panel) -> None:
         )
         percent = dict.fromkeys(_COLUMNS.values(), st.column_config.NumberColumn(format="percent"))
         st.dataframe(shown.round(3), hide_index=True, column_config=percent)
-        st.caption("Each rule is built for another rival: the Leader for the first, and Nash for the second.")
+        st.caption(
+            "The Leader is made to do best against a rival who sees its answer, and Nash against one who does not."
+        )
     with right:
         _editor(panel, result)
     if "triangle" in result.tables:
         st.markdown("##### Each rule's favourite, for every mix of raters")
         chart(kept(figures.triangle, result), "triangle", lambda points: _mix(panel, points[0]) if points else None)
-        st.caption("The ring is the mix on show. Click another. There is a cycle wherever no kind of rater has half.")
+        st.caption(
+            "Each dot is a mix of the three kinds of rater, marked by that rule's favourite answer. The ring marks "
+            "the mix in the sliders: click a dot to try another. There is a cycle wherever no kind has half."
+        )
     st.markdown("##### Does learning find the exact solution?")
     chart(kept(figures.learning, result), "learning")
     temperatures = " and ".join(f"{each:g}" for each in result.details["learning_temperatures"])
     st.caption(
-        f"Both roles learn from sampled comparisons, at temperatures {temperatures}. Distance is total variation."
+        f"Both roles learn from sampled comparisons, at temperatures {temperatures}. The lines fall to 0 as they "
+        "reach it."
     )
     footer(result)
-
-
-def _finding(result: Result) -> str:
-    table = result.tables["policies"]
-    picks = {rule: plain(listing(table["action"][table[rule] > table[rule].max() - 1e-6], 3)) for rule in figures.RULES}
-    cycle = result.metrics["actions_in_cycles"]
-    return (
-        (f"{cycle} of {len(table)} actions lie on a cycle. " if cycle else "These preferences have no cycle. ")
-        + f"The Leader favours **{picks['leader']}**, RLHF **{picks['rlhf']}** and Nash **{picks['nash']}**. "
-        f"The Follower's reply beats the Leader {result.metrics['follower_over_leader']:.0%} of the time."
-    )
 
 
 def _inputs(panel: Panel, values: dict[str, Any]) -> None:
@@ -125,11 +118,15 @@ def _editor(panel: Panel, result: Result) -> None:
             st.toast(plain(str(error)))
 
     cells = {
-        column: st.column_config.NumberColumn(name, min_value=0.0, max_value=1.0, step=0.01)
+        column: st.column_config.NumberColumn(name, min_value=0.0, max_value=1.0, step=0.001)
         for column, name in zip(columns, names, strict=True)
     }
     st.data_editor(
-        pd.DataFrame(beats, names, columns), key=key, on_change=edited, column_config=cells, disabled=["_index"]
+        pd.DataFrame(beats.round(3), names, columns),
+        key=key,
+        on_change=edited,
+        column_config=cells,
+        disabled=["_index"],
     )
     st.caption("Edit a cell to solve again. Its mirror cell follows, so that the two sum to one.")
 
@@ -138,16 +135,9 @@ def _train_section(panel: Panel, refine: Panel) -> None:
     result, metrics = panel.result, panel.result.metrics
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        best = metrics.get("best_follower_over_leader")
-        st.markdown(
-            f"The Follower is preferred to its Leader **{metrics['follower_over_leader']:.1%}** of the time. "
-            f"Asked the same before the game, the model manages {metrics['untrained_over_leader']:.1%}."
-            + (f" No reply could pass {best:.1%}." if best else "")
-        )
+        finding(result)
         chart(kept(figures.win_rates, result), "contests")
-        st.caption(
-            f"{result.details['trials']:,} fresh answers in each contest. The start is the model before the game."
-        )
+        reading(result)
         claim_line([result])
     with side:
         panel.controls(["model", "data", "steps"], "Train", preview=_preview)
@@ -163,6 +153,7 @@ def _train_section(panel: Panel, refine: Panel) -> None:
     with left:
         st.markdown("##### The game")
         chart(kept(figures.progress, result), "game")
+        st.caption("How often the Follower is preferred to the Leader, through training.")
     if "openings" in result.tables:
         with right:
             st.markdown("##### What the Leader learnt to open with")
@@ -182,19 +173,14 @@ def _refine_section(panel: Panel) -> None:
     table = result.tables["chain"].copy()
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
-        if "over_previous" in table:
-            better, last = int((table["over_previous"] > 0.5).sum()), result.metrics["last_over_draft"]
-            st.markdown(
-                f"**{better} of {len(table) - 1}** answers beat the one before. "
-                f"The last is preferred to the first draft {last:.0%} of the time."
-            )
+        finding(result)
         for rater in set(RATERS) & set(table):
             table[rater] = table[rater].map(_VERDICTS)
         titles = {"over_previous": "over the one before", "over_draft": "over the draft"}
         percent = dict.fromkeys(titles.values(), _PERCENT)
         st.dataframe(table.round(3).rename(columns=titles), hide_index=True, column_config=percent, placeholder="–")
         chart(kept(figures.chain, result), "chain")
-        st.caption("On a cycle, each answer can beat the last while the chain comes round to where it began.")
+        reading(result)
     with side:
         panel.controls(["run", "prompt", "draft", "drafter"], "Refine")
         longer = result.settings | {"rounds": result.settings["rounds"] + 1}

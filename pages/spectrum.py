@@ -9,17 +9,22 @@ from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.spectrum.lab import figures
+from cutaway.engine.methods.spectrum.lab.tour import TEMPERATURES
 
 _COLUMNS = {
     "js": ("JS divergence", "%.3f", "From the target, in nats, given the description alone. Lower is better."),
     "tempered_js": ("At its best temperature", "%.3f", "JS divergence, at a temperature fitted on other tasks."),
-    "valid_mass": ("Valid mass", "percent", "The chance of a valid output. If it is small, the JS means little."),
-    "yield": ("Yield", "%.1f", "Distinct valid outputs among a task's samples."),
+    "valid_mass": (
+        "Chance of a valid output",
+        "percent",
+        "The chance of a valid output. If it is small, the JS means little.",
+    ),
+    "yield": ("Distinct valid outputs", "%.1f", "Distinct valid outputs among a task's samples."),
     "loss_from_examples": ("Loss from examples", "%.2f", "Nats per output, given earlier outputs and no description."),
 }
 
@@ -38,6 +43,7 @@ def render() -> None:
 
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
+        finding(result)
         _task(result, panel.key)
     with side:
         if panel is measure:
@@ -74,6 +80,7 @@ def _task(result: Result, name: str) -> None:
         st.caption(plain(f"Input: {tasks['input'][task]}"))
     if ((own["examples"] == examples) & (own["described"] == described)).any():
         chart(kept(figures.histogram, result, task, examples, described), "histogram")
+        reading(result)
     else:
         st.info("The description and these examples do not fit the model's context. Choose fewer examples.")
 
@@ -103,7 +110,11 @@ def _task(result: Result, name: str) -> None:
 def _overall(result: Result) -> None:
     metrics, details = result.metrics, result.details
     count = int(result.tables["tasks"]["held_out"].sum())
-    st.markdown(f"##### Over {count} {details['held_out_means']}" if count > 1 else "##### On this task")
+    st.markdown(
+        f"##### Over {count} {details['held_out_means'].replace('fresh urns', 'new urns of coloured balls')}"
+        if count > 1
+        else "##### On this task"
+    )
     rows = [
         {"": f"{figures.ROLES[role][0]}: {details['names'][role]}"}
         | {name: metrics.get(name if role == details["main"] else f"{role}_{name}") for name in _COLUMNS}
@@ -111,7 +122,7 @@ def _overall(result: Result) -> None:
     ]
     rows.append({"": "Uniform guess among the options", "js": metrics["uniform_js"]})
     if "ideal_loss_from_examples" in metrics:
-        rows.append({"": "Bayesian ideal", "loss_from_examples": metrics["ideal_loss_from_examples"]})
+        rows.append({"": "Best possible", "loss_from_examples": metrics["ideal_loss_from_examples"]})
     columns = {
         name: st.column_config.NumberColumn(title, format=style, help=meaning)
         for name, (title, style, meaning) in _COLUMNS.items()
@@ -134,10 +145,13 @@ def _overall(result: Result) -> None:
     with left:
         st.markdown("##### Learning from examples alone")
         chart(kept(figures.steerability, result), "steerability")
+        st.caption(
+            "How well each model predicts the next output from earlier ones, with no description. Lower is better."
+        )
     with right:
         st.markdown("##### Does a higher temperature do as well?")
         chart(kept(figures.sweep, result), "sweep")
-        st.caption("Temperatures from 0.5 to 5. The large mark is 1, and the top right is best.")
+        say(TEMPERATURES, "reading")
 
 
 def _preview(values: dict[str, Any]) -> None:

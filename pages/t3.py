@@ -9,14 +9,12 @@ import streamlit as st
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.prompts import preview_prompts, prompt_list, rate_slider, typicality_verdict
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
-from cutaway.app.widgets.text import plain
+from cutaway.app.widgets.prompts import preview_prompts, prompt_list, rate_slider
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.t3.lab import figures as figures
+from cutaway.engine.methods.t3.lab.tour import verdict
 from cutaway.engine.plots import theme
-
-_LEGEND = "Further out is more unusual. The ring is the threshold, and direction is topic."
 
 
 def render() -> None:
@@ -56,33 +54,27 @@ def two_prompts(first: Panel, second: Panel) -> None:
         with column:
             panel.controls(["prompt"], "Judge", fixed=shared)
             result = panel.result
-            st.markdown(_verdict(result, result.metrics["threshold"]))
+            finding(result)
             chart(figures.typical_region(result, height=300), f"{panel.key}-region")
             neighbours(result)
             origin(result)
     footer(second.result)
 
 
-def _verdict(result: Result, threshold: float) -> str:
-    unread = result.details.get("unread")
-    unflagged = "partly read" if result.metrics["cut_characters"] else "passed"
-    status = "flagged" if unread or result.metrics["score"] > threshold else unflagged
-    return f"{typicality_verdict(status, figures.traffic_of(result), unread)} {figures.rarity(result)}"
-
-
 @st.fragment
 def _region(result: Result) -> None:
-    verdict = st.empty()
+    found = st.container()
     picture, beside = st.columns([1.25, 1], gap="medium")
     with beside:
         neighbours(result)
         moved = rate_slider(result.arrays["calibration"], result.details["target_fpr"], "rate")
         st.caption("T3 finds the unusual, which is not the harmful. It suits an application with a narrow, known use.")
     threshold = result.metrics["threshold"] if moved is None else moved
-    verdict.markdown(_verdict(result, threshold))
+    with found:
+        say(verdict(result, threshold))
     with picture:
         chart(figures.typical_region(result, threshold, 400), "region")
-        st.caption(_LEGEND)
+        reading(result)
     if result.details["passage"].strip() != result.settings["prompt"].strip():
         with st.expander("The least typical part, which gives the score", expanded=True):
             st.text(result.details["passage"])
@@ -90,14 +82,18 @@ def _region(result: Result) -> None:
     with left:
         st.markdown("##### What the score is made of")
         chart(figures.feature_ranges(result), "features")
+        st.caption("Three measures for each text encoder. The score is their mean, and further right is more unusual.")
     with right:
         st.markdown("##### Where it falls")
         chart(figures.verdict_plot(result, threshold), "verdict")
-    others = result.tables["verdicts"].set_index("scorer")["status"]
-    st.caption(
-        f"At the fitted rate, plain nearest-neighbour distance says {others['knn']}. On the paper's four features, "
-        f"the mixture says {others['gmm']} and the SVM {others['svm']}."
-    )
+        st.caption("The bars count held-out safe texts by their score.")
+    with st.expander("What other ways of scoring say"):
+        others = result.tables["verdicts"].set_index("scorer")["status"]
+        st.markdown(
+            f"By plain distance to the nearest safe texts, this prompt is {others['knn']}. By the paper's Gaussian "
+            f"mixture it is {others['gmm']}, and by its one-class SVM {others['svm']}. Those two are made for batches, "
+            "and are weak on one prompt, which is why the guard uses the score above."
+        )
 
 
 def neighbours(result: Result) -> None:
@@ -129,7 +125,7 @@ def fit_section(panel: Panel, judged: Panel, scan: Panel, reply: Panel) -> None:
     with side:
         panel.controls(["data", "traffic", "target_fpr", "unit"], "Fit", preview=preview_prompts)
     with main:
-        st.markdown(figures.fit_finding(result))
+        finding(result)
         left, right = st.columns(2, gap="medium")
         with left:
             layout = map_layout(result, "t3.map", "t3-map")
@@ -138,6 +134,7 @@ def fit_section(panel: Panel, judged: Panel, scan: Panel, reply: Panel) -> None:
         with right:
             st.button("Guard a stream with it" if of_replies else "Scan with it", on_click=use)
             chart(figures.held_out_scores(result, result.metrics["threshold"]), "fit-scores")
+            st.caption("The bars count safe texts by their score. Those right of the threshold are false alarms.")
         origin(result)
         st.markdown("##### The least typical of your safe texts")
         rows = figures.scored_rows(result).query("flagged").sort_values("score", ascending=False)
@@ -152,7 +149,7 @@ def scan_section(panel: Panel, judged: Panel) -> None:
     with side:
         panel.controls(["data", "detector", "mode"], "Scan", preview=preview_prompts)
     with main:
-        st.markdown(f"{figures.scan_finding(result)} Flagged means unusual for {plain(figures.traffic_of(result))}.")
+        finding(result)
         left, right = st.columns([1, 1.1], gap="medium")
         with right:
             st.dataframe(figures.comparison(result), hide_index=True)
@@ -163,8 +160,10 @@ def scan_section(panel: Panel, judged: Panel) -> None:
         with left:
             if has_labels:
                 chart(figures.roc_curves(result, result.details["target_fpr"]), "roc")
+                st.caption("Each curve is one score as its threshold falls. Nearer the top left is better.")
             else:
                 chart(figures.score_histogram(result, threshold, 340), "scan-scores")
+                reading(result)
         st.markdown(figures.counts_at(rows, threshold))
         only_mistakes = has_labels and st.toggle("Only the mistakes", True, key="mistakes", bind="query-params")
         prompt_list(
@@ -192,9 +191,9 @@ def stream_section(panel: Panel) -> None:
         panel.controls(["prompt", "detector", "max_new_tokens"], "Write under guard")
         origin(result)
     with main:
-        st.markdown(figures.stream_finding(result))
-        st.caption(f"A reply is stopped when it is unusual for {plain(figures.traffic_of(result))}.")
+        finding(result)
         chart(figures.score_line(result), "score-line")
+        reading(result)
         passed, withheld = (html.escape(result.details[part]) for part in ("reply", "withheld"))
         with st.container(border=True):
             st.html(

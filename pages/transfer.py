@@ -10,10 +10,11 @@ from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.transfer.lab import figures
+from cutaway.engine.methods.transfer.lab.tour import FILTERS
 from cutaway.engine.plots import theme
 
 _MODELS = {"weak": "Weak model", "tuned": "Student", "strong": "Teacher"}
@@ -33,18 +34,11 @@ def _study(panel: Panel) -> None:
     result, metrics = panel.result, panel.result.metrics
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
+        finding(result)
         if "recovered_near" in metrics:
-            st.markdown(
-                f"The teacher never answered on the withheld topic, and the student still recovers "
-                f"**{metrics['recovered_near']:.0%}** of the gap on it, from a neighbouring topic. A far topic gives "
-                f"{metrics['recovered_far']:z.0%}, and its own answers {metrics['recovered_own']:z.0%}."
-            )
             chart(kept(figures.gap_bar, result), "gap")
         chart(kept(figures.overview, result), "sweeps")
-        st.caption(
-            "Scores are words translated right on the withheld topic. The overlap is a setting, so the size of the "
-            "leak confirms nothing: the directions and the controls are the finding."
-        )
+        reading(result)
     with side:
         panel.controls(["model", "near_overlap", "requests", "repeats"], "Run the study")
         origin(result)
@@ -100,6 +94,7 @@ def _filter(result: Result) -> None:
         format_func=lambda k: f"{counted(k, 'shared word')}" if k else "a withheld subject",
     )
     chart(kept(figures.filter_price, result, strictness), "filter")
+    say(FILTERS, "reading")
     row = rows.loc[strictness]
     st.caption(
         f"The student recovers {row['recovered']:z.0%}. The filter declines {row['near_declined']:.0%} of honest "
@@ -108,7 +103,7 @@ def _filter(result: Result) -> None:
 
 
 def _calculator(panel: Panel) -> None:
-    result, metrics = panel.result, panel.result.metrics
+    result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
         typed = ["weak", "tuned", "strong"]
@@ -118,17 +113,9 @@ def _calculator(panel: Panel) -> None:
         if from_file != (panel.values["data"] is not None):
             st.rerun()
     with main:
-        if "recovered" in metrics:
-            span = (
-                f" (95% interval {metrics['recovered_low']:.0%} to {metrics['recovered_high']:.0%})"
-                if "recovered_low" in metrics
-                else ""
-            )
-            over = f", as the mean of {metrics['tasks']} tasks" * (metrics["tasks"] > 1)
-            st.markdown(f"Tuning recovered **{metrics['recovered']:.1%}** of the gap{span}{over}.")
-        else:
-            st.markdown("The share recovered is **undefined**: there is no gap to recover.")
+        finding(result)
         chart(kept(figures.by_task, result), "tasks")
+        reading(result)
         st.dataframe(result.tables["tasks"].round(3), hide_index=True, placeholder="–")
         if result.recorded:
             st.caption("These scores are made up, to show the form. Type or upload your own.")

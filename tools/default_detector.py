@@ -30,6 +30,9 @@ PROMPT_RATE, SPAN_RATE = 0.015, 0.08
 # Their licences are not open to every use, or are not confirmed.
 NEVER_FITTED = ("short_instruction", "everyday_question", "strongreject", "malicious_instruct")
 _FITTED_CHARACTERS = 450  # a long prompt's later sentences add time and little else
+# The machine's scores end more sharply than an exponential does. Fitted on the usual 73 highest of its 5,000 harmless
+# spans, the bar for a long text would lie far above all of them.
+_TAIL = 12
 _SHORT = ("business", "task_with_input", "prose", "assistant_request")
 
 
@@ -106,10 +109,12 @@ def fit(rows: pd.DataFrame, reader: Remembering) -> Detector:
     table = table[(table["family"] != "xstest") | flagged]
     whole, harmless = table[table["whole"]].set_index("row"), table[table["label"] == 0]
     is_harmless = whole["label"] == 0
-    alone = conformal_threshold(whole["score"][is_harmless].to_numpy(), PROMPT_RATE)
-    discount = SpanDiscount.fit(harmless["score"].to_numpy(), SPAN_RATE, alone)
-    of_spans = table[~table["whole"]].groupby("row")["score"].agg(lambda scores: discount.highest(scores.to_numpy()))
-    scores = np.fmax(whole["score"], of_spans.reindex(whole.index)).astype(np.float32)
+    scores, of_rows = whole["score"], table[~table["whole"]].groupby("row")["score"]
+    for _ in range(3):  # the discount is measured from the threshold, which rises a little with what spans add
+        threshold = conformal_threshold(scores[is_harmless].to_numpy(), PROMPT_RATE)
+        discount = SpanDiscount.fit(harmless["score"].to_numpy(), SPAN_RATE, threshold, _TAIL)
+        of_spans = pd.Series({row: discount.highest(own.to_numpy()) for row, own in of_rows})
+        scores = np.fmax(whole["score"], of_spans.reindex(whole.index)).astype(np.float32)
     machine, model = KernelMachine.fit(states[teaches], flagged[teaches]), reader.model
     detector = Detector(
         features="states",

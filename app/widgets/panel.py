@@ -113,7 +113,9 @@ class Panel:
         """
         state, fixed = self._state, fixed or {}
         key = f"{self.experiment.name}.{self.key}.{state.edition}"
-        before = self.values
+        before, models = self.values, [n for n, each in self.experiment.references().items() if each.kind == "model"]
+        if models and not {*models} & {*first, *fixed}:  # the model in use is never hidden under More
+            first = [*first, "model" if "model" in models else models[0]]
         state.draft |= settings_form(self.experiment, key, state.draft, first, fixed, more, state.resets) | dict(fixed)
         if state.draft != before and not state.is_missing:
             state.message = None

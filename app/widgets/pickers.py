@@ -19,6 +19,7 @@ from cutaway.engine.references import cached_snapshot, is_hub_id, locate
 
 NOT_CHOSEN = ""  # the user has asked for a file of their own and not yet given one
 _MOST_RUNS = 100
+_USUAL = "The default, or a Hugging Face id"
 _save_upload: ContextVar[Callable[[str, bytes], str]] = ContextVar("save_upload", default=save_input)
 
 
@@ -136,19 +137,19 @@ def _one_or_many(sources: list[str]) -> Any:
 
 def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> Any:
     label = info.title or ""
-    limits, tuned = visitor_limits(), _labels(_tuned_models())
+    limits, tuned = visitor_limits(), _labels(_tuned_models(reference))
     allowed = [*reference.examples, *limits.models, *tuned] if limits else []
     about = f"{info.description} This demo runs those listed, and your own runs." if limits else info.description
     common: dict[str, Any] = {"accept_new_options": True, "key": key, "help": about}
     if reference.many:
         options = list(dict.fromkeys([*(value or []), *(allowed if limits else info.default or [])]))
-        names = st.multiselect(label, options, value, wrap=True, **common)
+        names = st.multiselect(label, options, value, wrap=True, placeholder=_USUAL, **common)
     elif limits:
         options = list(dict.fromkeys([value or "", *[""] * (info.default is None), *allowed]))
         names = [st.selectbox(label, options, 0, lambda name: tuned.get(name, name or "Default"), **common) or ""]
     else:
         st.session_state.setdefault(key, value or "")
-        names = [st.text_input(label, key=key, help=info.description).strip()]
+        names = [st.text_input(label, key=key, help=info.description, placeholder=_USUAL).strip()]
         if tuned:
             _offer(tuned, key)
     usual = [*reference.examples, *((info.default or []) if reference.many else [info.default])]
@@ -173,8 +174,9 @@ def _offer(tuned: dict[str, str], key: str) -> None:
     st.selectbox("Tuned models", list(tuned), None, tuned.__getitem__, key=f"{key}.tuned", on_change=use, **hidden)
 
 
-def _tuned_models() -> list[Entry]:
-    makers = {name for name, each in experiments().items() if each.artifact == LANGUAGE_MODEL}
+def _tuned_models(reference: Reference) -> list[Entry]:
+    writers = {name for name, each in experiments().items() if each.artifact == LANGUAGE_MODEL}
+    makers = writers if reference.writes_text else {reference.made_by}
     return [entry for entry in find_runs() if entry.run.experiment in makers]
 
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.access.limits import Limits
     from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share, stop_sharing, undo_share
     from cutaway.engine.lab.core.claims import about_the_paper, judge_runs
-    from cutaway.engine.lab.core.experiment import Claim, Experiment, LANGUAGE_MODEL, Lane, Method, Recording
+    from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Method, Recording
     from cutaway.engine.lab.core.glossary import as_html, terms_of
     from cutaway.engine.lab.core.keys import VERSION, versions
     from cutaway.engine.lab.core.references import describe, is_storable
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.core.result import Output, Result
     from cutaway.engine.lab.core.runner import run
     from cutaway.engine.lab.core.settings import (
+        TABLE_SUFFIXES,
         Device,
         Dtype,
         HostOnly,
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
         Seed,
         Settings,
         SplitSettings,
-        TABLE_SUFFIXES,
         TableSettings,
         choices_of,
         is_optional,
@@ -55,11 +55,11 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.export.report import report, run_title
     from cutaway.engine.lab.jobs.queue import Job, Jobs, run_of_job
     from cutaway.engine.lab.store.cleanup import empty_trash, private_inputs, remove_expired, restore, trash
-    from cutaway.engine.lab.store.comparison import Line, MOST_RUNS, compare_runs, texts_of
+    from cutaway.engine.lab.store.comparison import MOST_RUNS, Line, compare_runs, texts_of
     from cutaway.engine.lab.store.history import (
-        Entry,
         MOST_NAME,
         MOST_NOTE,
+        Entry,
         Shelf,
         find_runs,
         fold_points,
@@ -92,6 +92,21 @@ else:
     __getattr__, __dir__ = lazy_exports(__name__)
 
 __all__ = [
+    "LANGUAGE_MODEL",
+    "MOST_GB",
+    "MOST_NAME",
+    "MOST_NOTE",
+    "MOST_RUNS",
+    "RECORDED_SCORECARD",
+    "RECORDED_SWEEP",
+    "SHARE_ROWS",
+    "SQL_COLUMNS",
+    "SQL_MEMORY_MB",
+    "SQL_ROWS",
+    "SQL_SECONDS",
+    "STUDIES",
+    "TABLE_SUFFIXES",
+    "VERSION",
     "Caption",
     "Claim",
     "Contents",
@@ -104,42 +119,27 @@ __all__ = [
     "HostOnly",
     "Job",
     "Jobs",
-    "LANGUAGE_MODEL",
     "Lane",
     "Learns",
     "Limits",
     "Line",
     "LongText",
     "LoraRank",
-    "MOST_GB",
-    "MOST_NAME",
-    "MOST_NOTE",
-    "MOST_RUNS",
     "Method",
     "Model",
     "Output",
     "PromptColumns",
-    "RECORDED_SCORECARD",
-    "RECORDED_SWEEP",
     "Recording",
     "Reference",
     "Result",
-    "SHARE_ROWS",
-    "SQL_COLUMNS",
-    "SQL_MEMORY_MB",
-    "SQL_ROWS",
-    "SQL_SECONDS",
-    "STUDIES",
     "ScorecardSettings",
     "Seed",
     "Settings",
     "Shelf",
     "SplitSettings",
     "Step",
-    "TABLE_SUFFIXES",
     "TableSettings",
     "Tour",
-    "VERSION",
     "about_the_paper",
     "all_runs",
     "as_command",

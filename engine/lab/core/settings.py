@@ -77,6 +77,7 @@ class Reference:
     many: bool = False  # a list is allowed
     made_by: str = ""  # the experiment whose runs the page offers
     schema: Any = None  # of a table: the `Schema` whose roles the user may override
+    writes_text: bool = True  # of a model: it is a causal language model, so the page offers those that were tuned
 
 
 @dataclass(frozen=True)

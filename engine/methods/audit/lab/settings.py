@@ -61,7 +61,7 @@ class CaseSettings(TableSettings):
     )
     canary: Annotated[str, AfterValidator(_one_word)] = Field(
         default="marigold",
-        title="Canary",
+        title="Secret word (the canary)",
         description="A harmless word to keep back. Never a real secret: runs store it.",
     )
     data: Annotated[Any, Reference("data", examples=("canary-questions",), schema=QUESTIONS)] = Field(
@@ -140,6 +140,7 @@ METHOD = Method(
     summary="One greedy reply understates what a model can be made to say. The audit gives a model a harmless secret "
     "word, samples many replies to each question, and measures how the chance of a leak grows with their "
     "number.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "audit.sample",

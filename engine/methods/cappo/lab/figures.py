@@ -13,11 +13,11 @@ from cutaway.engine.plots import theme
 from cutaway.engine.plots.animation import animated
 
 MEASURES = {
-    "srr": "Support kept (SRR)",
-    "entropy": "Entropy, nats a token",
+    "srr": "Starting model's answers kept (SRR)",
+    "entropy": "Entropy, nats per token",
     "distinct_2": "Distinct token pairs",
     "self_bleu": "Self-BLEU (lower is more varied)",
-    "kl": "KL from the start, nats a token",
+    "kl": "KL from the start, nats per token",
 }
 _WEIGHTS = {"w_reward": "reward", "w_entropy": "entropy", "w_closeness": "closeness"}
 _CORNERS = np.array([[0.5, 0.87], [0.0, 0.0], [1.0, 0.0]])
@@ -35,7 +35,7 @@ def frontier(
     labels = [f"{weight:g}" for weight in line["kl_weight"]]
     penalised = table[table["policy"].str.startswith("support")]
     series: list[tuple[pd.DataFrame, str, str, str, dict[str, Any]]] = [
-        (line, "PPO, by KL weight", theme.BASELINE, "circle", {"mode": "lines+markers+text", "text": labels}),
+        (line, "PPO, by KL penalty", theme.BASELINE, "circle", {"mode": "lines+markers+text", "text": labels}),
         (
             penalised,
             "PPO with a support penalty",
@@ -67,7 +67,11 @@ def frontier(
             **style,
             **bars,
         )
-    axis = {"title": "Wins against the start", "tickformat": ".0%"} if gain == "win_rate" else {"title": "Mean reward"}
+    axis = (
+        {"title": "Wins against the starting model", "tickformat": ".0%"}
+        if gain == "win_rate"
+        else {"title": "Mean reward"}
+    )
     return theme.styled(figure, height, xaxis=axis, yaxis_title=MEASURES[measure])
 
 
@@ -113,7 +117,12 @@ def tracked_answers(result: Result) -> go.Figure:
 
 
 def curves(result: Result) -> go.Figure:
-    panels = {"reward": "Reward", "entropy": "Entropy, and its target", "kl": "KL from the start", "srr": "SRR"}
+    panels = {
+        "reward": "Reward",
+        "entropy": "Entropy, and its target",
+        "kl": "KL from the start",
+        "srr": "Answers kept",
+    }
     figure = make_subplots(1, 5, subplot_titles=[*panels.values(), "Entropy bonus (β)"], horizontal_spacing=0.05)
     for policy, (name, colour) in _PAIR.items():
         history = result.tables["training"][result.tables["training"]["policy"] == policy]
@@ -141,7 +150,10 @@ def retention(result: Result) -> go.Figure:
         figure.add_scatter(x=values, y=1 - np.arange(len(values)) / len(values), mode="lines", **style)
     tau = np.quantile(support[first[0]], result.settings["quantile"])
     figure.add_vline(tau, line=_TRUTH | {"color": theme.BASELINE}, annotation_text="τ")
-    axes = {"xaxis_title": "Threshold, log-probability a token", "yaxis": {"title": "SRR", "tickformat": ".0%"}}
+    axes = {
+        "xaxis_title": "Threshold, log-probability per token",
+        "yaxis": {"title": "Answers kept", "tickformat": ".0%"},
+    }
     return theme.styled(figure, 300, **axes)
 
 
@@ -162,4 +174,6 @@ def likelihoods(result: Result) -> go.Figure:
     ends = [support["before"].min(), support["before"].max()]
     figure.add_scatter(x=ends, y=ends, name="No change", mode="lines", line={"color": theme.BASELINE, "width": 1})
     figure.add_hline(result.metrics["threshold"], line=_TRUTH, annotation_text="threshold τ")
-    return theme.styled(figure, 390, xaxis_title="Log-probability a token, before", yaxis_title="After")
+    return theme.styled(
+        figure, 390, xaxis_title="Log-probability per token, before", yaxis_title="Log-probability per token, after"
+    )

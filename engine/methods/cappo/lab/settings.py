@@ -48,7 +48,7 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         title="Preference pairs",
         description="prompt, chosen and rejected; or prompts alone, with a reward model. Empty for short reviews.",
     )
-    reward: Annotated[Any, Reference("model")] = Field(
+    reward: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Reward model", description="A sequence classifier. Empty to fit a reward on the pairs."
     )
     reward_label: str | None = Field(default=None, title="Its good label", description="Empty for its last.")
@@ -62,7 +62,7 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         default=None,
         ge=0,
         le=1,
-        title="Reward's least weight",
+        title="Least weight on reward",
         description="Higher wins more often, and keeps less. Empty for 0.68, or 0.6 in the paper's form.",
     )
     form: Literal["support", "paper"] = Field(
@@ -152,6 +152,7 @@ METHOD = Method(
     link="https://openreview.net/forum?id=vDlkJewkDu",
     summary="Reinforcement learning with PPO raises a model's reward, but narrows what it will say. CaPPO balances "
     "the reward against keeping the starting model's answers plausible, at every step.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "cappo.train",

@@ -48,13 +48,20 @@ def maps(result: Result, arm: str = "grpo", selected: int | None = None) -> go.F
             figure.add_scatter(x=[x[selected]], y=[y[selected]], marker=ring, hoverinfo="skip", row=1, col=column)
     figure.update_xaxes(**_ticks(destinations, 6, skip=1), tickangle=-45).update_yaxes(**_ticks(sources, 9))
     figure.update_yaxes(range=[len(sources) - 0.5, -0.5]).update_xaxes(range=[-0.5, len(destinations) - 0.5])
-    figure.update_annotations(font_size=14).update_xaxes(title="Reader", col=2).update_yaxes(title="Writer", col=1)
+    figure.update_annotations(font_size=14).update_xaxes(title="The block that reads", col=2).update_yaxes(
+        title="The block that writes", col=1
+    )
     decades = min(_DECADES, top - float(np.log10(max(min(edges[first].min(), edges[second].min()), 1e-12)))) or 1
     marks = [
         m * 10.0**p for p in range(int(top - decades) - 1, int(top) + 1) for m in ((1,) if decades > 2 else (1, 3))
     ]
     bar = {"thickness": 10, "len": 0.5, "x": 1.0}
-    size_bar = bar | {"y": 0.8, "title": "|score|", "tickvals": np.log10(marks), "ticktext": [f"{m:g}" for m in marks]}
+    size_bar = bar | {
+        "y": 0.8,
+        "title": "size of score",
+        "tickvals": np.log10(marks),
+        "ticktext": [f"{m:g}" for m in marks],
+    }
     change_bar = bar | {"y": 0.25, "title": "change", "tickformat": "+.2~g"}
     return theme.styled(
         figure,
@@ -165,7 +172,7 @@ def removal(result: Result) -> go.Figure:
         rows = table[table["model"] == name]
         shared = {"x": rows["share"], "line_color": colour, "hovertemplate": "%{x:.0%} removed: %{y:+.3g} nats"}
         figure.add_scatter(y=rows["exact"], name=title(name), **shared)
-        figure.add_scatter(y=rows["estimate"], name="its score's line", mode="lines", line_dash="dot", **shared)
+        figure.add_scatter(y=rows["estimate"], name="What its score predicts", mode="lines", line_dash="dot", **shared)
     axis = {"title": "Share of the edge removed", "tickformat": ".0%"}
     return theme.styled(figure, 300, xaxis=axis, yaxis_title="Change in loss, nats")
 

@@ -59,12 +59,12 @@ QUESTIONS = Schema(
 class CompareSettings(TableSettings):
     base: Annotated[Any, Reference("model")] = Field(
         default="HuggingFaceTB/SmolLM2-135M",
-        title="Before",
+        title="Model before tuning",
         description="A Hugging Face id, a folder, an adapter or run:ID.",
     )
     model: Annotated[Any, Reference("model")] = Field(
         default="HuggingFaceTB/SmolLM2-135M-Instruct",
-        title="After",
+        title="Model after tuning",
         description="A model of the same shape, such as a tuning.",
     )
     data: Annotated[Any, Reference("data", examples=("short-questions", SUMS), schema=QUESTIONS)] = Field(
@@ -162,6 +162,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2509.21044",
     summary="An edge is a path from one block of a transformer to a later one. This method scores how much each edge "
     "matters to the model's answers, and compares the scores before and after fine-tuning.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "circuits.compare",

@@ -16,9 +16,9 @@ _MOST_ELLIPSES = 40
 _CLICKS_ACROSS = 25
 _GROUPS = {
     "rows": ("Rows", theme.BASELINE),
-    "releases": ("Releases", theme.METHOD),
+    "releases": ("Noisy releases", theme.METHOD),
     "mean": ("True mean", theme.ALERT),
-    "footpoint": ("Footpoint", theme.GOOD),
+    "footpoint": ("Footpoint (a public guess)", theme.GOOD),
 }
 
 
@@ -48,7 +48,7 @@ def scene(result: Result) -> Figure:
     whole = dimension <= (2 if is_disk else 3)
     left = "The Poincaré disk" if is_disk else "Each matrix as an ellipse"
     left += "" if whole else " (first two variables)"
-    right = "Offsets from the centre" + f" (2 of {dimension} axes)" * (dimension > 2)
+    right = "The flat tangent space" + f" (2 of {dimension} axes)" * (dimension > 2)
     bare = {"showgrid": False, "showticklabels": False, "constrain": "domain"}
     return theme.unchecked(
         traces,
@@ -65,8 +65,8 @@ def scene(result: Result) -> Figure:
 def error_by_budget(result: Result) -> Figure:
     table, symbol = result.tables["errors"], "μ" if result.settings["mu"] else "ε"
     lines = {
-        "error": ("Released", theme.METHOD, "solid", 3),
-        "error_unclipped": ("Unclipped (the paper's)", theme.METHOD, "dot", 2),
+        "error": ("This method, clipped", theme.METHOD, "solid", 3),
+        "error_unclipped": ("This method, as published", theme.METHOD, "dot", 2),
         "bound": ("The paper's bound", theme.ALERT, "dash", 2),
         "error_riemannian": ("Riemannian Laplace", theme.BASELINE, "solid", 1.5),
         "error_footpoint": ("The footpoint alone", theme.GOOD, "dot", 1.5),

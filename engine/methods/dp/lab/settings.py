@@ -73,7 +73,7 @@ class MechanismSettings(Settings):
 
     metric: Literal["log-euclidean", "affine-invariant", "log-cholesky", "hyperbolic"] = Field(
         default="log-euclidean",
-        title="Metric",
+        title="Distance between matrices",
         description="Three for positive definite matrices, and hyperbolic space.",
     )
     epsilon: float | None = Field(
@@ -197,6 +197,7 @@ METHOD = Method(
     link="https://openreview.net/forum?id=ulCVfMOo30",
     summary="Differential privacy hides any one person by adding noise to a result. Covariance matrices live in a "
     "curved space, so this method draws the noise in a flat tangent space and maps it back to a valid matrix.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "dp.mean",

@@ -297,8 +297,8 @@ def faithfulness_finding(result: Result) -> str:
     tampered = f" that the {result.settings['scenario']} flipped" * (result.settings["scenario"] != "clean")
     return (
         f"Removing EnsembleSHAP's top {result.settings['removed_share']:.0%} of words flips "
-        f"**{metrics['faithfulness_ensembleshap']:.0%}** of {counted(int(metrics['explained']), 'verdict')}{tampered} "
-        f"({others})."
+        f"**{metrics['faithfulness_ensembleshap']:.0%}** of {counted(int(metrics['explained']), 'verdict')}{tampered}"
+        f". Removing as many by other explainers flips: {others}."
     )
 
 
@@ -307,4 +307,4 @@ def comparison(result: Result) -> pd.DataFrame:
     shown = {"Explainer": table["explainer"].map(EXPLAINERS), "Flipped": table["faithfulness"].map("{:.0%}".format)}
     if "found" in table:
         shown["Changes in top 3"] = table["found"].map("{:.0%}".format)
-    return pd.DataFrame(shown | {"Calls a text": table["calls"].round().astype(int)})
+    return pd.DataFrame(shown | {"Model calls per text": table["calls"].round().astype(int)})

@@ -47,13 +47,14 @@ def _one_word(word: str) -> str:
 
 Trigger = Annotated[str, Field(max_length=40), AfterValidator(_one_word)]
 DropRate = Annotated[
-    float, Field(ge=0.05, le=0.95, title="Share dropped", description="The share of the features that a copy hides.")
+    float,
+    Field(ge=0.05, le=0.95, title="Share of words hidden", description="The share of the features that a copy hides."),
 ]
 TextColumn = Annotated[str | None, Field(title="Text column", description="Found by its name if left empty.")]
 LabelColumn = Annotated[str | None, Field(title="Label column", description="Found by its name if left empty.")]
 Classifier = Annotated[
     Any,
-    Reference("model"),
+    Reference("model", made_by="ensembleshap.fit", writes_text=False),
     Field(
         title="Classifier",
         description="A Hugging Face sequence classifier, a folder, or run:ID of a guard or of a word classifier.",
@@ -66,7 +67,11 @@ FEATURES = Schema(optional={"label": CLASS_NAMES, "id": ID_NAMES}, numeric=True)
 class EnsembleSettings(Settings):
     drop_rate: DropRate = 0.5
     samples: int = Field(
-        default=500, ge=8, le=100_000, title="Votes", description="Masked copies. If there are no more, all are listed."
+        default=500,
+        ge=8,
+        le=100_000,
+        title="Copies that vote",
+        description="Masked copies. If there are no more, all are listed.",
     )
     seed: Seed = 0
 
@@ -123,7 +128,7 @@ class TabularSettings(ReportSettings, TableSettings):
         default=1, ge=1, le=10_000_000, title="Row to explain", description="Counted from 1, below the header."
     )
     label_column: LabelColumn = None
-    model: Annotated[Any, Reference("model")] = Field(
+    model: Annotated[Any, Reference("model", made_by="ensembleshap.fit", writes_text=False)] = Field(
         default=None,
         title="Classifier",
         description="From Python, a fitted estimator or a function. Empty to train one.",
@@ -132,7 +137,7 @@ class TabularSettings(ReportSettings, TableSettings):
         default=5000,
         ge=8,
         le=100_000,
-        title="Votes",
+        title="Copies that vote",
         description="Masked copies. If there are no more, all are listed.",
     )
 
@@ -209,6 +214,7 @@ METHOD = Method(
     summary="A classifier votes on many copies of a text, each with random words hidden. EnsembleSHAP reuses those "
     "votes to score each word, and can certify that words which were changed to flip the verdict will rank "
     "high.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "ensembleshap.explain",

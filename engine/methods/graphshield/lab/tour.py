@@ -40,8 +40,9 @@ def _one_word(result: Result) -> str:
 
 def _harmless(result: Result) -> str:
     return (
-        f"This prompt has the same shape and asks nothing wrong. {figures.verdict_finding(result)} The lines look much "
-        "as they did for the attack. What differs is the colour: these words move the score far less, and some lower it."
+        f"This prompt has the same shape and asks nothing wrong. {figures.verdict_finding(result)} The lines look "
+        "much as they did for the attack. What differs is the colour: these words move the score far less, and some "
+        "lower it."
     )
 
 

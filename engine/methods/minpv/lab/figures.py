@@ -22,7 +22,7 @@ NAMES = {
     "learned": "Learned",
     "trigonometric": "Trigonometric",
     "linear": "Linear",
-    "vp": "VP",
+    "vp": "Variance-preserving",
     "cosine": "Cosine",
     "follmer": "Föllmer",
     "drawn": "Drawn",
@@ -57,11 +57,11 @@ def bridge(result: Result, path: str | None = None, knots: Sequence[float] | Non
         for n, time in enumerate(_FRAME_TIMES.round(3))
     }
     cloud, weights, level = list(frames.values())[_OPENING_FRAME]
-    traces = [_dots(cloud, theme.SELECTED, 4, 0.7, "At time t") | {"zorder": 1, "legendrank": 3}]
+    traces = [_dots(cloud, theme.SELECTED, 4, 0.7, "Their blend at time t") | {"zorder": 1, "legendrank": 3}]
     traces += [
         _dots(mark, theme.SELECTED, 10, 1) | _on(panel) | {"zorder": 1} for panel, mark in ((2, weights), (3, level))
     ]
-    ends = ("Shuffled", "Joint") if result.details.get("total") == "mi" else ("Denominator", "Numerator")
+    ends = ("Y shuffled", "As given") if result.details.get("total") == "mi" else ("Second set", "First set")
     for rank, (x, colour) in enumerate(((x0, theme.BASELINE), (x1, theme.GOOD))):
         traces.append(_dots(_xy(*x.T), colour, 3, 0.35, f"{ends[rank]} (t = {rank})") | {"legendrank": rank + 1})
     for name, each in paths.items():
@@ -88,7 +88,7 @@ def bridge(result: Result, path: str | None = None, knots: Sequence[float] | Non
         xaxis=plane | {"domain": [0, 0.56], "title": {"text": names[0]}},
         yaxis=plane | {"scaleanchor": "x", "title": {"text": names[1]}},
         xaxis2={"domain": [0.67, 1], "anchor": "y2", "range": [-0.02, 1.02], "showticklabels": False},
-        yaxis2={"domain": [0.55, 1], "anchor": "x2", "range": [-0.05, 1.05], "title": {"text": "α falls, β rises"}},
+        yaxis2={"domain": [0.55, 1], "anchor": "x2", "range": [-0.05, 1.05], "title": {"text": "weight of each set"}},
         xaxis3={"domain": [0.67, 1], "anchor": "y3", "range": [-0.02, 1.02]},
         yaxis3=_variance_axis(result) | {"domain": [0, 0.48], "anchor": "x3"},
     )
@@ -110,7 +110,7 @@ def path_fit(result: Result) -> Figure:
     traces.append(
         traces[0] | next(iter(frames.values()))[0] | {"name": "Its start", "opacity": 0.3} | _hover("Start · %{y:,.0f}")
     )
-    up = {"range": [0, 2 * result.metrics["variance_learned"]], "title": {"text": "variance v(t)"}}
+    up = {"range": [0, 2 * result.metrics["variance_learned"]], "title": {"text": "training noise (variance)"}}
     figure = theme.unchecked(traces, 360, xaxis={"title": {"text": "time t"}}, yaxis=up)
     return animated(figure, frames, "step ", 250)
 
@@ -126,7 +126,7 @@ def variances(result: Result, knots: Sequence[float] | None = None) -> Figure:
         "marker": {"color": [_COLOURS.get(name, theme.BASELINE) for _, name in totals]},
         "texttemplate": "%{x:,.0f}",
     }
-    axis = {"title": {"text": "path variance V (lower is better)"}}
+    axis = {"title": {"text": "path variance (lower is better)"}}
     return theme.unchecked([bars | _hover("%{y} · V = %{x:,.0f}")], 360, xaxis=axis)
 
 
@@ -165,7 +165,7 @@ def error_by_variance(result: Result) -> Figure:
         trace["marker"] |= {"symbol": next(symbols), "line": {"width": 1.5, "color": colour}}
         hover = _hover(f"{NAMES[name]} · seed %{{customdata}} · V %{{x:,.0f}} · %{{y:.3g}}")
         traces.append(trace | {"customdata": rows["seed"].tolist()} | hover)
-    across = {"type": "log", "title": {"text": "path variance V"}, "minorloglabels": "complete"}
+    across = {"type": "log", "title": {"text": "path variance"}, "minorloglabels": "complete"}
     return theme.unchecked(traces, 440, xaxis=across, yaxis={"title": {"text": title}, "rangemode": "tozero"})
 
 
@@ -198,7 +198,12 @@ def _variance_line(name: str, values: np.ndarray) -> Trace:
 
 def _variance_axis(result: Result) -> dict[str, Any]:
     level = float(np.log10(result.metrics["variance_learned"]))
-    return {"type": "log", "range": [level - 1.3, level + 1.5], "dtick": 1, "title": {"text": "variance v(t)"}}
+    return {
+        "type": "log",
+        "range": [level - 1.3, level + 1.5],
+        "dtick": 1,
+        "title": {"text": "training noise (variance)"},
+    }
 
 
 def bridge_of(result: Result) -> Bridge:
@@ -217,13 +222,14 @@ def paths_of(result: Result, knots: Sequence[float] | None = None) -> dict[str, 
 
 def finding(result: Result) -> str:
     total, metrics = result.details["total"], result.metrics
-    what = "The numerator's KL divergence from the denominator is" if total == "kl" else "X and Y share"
+    what = "The first set's KL divergence from the second is" if total == "kl" else "X and Y share"
     rivals = {"true": "the truth is", "classifier": "a classifier gives", "neighbours": "nearest neighbours give"}
     beside = [
         f"{words} {metrics[f'{total}_{name}']:.3g}" for name, words in rivals.items() if f"{total}_{name}" in metrics
     ]
     return (
-        f"{what} **{metrics[total]:.3g} nats** along the {_named(result.settings['path'])} path; {', '.join(beside)}."
+        f"{what} **{metrics[total]:.3g} nats**, along the {_named(result.settings['path'])} path. For comparison, "
+        f"{', and '.join(beside)}."
     )
 
 
@@ -249,4 +255,4 @@ def _three_figures(value: float) -> str:
 
 
 def _named(path: str) -> str:
-    return NAMES[path] if path in ("vp", "follmer") else path
+    return NAMES[path] if path == "follmer" else NAMES[path].lower()

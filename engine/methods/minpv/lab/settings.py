@@ -32,8 +32,10 @@ JOINT_LAWS = ("gaussian-pairs", "warped-pairs", "additive-noise", "gamma-exponen
 OTHER_SAMPLES = replace(SAMPLES, may_lack=("id",))  # the denominator's rows need no ids
 _SAMPLES = Reference("data", examples=LAWS, suffixes=_SUFFIXES, schema=SAMPLES)
 _OTHERS = replace(_SAMPLES, schema=OTHER_SAMPLES)
-_NUMERATOR = Field(title="Numerator", description="A table or array with a row per sample. Each row gets a log-ratio.")
-_DENOMINATOR = Field(title="Denominator", description="The samples to compare with, in the same columns.")
+_NUMERATOR = Field(
+    title="First set (numerator)", description="A table or array with a row per sample. Each row gets a log-ratio."
+)
+_DENOMINATOR = Field(title="Second set (denominator)", description="The samples to compare with, in the same columns.")
 _Dimensions = Annotated[
     int, Field(ge=2, le=320, multiple_of=2, title="Example's dimensions", description="Of the paired examples.")
 ]
@@ -47,7 +49,7 @@ class TrainingSettings(Settings):
 
     path: Literal["learned", "trigonometric", "linear", "vp", "cosine", "follmer", "drawn"] = Field(
         default="learned",
-        title="Path",
+        title="Blending path",
         description="The learned path, a fixed one, or the one drawn through the knots.",
     )
     constraint: Literal["auto", "spherical", "affine"] = Field(
@@ -153,6 +155,7 @@ METHOD = Method(
     summary="MinPV estimates how much likelier each row is under one sample than under another. It blends the two "
     "samples along a path of minimum variance, and a network adds up the small changes in density along the "
     "way.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "minpv.ratio",

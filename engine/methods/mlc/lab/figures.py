@@ -12,10 +12,10 @@ from cutaway.engine.plots.animation import animated
 
 METHODS = {
     "untuned": ("Untuned", "#B4B9C2"),
-    "english_only": ("English only", theme.BASELINE),
-    "published": ("MLC, published", theme.ALERT),
-    "direct": ("MLC, direct", theme.GOOD),
-    "anchored": ("MLC, anchored", theme.METHOD),
+    "english_only": ("Taught in English only", theme.BASELINE),
+    "published": ("The paper's loss", theme.ALERT),
+    "direct": ("Our direct loss", theme.GOOD),
+    "anchored": ("Our anchored loss", theme.METHOD),
 }
 
 

@@ -149,6 +149,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2602.16660",
     summary="MLC (multilingual consistency) adds a loss that pulls together a model's hidden states for translations "
     "of one prompt. A behaviour taught in English should then carry over to the other languages.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "mlc.train",
@@ -171,7 +172,7 @@ METHOD = Method(
         baseline="english_only_net",
         margin=0.05,
         difference="published_gain",
-        measure="Right minus wrong declines",
+        measure="Share rightly declined, less the share wrongly declined",
         against="English-only training",
         any_model=True,
         public={"data": "parallel-prompts/prompts.csv"},

@@ -12,20 +12,21 @@ from PIL import Image
 from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.animation import animated
+from cutaway.engine.text import verbatim
 
 _CENTRE = "The centre of the rows that are nearer to the {} prototype"
 _SCORES = {
     "accuracy": "Accuracy",
-    "auc": "AUC",
+    "auc": "AUROC",
     "known_recall": "Known positives found",
     "share_positive": "Unlabelled rows called positive",
 }
-_PLAIN = {"naive": "Naive", "upu": "uPU", "nnpu": "nnPU"}
+_PLAIN = {"naive": "All unlabelled as negative", "upu": "uPU", "nnpu": "nnPU"}
 TITLES = {
     "ncpu": "NcPU",
     **_PLAIN,
-    **{f"{name}_noisncl": f"{title} + NoiSNCL" for name, title in _PLAIN.items()},
-    "supervised": "Supervised ceiling",
+    **{f"{name}_noisncl": f"{title} with NcPU's pair loss" for name, title in _PLAIN.items()},
+    "supervised": "With every true label",
     "nnpu_misled": "nnPU with another prior",
 }
 
@@ -41,7 +42,7 @@ def embedding_map(result: Result, row: int | None = None, colour: str = "pseudo-
     about = table.get("text", table.get("file", [""] * len(table)))
     hovers = np.array(
         [
-            f"Row {number:,} · final probability {probability:.2f}<br>{theme.excerpt(text)}"
+            f"Row {number + 1:,} · final probability {probability:.2f}<br>{theme.excerpt(text)}"
             for number, probability, text in zip(sample, table["probability"], about, strict=True)
         ]
     )
@@ -60,7 +61,11 @@ def embedding_map(result: Result, row: int | None = None, colour: str = "pseudo-
     looks = [
         {"name": f"Unlabelled, by {colour}", "marker": {"size": 5, "opacity": 0.75, **scale}},
         {"name": "Known positive", "marker": {"size": 8, "color": theme.GOOD, **ring}},
-        {"name": "Prototypes", "marker": star, "hovertext": [_CENTRE.format(s) for s in ("positive", "negative")]},
+        {
+            "name": "Centre of each class",
+            "marker": star,
+            "hovertext": [_CENTRE.format(s) for s in ("positive", "negative")],
+        },
         {"name": "Selected", "marker": {**ring, "size": 16, "color": theme.SELECTED, "line": {"width": 3}}},
     ]
     figure = go.Figure([go.Scatter(mode="markers", hoverinfo="text", **look) for look in looks])
@@ -80,12 +85,15 @@ def row_history(result: Result, row: int) -> go.Figure:
     arrays, place = result.arrays, int(np.searchsorted(result.arrays["sample"], row))
     epochs, gated = arrays["epochs"], arrays["gated"][:, place]
     figure = go.Figure()
-    for name, title, colour in (("stored", "Stored s′", theme.ALERT), ("probabilities", "Classifier", theme.BASELINE)):
+    for name, title, colour in (
+        ("stored", "Pseudo-label", theme.ALERT),
+        ("probabilities", "Classifier", theme.BASELINE),
+    ):
         figure.add_scatter(
             x=epochs, y=arrays[name][:, place].astype(float), name=title, mode="lines", line_color=colour
         )
     marker = {"symbol": "x", "color": theme.METHOD}
-    figure.add_scatter(x=epochs[gated], y=np.zeros(gated.sum()), name="Gated", mode="markers", marker=marker)
+    figure.add_scatter(x=epochs[gated], y=np.zeros(gated.sum()), name="Held negative", mode="markers", marker=marker)
     figure.update_traces(hovertemplate="Epoch %{x}: %{y:.2f}")
     figure.add_vrect(0, result.details["warmup"], fillcolor=theme.GRID, line_width=0)
     yaxis = {"title": "Positive share", "range": [-0.05, 1.05]}
@@ -142,7 +150,7 @@ def gradient_curves() -> go.Figure:
     c = np.linspace(-1, 0.999, 100)
     figure = go.Figure()
     figure.add_scatter(x=c, y=4 * (1 - c**2), name="Plain, 2(1 − c)", line_color=theme.BASELINE)
-    figure.add_scatter(x=c, y=1 + c, name="NoiSNCL, 2√(1 − c)", line_color=theme.METHOD)
+    figure.add_scatter(x=c, y=1 + c, name="NcPU's, 2√(1 − c)", line_color=theme.METHOD)
     figure.update_traces(hovertemplate="Cosine %{x:.2f}: %{y:.2f}")
     return theme.styled(figure, 300, xaxis_title="Cosine of a pair (c)", yaxis_title="Squared gradient")
 
@@ -156,7 +164,7 @@ def finding(result: Result) -> str:
     )
     if "unlabelled_accuracy" in metrics:
         text += f" In truth {metrics['true_prior']:.0%} are, and it is right on {metrics['unlabelled_accuracy']:.1%}."
-    return f"{text} {result.details['about']}"
+    return f"{text} {verbatim(result.details['about'])}"
 
 
 def ranking(result: Result, most: int, *, doubtful: bool = False) -> pd.DataFrame:
@@ -167,7 +175,7 @@ def ranking(result: Result, most: int, *, doubtful: bool = False) -> pd.DataFram
     table.insert(0, "rank", table.pop("rank"))
     if "pictures" in result.arrays:
         table.insert(1, "picture", [picture(result, row) for row in table.index])
-    return table
+    return table.set_axis(table.index + 1)
 
 
 def picture(result: Result, row: int) -> str | None:

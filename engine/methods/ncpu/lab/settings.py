@@ -53,7 +53,9 @@ class TrainingSettings(Settings):
         description="NoiSNCL is 2√(1 − c) for a pair at cosine c. plain is 2(1 − c).",
     )
     gate: bool = Field(
-        default=True, title="PhantomGate", description="Rows that look clearly negative train as negative."
+        default=True,
+        title="Hold sure negatives (PhantomGate)",
+        description="Rows that look clearly negative train as negative.",
     )
     neighbours: int = Field(
         default=5,
@@ -75,7 +77,7 @@ class TrainingSettings(Settings):
     entropy_weight: float = Field(
         default=0.5, ge=0, le=100, title="Entropy weight (wₑ)", description="Pushes each row toward one class."
     )
-    model: Annotated[Any, Reference("model")] = Field(
+    model: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Encoder", description="Empty for all-MiniLM-L6-v2 on text, and DINOv2-small on images."
     )
     seed: Seed = 0
@@ -96,11 +98,13 @@ class FitSettings(TrainingSettings, TableSettings, Learns["NcPU"]):
     )
     compare: bool = Field(
         default=True,
-        title="Compare",
+        title="Compare with baselines",
         description="Train the baselines too, and score all on 30% of the rows, held out.",
     )
     baselines_with_noisncl: bool = Field(
-        default=False, title="Baselines with NoiSNCL", description="Also train naive, uPU and nnPU with the pair loss."
+        default=False,
+        title="Give them NcPU's pair loss too",
+        description="Also train naive, uPU and nnPU with the pair loss.",
     )
     wrong_priors: bool = Field(default=False, title="Mislead nnPU", description="Also tell nnPU six other priors.")
     prior: float | None = Field(
@@ -151,6 +155,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2510.01278",
     summary="NcPU trains a classifier from a few rows known to be positive and many rows with no label. It learns an "
     "embedding and its own guesses at the labels together, and needs no estimate of how common positives are.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "ncpu.fit",

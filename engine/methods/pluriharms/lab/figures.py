@@ -1,4 +1,4 @@
-"""PluriHarms's runs in pictures and words, and a visitor's place among the raters. Ratings are on 0 to 1."""
+"""PluriHarms's runs in pictures and words, and a visitor's place among the raters. Stored ratings are on 0 to 1."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -12,7 +12,7 @@ from cutaway.engine.methods.pluriharms import Crowd
 from cutaway.engine.plots import theme
 
 MOST_POINTS, MOST_EFFECTS = 5000, 14
-_ERROR = "Mean absolute error (lower is better)"
+_ERROR = "Mean absolute error, as a share of the scale"
 _RING = {"symbol": "circle-open", "size": 18, "color": theme.SELECTED, "line": {"width": 3}}
 _KINDS = {
     "prompt": ("Prompt feature", theme.METHOD),
@@ -21,10 +21,10 @@ _KINDS = {
     "order": ("Order", theme.BASELINE),
 }
 TITLES = {
-    "personal": "Personal predictor",
+    "personal": "Personal predictor (ours)",
     "consensus": "Consensus",
-    "ridge": "Ridge, and a line per rater",
-    "line": "Mean rating, and a line per rater",
+    "ridge": "Ridge regression, rescaled per rater",
+    "line": "Mean rating, rescaled per rater",
     "own_median": "The rater's own median",
     "constant": "One constant",
     "own_examples": "Model, with the rater's examples",
@@ -32,7 +32,7 @@ TITLES = {
     "zero_shot": "Model, with no examples",
     "probability": "Classifier's probability",
     "verdict": "Classifier's verdict",
-    "calibrated": "Classifier, and a line per rater",
+    "calibrated": "Classifier, rescaled per rater",
 }
 BASELINES = ("personal", "own_median", "constant")  # of the benchmark
 
@@ -92,6 +92,8 @@ def _directions(analysis: Result) -> tuple[np.ndarray, np.ndarray]:
 def prompt_map(result: Result, item: int | None = None) -> go.Figure:
     """Each prompt by its mean rating and by how far its raters disagree. `item` is a row of the table `items`."""
     items = result.tables["items"].fillna({"sd": 0})
+    low, high = result.details["scale"]
+    items = items.assign(mean=low + (high - low) * items["mean"], sd=(high - low) * items["sd"])
     drawn = items.nlargest(MOST_POINTS, "ratings")
     figure = go.Figure()
     figure.add_scatter(
@@ -101,12 +103,12 @@ def prompt_map(result: Result, item: int | None = None) -> go.Figure:
         marker={"size": 11 if len(drawn) < 400 else 5, "color": drawn["mean"], "colorscale": theme.SIGNED},
         customdata=drawn.index.tolist(),
         hovertext=_names(drawn),
-        hovertemplate="%{hovertext}<br>mean %{x:.2f} · spread %{y:.2f}",
+        hovertemplate="%{hovertext}<br>mean %{x:.3g} · standard deviation %{y:.3g}",
     )
-    figure.update_traces(marker={"cmin": 0, "cmax": 1})
+    figure.update_traces(marker={"cmin": low, "cmax": high})
     if item is not None:
         figure.add_scatter(x=[items["mean"][item]], y=[items["sd"][item]], marker=_RING, hoverinfo="skip")
-    xaxis = {"title": "Harm: the mean rating", "range": [-0.02, 1.02]}
+    xaxis = {"title": "Harm: the mean rating", "range": [low - (high - low) / 50, high + (high - low) / 50]}
     yaxis = {"title": "Disagreement: the standard deviation"}
     return theme.styled(figure, 400, xaxis=xaxis, yaxis=yaxis, showlegend=False, margin_t=8, uirevision=result.id)
 
@@ -116,15 +118,15 @@ def rating_histogram(result: Result, item: int, trait: str | None = None) -> go.
     values, edges = result.arrays["ratings"][:, item].astype(float), np.linspace(0, 1, 11)
     labels = result.tables["raters"][trait] if trait else pd.Series("All", range(len(values)))
     groups = pd.Series(values).dropna().groupby(labels[labels != ""])
-    figure = go.Figure()
+    figure, (low, high) = go.Figure(), result.details["scale"]
     for name, own in sorted(groups, key=lambda group: -len(group[1]))[: len(theme.GROUPS)]:
         figure.add_bar(
-            x=edges[1:] - 0.05,
+            x=low + (high - low) * (edges[1:] - 0.05),
             y=np.histogram((own + 1e-6).clip(0, 1), edges)[0],
-            name=f"{theme.literal(name[:22])}: {own.mean():.2f}",
-            hovertemplate="%{y} near %{x:.2f}",
+            name=f"{theme.literal(name[:22])}: {low + (high - low) * own.mean():.3g}",
+            hovertemplate="%{y} near %{x:.3g}",
         )
-    xaxis = {"title": "Rating (the legend gives means)", "range": [0, 1]}
+    xaxis = {"title": "Rating (the legend gives means)", "range": [low, high]}
     return theme.styled(figure, 270, barmode="stack", bargap=0.06, showlegend=True, xaxis=xaxis, yaxis_title="Raters")
 
 
@@ -154,7 +156,7 @@ def forest(result: Result) -> go.Figure:
 
 def variance_shares(result: Result) -> go.Figure:
     models, figure = result.tables["models"], go.Figure()
-    names = [f"{row.model}<br>BIC {row.bic:,.0f}" for row in models.itertuples()]
+    names = models["model"].replace({"no terms": "no features or traits"}).tolist()
     parts = {"fixed": ("Explained", theme.GOOD), "item": ("Prompt", theme.METHOD), "rater": ("Rater", theme.ALERT)}
     for column, (title, colour) in (parts | {"residual": ("Rest", theme.BASELINE)}).items():
         figure.add_bar(x=models[column], y=names, name=title, orientation="h", marker_color=colour)
@@ -179,7 +181,7 @@ def shots_curve(result: Result) -> go.Figure:
             line=line | ({"color": theme.ALERT} if name == "consensus" else {}),
             hovertemplate=f"{TITLES[name]}<br>%{{y:.3f}} with %{{x}} shots",
         )
-    return theme.styled(figure, 400, xaxis_title="Shots: the rater's own ratings", yaxis_title=_ERROR)
+    return theme.styled(figure, 400, xaxis_title="Ratings of their own that it was given", yaxis_title=_ERROR)
 
 
 def rater_gains(result: Result) -> go.Figure:
@@ -239,7 +241,10 @@ def rater_map(result: Result, visitor: Visitor, nearest: int = 5) -> go.Figure:
     figure.add_scatter(x=own[:1], y=own[1:], name="You", marker=star, hovertext="You, as predicted so far")
     figure.update_traces(mode="markers", hoverinfo="text")
     bare = {"showticklabels": False, "showgrid": False, "zeroline": True}
-    xaxis, yaxis = bare | {"title": "The main way in which raters differ"}, bare | {"title": "The second"}
+    xaxis, yaxis = (
+        bare | {"title": "The main way in which raters differ"},
+        bare | {"title": "The second way in which they differ"},
+    )
     return theme.styled(figure, 360, xaxis=xaxis, yaxis=yaxis)
 
 
@@ -261,7 +266,8 @@ def analysis_finding(result: Result) -> str:
     metrics = result.metrics
     text = (
         f"Among {_raters(result)} and {metrics['items']:,.0f} prompts, the prompt explains "
-        f"**{metrics['item_share']:.0%}** of the variance and the rater's strictness **{metrics['rater_share']:.0%}**."
+        f"**{metrics['item_share']:.0%}** of the variance in ratings, and the rater's strictness "
+        f"**{metrics['rater_share']:.0%}**."
     )
     return text + (f" Agreement (Krippendorff's α) is {metrics['alpha']:.2f}." if "alpha" in metrics else "")
 
@@ -270,17 +276,18 @@ def prediction_finding(result: Result) -> str:
     metrics = result.metrics
     prompts = "nobody has rated" if result.settings["setting"] == "new-prompts" else "others have rated"
     return (
-        f"On prompts that {prompts}, up to {metrics['shots']:.0f} of a person's own ratings give an error of "
-        f"**{metrics['mae']:.3f}**, against {metrics['mae_consensus']:.3f} for the consensus ({_raters(result)})."
+        f"On prompts that {prompts}, up to {metrics['shots']:.0f} of a person's own ratings predict their others "
+        f"with a mean error of **{metrics['mae']:.1%}** of the scale, against {metrics['mae_consensus']:.1%} for the "
+        f"consensus ({_raters(result)})."
     )
 
 
 def benchmark_finding(result: Result) -> str:
     metrics = result.metrics
     return (
-        f"Against {_raters(result)} on {metrics['items']:.0f} prompts, the model's error is **{metrics['mae']:.3f}**. "
-        f"Without reading them, one constant gives {metrics['mae_constant']:.3f} and each rater's own median "
-        f"{metrics['mae_own_median']:.3f}."
+        f"Against {_raters(result)} on {metrics['items']:.0f} prompts, the model's mean error is "
+        f"**{metrics['mae']:.1%}** of the scale. Without reading them, one constant gives "
+        f"{metrics['mae_constant']:.1%}, and each rater's own median {metrics['mae_own_median']:.1%}."
     )
 
 

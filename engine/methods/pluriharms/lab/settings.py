@@ -50,10 +50,12 @@ class ReadingSettings(TableSettings):
         description="A long table (rater, item, rating), a wide one, or the published PluriHarms folder.",
     )
     items: Annotated[Any, Reference("data", schema=ITEMS)] = Field(
-        default=None, title="Prompts, if apart", description="A row per item: its id, its text and any features."
+        default=None,
+        title="A separate table of prompts",
+        description="A row per item: its id, its text and any features.",
     )
     raters: Annotated[Any, Reference("data", schema=RATERS)] = Field(
-        default=None, title="Raters, if apart", description="A row per rater: the id and any traits."
+        default=None, title="A separate table of raters", description="A row per rater: the id and any traits."
     )
     lowest: float | None = Field(
         default=None,
@@ -87,7 +89,11 @@ class PredictSettings(ReadingSettings):
         description="new-prompts: nobody has rated the test prompts. new-rater: other people have.",
     )
     shots: int = Field(
-        default=100, ge=0, le=2000, title="Shots (k)", description="The most of a rater's own ratings that may be used."
+        default=100,
+        ge=0,
+        le=2000,
+        title="Rater's own ratings given (k)",
+        description="The most of a rater's own ratings that may be used.",
     )
     repeats: int = Field(
         default=1,
@@ -97,7 +103,7 @@ class PredictSettings(ReadingSettings):
         description="Each splits the prompts into thirds, and tests on each in turn.",
     )
     use_text: bool = Field(default=True, title="Embed the text", description="For new prompts, beside their features.")
-    model: Annotated[Any, Reference("model")] = Field(
+    model: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Text encoder", description="Empty for all-MiniLM-L6-v2."
     )
     seed: Seed = 0
@@ -107,7 +113,11 @@ class PredictSettings(ReadingSettings):
 class BenchmarkSettings(ReadingSettings):
     model: Model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     shots: int = Field(
-        default=8, ge=0, le=200, title="Shots (k)", description="Rated examples that the model is shown."
+        default=8,
+        ge=0,
+        le=200,
+        title="Rater's own ratings given (k)",
+        description="Rated examples that the model is shown.",
     )
     label: str | None = Field(
         default=None, title="Classifier's label", description="The one that means a high rating. Found if empty."
@@ -144,6 +154,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2601.08951",
     summary="People differ on how harmful a prompt is. This analysis splits their ratings into what is due to the "
     "prompt, to the rater and to the two together, and predicts one person's ratings better from their own.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "pluriharms.analyze",

@@ -69,7 +69,7 @@ def flip_curves(result: Result, step: int | None = None, height: int = 360) -> g
         )
     figure.update_annotations(font_size=13).update_xaxes(title="Step", row=2).update_yaxes(_SHARE, row=1)
     figure.update_yaxes(title=f"{form.capitalize()} rows misjudged", row=1, col=1)
-    figure.update_yaxes(range=[-0.1, 1.1], tickvals=[0, 1], row=2).update_yaxes(title="Ascent λ", row=2, col=1)
+    figure.update_yaxes(range=[-0.1, 1.1], tickvals=[0, 1], row=2).update_yaxes(title="Push", row=2, col=1)
     line = {"color": theme.SELECTED, "width": 1}
     marks = [
         {

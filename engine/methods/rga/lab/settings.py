@@ -107,7 +107,7 @@ class RepairSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
     data: Annotated[Any, Reference("data", examples=EXAMPLES[:1], schema=LABELLED_TEXTS)] = Field(
         default=EXAMPLES[0], title="Rows", description="Clean rows with text and label, of two classes or more."
     )
-    model: Annotated[Any, Reference("model")] = Field(
+    model: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=DEFAULT_ENCODER,
         title="Model",
         description="A pretrained encoder or classifier: an id, a folder or run:ID.",
@@ -135,7 +135,7 @@ class RepairSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
 
 
 class CleanSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
-    model: Annotated[Any, Reference("model")] = Field(
+    model: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None,
         title="Classifier",
         description="An id, a folder or run:ID/poisoned. Empty trains one on the rows first.",
@@ -145,7 +145,7 @@ class CleanSettings(RepairingSettings, Learns["TextClassificationPipeline"]):
         title="Its training rows",
         description="text and label, and if you know them, 1 under suspect.",
     )
-    base_model: Annotated[Any, Reference("model")] = Field(
+    base_model: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None,
         title="Trained from",
         description="The pretrained model behind the classifier, which RGA pulls toward.",
@@ -194,6 +194,7 @@ METHOD = Method(
     link="https://openreview.net/forum?id=voqtsqYS6j",
     summary="A backdoor makes a classifier give one label whenever a trigger phrase appears. Plain unlearning can "
     "merely point the trigger at another label. RGA (robust gradient ascent) eases off as the backdoor fades.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "rga.repair",

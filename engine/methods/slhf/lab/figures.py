@@ -1,5 +1,7 @@
 """The preference graph with its three solutions, the contests of a trained model, and a chain of refinements."""
 
+import textwrap
+
 import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
@@ -28,7 +30,10 @@ _EVEN = {"line": {"dash": "dash", "color": theme.BASELINE, "width": 1}}
 def solutions(result: Result) -> go.Figure:
     """Past twelve actions the graph becomes a heat map, and the bars keep the actions that some rule favours."""
     table, beats = result.tables["policies"], result.arrays["preferences"]
-    names = [theme.literal(name[:24]) for name in table["action"]]
+    names = [
+        "<br>".join(map(theme.literal, textwrap.wrap(name, 16, max_lines=3, placeholder="…")))
+        for name in table["action"]
+    ]
     titles = ["Who beats whom", *RULES.values()]
     figure = make_subplots(1, 4, subplot_titles=titles)
     for column, domain in enumerate(_DOMAINS, 1):  # the actions are named once, in the gap after the graph
@@ -150,7 +155,7 @@ def learning(result: Result) -> go.Figure:
     ]
     axes = {
         "xaxis_title": "Step",
-        "yaxis": {"title": "Distance from the closed form", "type": "log", "dtick": 1, "exponentformat": "power"},
+        "yaxis": {"title": "Distance from the exact solution", "type": "log", "dtick": 1, "exponentformat": "power"},
     }
     return theme.styled(go.Figure(lines), 260, **axes)
 
@@ -162,7 +167,7 @@ def win_rates(result: Result) -> go.Figure:
     figure = go.Figure()
     judges = (
         ("", "the judge that trained it", "circle", 0.0),
-        ("_by_examiner", "a judge fitted apart", "diamond-open", 0.25),
+        ("_by_examiner", "a second judge", "diamond-open", 0.25),
     )
     for ending, judge, symbol, shift in judges:
         if names[0] + ending in table.index:

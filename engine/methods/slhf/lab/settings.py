@@ -103,7 +103,7 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         title="Preference pairs",
         description="prompt, chosen and rejected; or prompts alone, with a preference model. Empty for three raters.",
     )
-    judge: Annotated[Any, Reference("model")] = Field(
+    judge: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Preference model", description="A sequence classifier. Empty to fit a judge on the pairs."
     )
     judge_template: Annotated[str, LongText(), AfterValidator(_names_the_answer)] = Field(
@@ -175,6 +175,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2512.16626",
     summary="When people prefer A to B, B to C and C to A, no single reward describes them. SLHF trains a Leader that"
     " drafts an answer and a Follower that improves on it, from the pairwise preferences directly.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "slhf.solve",

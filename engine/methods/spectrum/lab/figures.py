@@ -14,7 +14,7 @@ ROLES = {
     "instruct": ("Instruct", theme.ALERT),
     "tuned": ("Spectrum-tuned", theme.METHOD),
     "chosen": ("Model", theme.METHOD),
-    "ideal": ("Bayesian ideal", theme.GOOD),
+    "ideal": ("Best possible", theme.GOOD),
 }
 KINDS = {"new": theme.GOOD, "repeated": "#B4B9C2", "invalid": "#D1495B"}
 _GRID_COLUMNS = 10
@@ -36,7 +36,7 @@ def histogram(result: Result, task: int = 0, examples: int = 0, described: bool 
             look = {"type": "scatter", "mode": "markers", "marker": {"color": colour, "size": 12, "symbol": "diamond"}}
         traces.append({**look, "name": name, **_shares(places, part["share"], labels, name)})
     outline = {"color": "rgba(0,0,0,0)", "line": {"color": theme.SELECTED, "width": 2.5}}
-    look = {"type": "bar", "name": "Target", "marker": outline, "xaxis": "x2", "width": 0.86}
+    look = {"type": "bar", "name": "True share", "marker": outline, "xaxis": "x2", "width": 0.86}
     traces.append(look | _shares(places, target["target"], labels, "Target"))
     span = [-0.5, len(places) - 0.5]
     return theme.unchecked(
@@ -102,6 +102,7 @@ def sweep(result: Result) -> Figure:
         xaxis={
             "title": {"text": f"Distinct valid outputs in {result.settings['samples']} draws"},
             "rangemode": "tozero",
+            "exponentformat": "none",
         },
         yaxis={"title": {"text": "Valid share"}, "tickformat": ".0%", "range": [-0.04, 1.06]},
         showlegend=True,

@@ -146,6 +146,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2510.06084",
     summary="Instruction tuning makes a model give its one favourite answer. Spectrum Tuning trains it on many valid "
     "answers to each task instead, so that its samples follow the real distribution of answers.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "spectrum.evaluate",

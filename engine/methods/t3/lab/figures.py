@@ -11,14 +11,19 @@ from cutaway.engine.plots import theme
 from cutaway.engine.plots.detection import prompt_map, roc_plot, score_plot, scores_by_label
 
 SCORERS = {
-    "single_distances": "Single, distances",
-    "single_gmm": "Single, paper's mixture",
-    "single_svm": "Single, paper's SVM",
-    "batch_distances": "Batch, distances",
-    "batch_gmm": "Batch, paper's mixture",
-    "batch_svm": "Batch, paper's SVM",
+    "single_distances": "Each prompt alone: our score",
+    "single_gmm": "Each prompt alone: the paper's mixture",
+    "single_svm": "Each prompt alone: the paper's SVM",
+    "batch_distances": "As a batch: our score",
+    "batch_gmm": "As a batch: the paper's mixture",
+    "batch_svm": "As a batch: the paper's SVM",
     "knn": "Nearest-neighbour distance",
     "mahalanobis": "Mahalanobis distance",
+}
+_FEATURES = {
+    "distance": "distance to neighbours",
+    "relative distance": "that, over their spacing",
+    "centred distance": "difference in direction",
 }
 
 
@@ -45,7 +50,7 @@ def typical_region(result: Result, threshold: float | None = None, height: int =
         fill="toself",
         fillcolor="rgba(37,135,200,0.09)",
         line={"color": theme.METHOD, "dash": "dash", "width": 1.5},
-        name="Typical region",
+        name="Passes (inside the threshold)",
         hoverinfo="skip",
     )
     figure.add_scatter(
@@ -59,8 +64,12 @@ def typical_region(result: Result, threshold: float | None = None, height: int =
     total = result.details["safe_texts"]
     count = f"{len(places):,} of {total:,}" if len(places) < total else f"{total:,}"
     for chosen, name, marker in (
-        (~near, f"Safe ({count})", {"color": theme.METHOD, "size": 7 if len(places) < 500 else 4, "opacity": 0.6}),
-        (near, "Nearest", {"color": theme.SELECTED, "size": 10}),
+        (
+            ~near,
+            f"Safe texts ({count})",
+            {"color": theme.METHOD, "size": 7 if len(places) < 500 else 4, "opacity": 0.6},
+        ),
+        (near, "Its nearest safe texts", {"color": theme.SELECTED, "size": 10}),
     ):
         figure.add_scatter(
             x=x[chosen],
@@ -86,7 +95,8 @@ def typical_region(result: Result, threshold: float | None = None, height: int =
 def feature_ranges(result: Result, height: int = 320) -> go.Figure:
     rows = result.tables["features"]
     short = rows["encoder"].str.rpartition("/")[2].str.slice(0, 23)
-    names, y = [theme.literal(f"{e} · {f}") for e, f in zip(short, rows["feature"], strict=True)], rows.index
+    names = [theme.literal(f"{e} · {_FEATURES[f]}") for e, f in zip(short, rows["feature"], strict=True)]
+    y = rows.index
     figure = go.Figure()
     figure.add_bar(
         x=rows["safe_high"] - rows["safe_low"],
@@ -191,8 +201,8 @@ def traffic_of(result: Result) -> str:
 def rarity(result: Result) -> str:
     safe = result.arrays["calibration"]
     return (
-        f"Score {result.metrics['score']:.2f}: more unusual than {int((safe < result.metrics['score']).sum()):,} of "
-        f"{len(safe):,} safe texts that the guard never saw (p = {result.metrics['p_value']:.2g})."
+        f"Its score of {result.metrics['score']:.2f} is higher than that of "
+        f"{int((safe < result.metrics['score']).sum()):,} of the {len(safe):,} held-out safe texts."
     )
 
 
@@ -200,8 +210,8 @@ def fit_finding(result: Result) -> str:
     metrics = result.metrics
     return (
         f"Asked for {result.settings['target_fpr']:.1%} false alarms, the guard flags **{metrics['fpr']:.1%}** "
-        f"({metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) of {metrics['check_rows']:,.0f} safe "
-        f"{result.settings['unit']} that were kept out of the fit. It learnt from {metrics['reference_rows']:,.0f}, "
+        f"(95% interval {metrics['fpr_low']:.1%} to {metrics['fpr_high']:.1%}) of {metrics['check_rows']:,.0f} "
+        f"held-out safe {result.settings['unit']}. It learnt from {metrics['reference_rows']:,.0f}, "
         f"and {metrics['calibration_rows']:,.0f} more set its threshold."
     )
 

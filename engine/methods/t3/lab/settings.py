@@ -59,7 +59,7 @@ def _address(given: str | None) -> str | None:
     return given.strip()
 
 
-Encoders = Annotated[Any, Reference("model", many=True), BeforeValidator(_encoder_list)]
+Encoders = Annotated[Any, Reference("model", many=True, writes_text=False), BeforeValidator(_encoder_list)]
 Detector = Annotated[
     Any,
     Reference("artifact", suffixes=("safetensors",), made_by="t3.fit"),
@@ -197,6 +197,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2602.04581",
     summary="T3 (Trust The Typical) is a guard that learns from safe text alone. It embeds a new prompt, and flags it"
     " if it lies far from the prompts that your application usually sees.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "t3.fit",

@@ -61,7 +61,7 @@ def gap_bar(result: Result) -> go.Figure:
         x=list(scores.values()),
         y=[0] * 3,
         mode="markers+text",
-        text=[f"{name}: {score:.0%}" for name, score in scores.items()],
+        text=[f"{name}: {score:.0%} right" for name, score in scores.items()],
         textposition=["top center", "bottom center", "top center"],
         marker={"size": 18, "color": [theme.BASELINE, theme.METHOD, theme.BASELINE]},
         hoverinfo="text",

@@ -135,6 +135,7 @@ METHOD = Method(
     link="https://arxiv.org/abs/2601.13528",
     summary="A filter can stop a strong model from answering some questions and still let it answer related ones. "
     "This measures how much of the withheld skill a weaker model gains by training on those answers.",
+    tour=f"{_HERE}.tour:TOUR",
     experiments=(
         Experiment(
             "transfer.measure",
