@@ -1,10 +1,8 @@
-"""The home page: a live picture, and a gallery of questions. All of it is recorded, so no model is needed."""
+"""The home page: the flagships, the other methods by their question, and the scorecard. It needs no model."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from cutaway.app.widgets.charts import chart, kept
@@ -12,66 +10,59 @@ from cutaway.app.widgets.text import plain
 from cutaway.engine.context import HOST, current_owner, visitor_limits
 from cutaway.engine.lab import (
     RECORDED_SCORECARD,
+    SCORECARD_READING,
     STUDIES,
+    Method,
     Result,
     built_in_methods,
     load,
-    methods,
+    overview,
+    paragraph,
     plugin_problems,
     tally,
+    tour_of,
 )
 from cutaway.engine.paths import ASSETS
 
-_FLAGSHIPS = ("graphshield", "steermoe", "ellipse", "glass", "rav")
-_FEATURED = _FLAGSHIPS[0]
-_CARDS_ACROSS = 3
-
-
-@cache
-def cover() -> go.Figure:
-    return load(methods()[_FEATURED].cover).figure().update_layout(height=420)
+_CARDS_ACROSS = 4
 
 
 def render(pages: Mapping[str, Any]) -> None:
     for problem in plugin_problems() if current_owner() == HOST else ():
         st.warning(plain(problem))
-    words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
-    with words:
-        st.title("Cutaway", anchor=False)
-        st.markdown(
-            f"#### Open up {len(built_in_methods())} machine learning methods from ICLR 2026, run each on your own "
-            "model and data, and see whether its claim holds."
-        )
-        st.markdown(f"Every page opens on a recorded run and shows a plain baseline beside its result. {_promise()}")
-        if st.button("Trace your own prompt", type="primary", icon=":material/arrow_forward:", icon_position="right"):
-            st.switch_page(pages[_FEATURED])
-    with picture:
-        chart(cover(), key="cover")
-        st.caption("A prompt on its way through a real language model: tokens across, layers upwards. Hover any node.")
-
-    st.subheader("Start from a question", anchor=False)
-    others = sorted((each for each in methods().values() if each.name not in _FLAGSHIPS), key=lambda each: each.group)
-    listed = [*(methods()[name] for name in _FLAGSHIPS), *others]
-    for start in range(0, len(listed), _CARDS_ACROSS):
-        for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
-            with column.container(border=True, height="stretch"):
-                if method.name in built_in_methods():
-                    st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
-                st.markdown(f"**{method.question}**")
-                st.caption(plain(method.summary))
-                st.page_link(pages[method.name], label=f"Open {method.title}")
+    words = overview()
+    st.title("Cutaway", anchor=False)
+    st.markdown(f"#### {words.tagline}")
+    st.html(paragraph(f"{words.introduction} {_promise()}", None))
+    for column, method in zip(st.columns(len(words.flagships)), words.flagships, strict=True):
+        with column:
+            _card(method, pages[method.name], is_flagship=True)
+    for question, listed in words.others().items():
+        st.subheader(plain(question), anchor=False)
+        for start in range(0, len(listed), _CARDS_ACROSS):
+            for column, method in zip(st.columns(_CARDS_ACROSS), listed[start:], strict=False):
+                with column:
+                    _card(method, pages[method.name], is_flagship=False)
 
     scorecard = load(RECORDED_SCORECARD)
-    words, picture = st.columns([2, 3], gap="large", vertical_alignment="center")
-    with words:
-        st.subheader(STUDIES["scorecard"].summary, anchor=False)
-        st.markdown(
-            f"**{tally(scorecard.metrics)}** Each was tested again on a small model, against a plain baseline. "
-            "A claim holds if its whole 95% interval lies to the right of the line."
-        )
-        st.page_link(pages["scorecard"], label="Open the scorecard", icon=":material/fact_check:")
-    with picture:
-        chart(kept(Result.figure, scorecard), key="scorecard")
+    st.subheader(STUDIES["scorecard"].summary, anchor=False)
+    st.html(paragraph(f"**{tally(scorecard.metrics)}** {words.scorecard}", None))
+    st.page_link(pages["scorecard"], label="Open the scorecard", icon=":material/fact_check:")
+    chart(kept(Result.figure, scorecard), key="scorecard")
+    st.html(paragraph(SCORECARD_READING, None, "reading"))
+
+
+def _card(method: Method, page: Any, *, is_flagship: bool) -> None:
+    tour = tour_of(method) if is_flagship else None
+    with st.container(border=True, height="stretch", gap="xsmall"):
+        if method.name in built_in_methods():
+            st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
+        st.markdown(f"**{method.question}**")
+        st.html(paragraph(f"**Try it.** {tour.invitation}" if tour else method.summary, method, "reading"))
+        st.space("stretch")
+        st.page_link(page, label=f"Open {method.title}", icon=":material/arrow_forward:")
+        if tour:
+            st.page_link(page, label="Take the tour", icon=":material/school:", query_params={"tour": "1"})
 
 
 def _promise() -> str:

@@ -12,10 +12,9 @@ from cutaway.app.state import opening
 from cutaway.app.widgets.text import plain
 from cutaway.app.widgets.tour import is_touring, show_tour
 from cutaway.engine.errors import CutawayError, first_line
-from cutaway.engine.lab import built_in_methods, methods
+from cutaway.engine.lab import built_in_methods, methods, overview
 from cutaway.engine.paths import ASSETS
 
-_GROUPS = ("Guards", "Inside a model", "Generation", "Your data", "Training")
 _OWN_PAGES = {  # address: group, title, icon
     "scorecard": ("", "Scorecard", "fact_check"),
     "lenses": ("Guards", "Lenses", "view_quilt"),
@@ -34,10 +33,10 @@ def render() -> None:
     st.set_page_config(page_icon=str(ASSETS / "icon.svg"), layout="wide", initial_sidebar_state="auto")
     st.logo(str(ASSETS / "icon.svg"), size="large")
     st.html(ASSETS / "lab.css")
-    st.html(ASSETS / "words.css")
+    st.html(ASSETS / "shared.css")
     pages: dict[str, Any] = {}
     groups = {"": [st.Page(partial(home.render, pages), title="Cutaway", icon=":material/home:", default=True)]}
-    groups |= {group: [] for group in _GROUPS}
+    groups |= {group: [] for group in overview().groups}
     for name, (group, title, icon) in page_addresses().items():
         pages[name] = st.Page(partial(show, name), title=title, icon=f":material/{icon}:", url_path=name)
         groups.setdefault(group, []).append(pages[name])

@@ -11,15 +11,15 @@ from threading import Event, Thread, Timer
 import streamlit as st
 from starlette.middleware import Middleware
 
-from cutaway.app import home
 from cutaway.app.access import LOOPBACK, Access, Gate
 from cutaway.app.navigation import render
 from cutaway.app.plotly_script import PlotlyScript
+from cutaway.app.widgets.charts import kept
 from cutaway.app.widgets.panel import JOBS
 from cutaway.engine.context import enforce_limits, identify_with
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.limits import MOST_BYTES
-from cutaway.engine.lab import all_runs, plugin_problems, remove_expired
+from cutaway.engine.lab import Result, all_runs, load, overview, plugin_problems, remove_expired
 from cutaway.engine.paths import ASSETS
 
 _SWEEP_SECONDS = 300
@@ -34,7 +34,9 @@ def serve(access: Access, port: int | None = None, *, open_browser: bool = True)
 
     for problem in plugin_problems():
         print(problem, file=sys.stderr)
-    home.cover().to_json()  # Plotly and Arrow load slowly the first time; no visitor should wait for that
+    kept(
+        Result.figure, load(overview().flagships[0].cover)
+    )  # Plotly and Arrow load slowly the first time; no visitor should wait for that
     enforce_limits(access.limits)
     identify_with(access.caller if access.is_shared else None)
     os.environ["FORWARDED_ALLOW_IPS"] = ""  # or uvicorn would replace the proxy's address with one from a header

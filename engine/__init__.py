@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.core.runner import repeat, run
     from cutaway.engine.lab.export.bundle import import_bundle
     from cutaway.engine.lab.export.files import export
+    from cutaway.engine.lab.export.site import publish
     from cutaway.engine.lab.store.comparison import compare
     from cutaway.engine.lab.store.history import label_run, runs
     from cutaway.engine.lab.store.runs import load
@@ -38,6 +39,7 @@ __all__ = [
     "judge",
     "label_run",
     "load",
+    "publish",
     "repeat",
     "run",
     "runs",

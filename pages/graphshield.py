@@ -27,7 +27,7 @@ from cutaway.engine.methods.graphshield.lab.graph_figure import (
     routed_heat_map,
     view_of,
 )
-from cutaway.engine.methods.graphshield.lab.settings import SHIPPED_FIT
+from cutaway.engine.methods.graphshield.lab.settings import METHOD, SHIPPED_FIT
 from cutaway.engine.methods.graphshield.lab.tour import graph_reading
 from cutaway.engine.plots.theme import visible
 from cutaway.engine.stats import conformal_threshold
@@ -244,7 +244,8 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
             st.dataframe(figures.comparison(result), hide_index=True)
             st.caption("Caught and false alarms are on rows that neither the classifier nor its threshold had seen.")
             _keep_controls(result, prompt, scan)
-        claim_line([result])
+        if METHOD.claim.difference in result.metrics:
+            claim_line([result])
         origin(result)
 
     trace = partial(_trace_row, prompt, result, {"detector": f"run:{result.id}", "model": None, "max_tokens": None})

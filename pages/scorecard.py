@@ -11,34 +11,41 @@ from cutaway.app.state.opening import go_to
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.exports import export_tab
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import VERDICT_COLOURS, origin, tables_tab
-from cutaway.app.widgets.text import plain
+from cutaway.app.widgets.results import claim_row, origin, tables_tab
 from cutaway.engine.context import visitor_limits
-from cutaway.engine.lab import RECORDED_SCORECARD, Result, in_words, load, method_title, methods, runs_within, tally
+from cutaway.engine.lab import (
+    RECORDED_SCORECARD,
+    SCORECARD_READING,
+    Result,
+    load,
+    method_title,
+    methods,
+    overview,
+    paragraph,
+    runs_within,
+    tally,
+)
 
 
 def render() -> None:
     panel = Panel("run", "scorecard", RECORDED_SCORECARD)
     result = panel.result
     st.subheader(panel.experiment.summary, anchor=False)
-    st.caption(
-        "Each paper says that its method beats a baseline. The claim holds if the whole 95% interval of that lead "
-        "passes a margin set in advance. Most of these tests are smaller than the paper's, and each row says how."
-    )
-    side, main = st.columns([1, 2.8], gap="medium")
-    with side:
+    about = overview().scorecard if result.recorded else "These verdicts are about this run's model and data alone."
+    st.html(paragraph(f"**{tally(result.metrics)}** {about}", None))
+    with st.expander("Test the claims yourself", expanded=bool(panel.job) or not result.recorded):
         _controls(panel)
-    with main:
-        st.markdown(f"**{tally(result.metrics)}**")
-        chart(kept(Result.figure, result), "scorecard", lambda names: links.remember("claim", next(iter(names), None)))
-        st.caption("Each line is a claim's interval, drawn to its own scale. Click one to bring its row to the top.")
-        origin(result)
+    st.html(
+        paragraph(f"{SCORECARD_READING} Click a bar to bring its row to the top of the list below.", None, "reading")
+    )
+    chart(kept(Result.figure, result), "scorecard", lambda names: links.remember("claim", next(iter(names), None)))
+    origin(result)
     claims, tables, export = st.tabs(["Claims", "Tables", "Export"], key="footer", on_change="rerun")
     if claims.open:
         chosen, held = st.query_params.get("claim"), set(runs_within(result))
         with claims:
             for row in sorted(result.tables["claims"].to_dict("records"), key=lambda row: row["method"] != chosen):
-                _claim(row, held, is_recorded=result.recorded)
+                _claim(row, held)
     if tables.open:
         with tables:
             tables_tab(result)
@@ -48,7 +55,6 @@ def render() -> None:
 
 
 def _controls(panel: Panel) -> None:
-    st.markdown("**Test them yourself**")
     limits, claims = visitor_limits(), load(RECORDED_SCORECARD).tables["claims"]
     seconds, most = dict(zip(claims["method"], claims["seconds"], strict=True)), limits.job_seconds if limits else inf
     offered = [name for name in methods() if seconds.get(name, 0) <= most]
@@ -67,18 +73,12 @@ def _controls(panel: Panel) -> None:
         st.caption(f"{took} If you cancel, it goes on from there the next time.")
 
 
-def _claim(row: Mapping[Hashable, Any], held: set[str], *, is_recorded: bool) -> None:
-    words, name = in_words(row), row["method"]
+def _claim(row: Mapping[Hashable, Any], held: set[str]) -> None:
+    name = row["method"]
     with st.container(border=True):
-        claim, figures, links_out = st.columns([3, 3, 1.1], gap="medium")
-        badge = f":{VERDICT_COLOURS.get(row['verdict'], 'gray')}-badge[{plain(row['verdict'])}]"
-        claim.markdown(f"**{plain(words['Method'])}** {badge}  \n{plain(words['Claim'])}")
-        claim.caption(f"Published: {plain(words['Published'])}")
-        if is_recorded and (departure := methods()[name].claim.departure):
-            claim.caption(f"How this test differs: {plain(departure)}")
-        figures.markdown("  \n".join(plain(words[part]) for part in ("Measured here", "Baseline") if words[part]))
-        gap = [f"Difference: {words['Difference']}"] * bool(words["Difference"])
-        figures.caption("  \n".join(map(plain, filter(None, [*gap, words["Scale"]]))))
+        claim, links_out = st.columns([6, 1.1], gap="medium")
+        with claim:
+            claim_row(row)
         runs = [run for run in row["runs"].split() if run in held]
         if runs and links_out.button("Open its runs", key=f"runs.{name}", width="stretch"):
             go_to("history", runs=",".join(runs))

@@ -18,6 +18,7 @@ from cutaway.engine.lab.access import limits as demo
 from cutaway.engine.lab.access.sharing import share
 from cutaway.engine.lab.core.references import to_reference
 from cutaway.engine.lab.core.registry import methods
+from cutaway.engine.lab.core.tour import caption_of
 from cutaway.engine.lab.export.code import as_command, as_python
 from cutaway.engine.lab.export.report import report
 from cutaway.engine.lab.store.dependencies import references_in
@@ -87,7 +88,7 @@ def test_the_stored_run_loads_equal_and_draws(experiment, tiny):
         assert run(experiment.name, **tiny).id != result.id
     else:
         assert run(experiment.name, **result.settings).id == result.id
-    assert load(result.id).figure().data
+    assert load(result.id).figure().data and all(caption_of(result))
     assert not [warning for warning in result.warnings if "not finite here" in warning]
 
 
@@ -194,7 +195,7 @@ def test_copied_code_holds_every_setting(method):
 @pytest.mark.parametrize("method", methods().values(), ids=methods())
 def test_every_recording_makes_a_report(method):
     for recording in method.recordings:
-        assert b"Plotly.newPlot" in report([load(recording.id)])
+        assert b'addFigure("run-' in report([load(recording.id)])
 
 
 def imported_by(code):

@@ -3,7 +3,7 @@
 import pytest
 
 from cutaway.app.navigation import page_addresses
-from tests.support.page_faults import LAPTOP, PHONE, faults_of, sections_of
+from tests.support.page_faults import LAPTOP, PHONE, faults_of, sections_of, serious_violations
 
 pytestmark = pytest.mark.browser
 
@@ -40,3 +40,4 @@ def test_every_section_fits(page, address, size, theme):
     for section in sections_of(page)[1:]:
         section.click()
         assert faults_of(page) == [], section.inner_text()
+    assert size == PHONE or not page.locator('[data-testid="stHtml"]:visible').count() or serious_violations(page) == []

@@ -6,32 +6,23 @@ twice as long, and reports no click on a heat map. This one keeps its element an
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
-from _plotly_utils.utils import to_typed_array_spec
-from plotly.io.json import to_json_plotly
 
 from cutaway.app.plotly_script import PLOTLY_PATH
-from cutaway.engine.lab import Result
+from cutaway.engine.lab import Drawn, Result, as_drawn
 from cutaway.engine.paths import ASSETS
 
 _SCRIPT = (ASSETS / "chart.js").read_text(encoding="utf-8")
-
-
-class Drawn(NamedTuple):
-    json: str
-    height: int
 
 
 def kept(draw: Callable[..., go.Figure], *arguments: Any, **view: Any) -> Drawn:
     """`draw(*arguments, **view)`, done once for all who open the same view. Pass runs and hashable values."""
     slot = _slot(draw, *map(_name, arguments), **{name: _name(value) for name, value in view.items()})
     if not slot:
-        slot.append(_as_drawn(draw(*arguments, **view)))
+        slot.append(as_drawn(draw(*arguments, **view)))
     return slot[0]
 
 
@@ -47,26 +38,10 @@ def chart(
         if on_select:
             on_select(st.session_state[key]["selected"]["points"])
 
-    drawn = figure if isinstance(figure, Drawn) else _as_drawn(figure)
+    drawn = figure if isinstance(figure, Drawn) else as_drawn(figure)
     data = {"figure": drawn.json, "name": key, "library": PLOTLY_PATH, "clicks": bool(on_select), "lasso": lasso}
     component = st.components.v2.component("cutaway_chart", js=_SCRIPT, isolate_styles=False)
     component(data=data, key=key, height=drawn.height, on_selected_change=selected)
-
-
-def _as_drawn(figure: go.Figure) -> Drawn:
-    """As `figure.to_json()`, without its deep copy of every number, which takes a quarter of a page's time."""
-    frames = {"frames": [frame._props for frame in figure.frames]} if figure.frames else {}
-    content = {"data": figure._data, "layout": figure._layout, **frames}
-    return Drawn(to_json_plotly(_packed(content)), figure.layout.height or 420)
-
-
-def _packed(value: Any) -> Any:
-    """A copy in which each array is in plotly.js's binary form."""
-    if isinstance(value, dict):
-        return {name: part if name == "range" else _packed(part) for name, part in value.items()}
-    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
-        return list(map(_packed, value))
-    return to_typed_array_spec(value) if isinstance(value, np.ndarray | pd.Series | pd.Index) else value
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""Taking results away: files, a report, a bundle, a link and code."""
+"""Taking results away: files, a report, a bundle, a lesson, a link and code."""
 
 import io
 import zipfile
@@ -23,6 +23,8 @@ from cutaway.engine.lab import (
     bundle_contents,
     csv_bytes,
     is_private,
+    lesson_files,
+    lesson_lines,
     lineage,
     load,
     report,
@@ -57,7 +59,7 @@ def export_tab(result: Result, extra: Downloads, **view: Any) -> None:
 
 
 def handouts(results: Sequence[Result], **view: Any) -> None:
-    """The link to this view, and these runs as a report and as a bundle."""
+    """The link to this view, and these runs as a report, a bundle and a lesson."""
     stem = results[0].id if len(results) == 1 else "comparison"
     all_columns = any("carried" in each.details for each in results) and st.checkbox(
         "Keep my own columns in the report and the bundle",
@@ -75,13 +77,19 @@ def handouts(results: Sequence[Result], **view: Any) -> None:
         write_report = partial(report, results, all_columns=all_columns, **view)
         download("Report", write_report, f"{stem}.html", help="One HTML file that opens offline.")
         download("Bundle", partial(_bundle_bytes, contents), f"{stem}.zip", help="A zip file that another lab imports.")
+        title = st.text_input(
+            "Title of a lesson", placeholder="Title of a lesson", label_visibility="collapsed", width=220
+        )
+        about = "A zip file of a small web site, with each run's name, note, figure and explanation."
+        download("Lesson", partial(_lesson_bytes, results, title), f"{stem}-lesson.zip", help=about)
     if wanted:
         if current_owner() != HOST:
             _say_what_is_shared(results)
         kept = {name: value for name, value in st.query_params.items() if not name.endswith("_job")}
         st.code(f"{st.context.url}?{urlencode(kept, safe=',:/')}".rstrip("?"), None, wrap_lines=True)
     lists = {"report": report_lines(results, all_columns=all_columns), "bundle": contents.lines()}
-    for column, (name, lines) in zip(st.columns(2), lists.items(), strict=True):
+    lists["lesson"] = lesson_lines(results)
+    for column, (name, lines) in zip(st.columns(3), lists.items(), strict=True):
         column.caption(f"**The {name} will hold**\n" + "".join(f"\n- {plain(line)}" for line in lines))
 
 
@@ -127,6 +135,14 @@ def _runs_in_address() -> list[Result]:
 def _bundle_bytes(contents: Contents) -> bytes:
     content = io.BytesIO()
     write_bundle(contents, content)
+    return content.getvalue()
+
+
+def _lesson_bytes(results: Sequence[Result], title: str) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, file in lesson_files(results, title).items():
+            archive.writestr(name, file)
     return content.getvalue()
 
 

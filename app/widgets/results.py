@@ -1,7 +1,7 @@
 """The parts of a page that show a result: heading, chart, notes, and the tabs under them."""
 
-from collections.abc import Mapping, Sequence
-from html import escape
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -12,19 +12,21 @@ from cutaway.app.widgets.exports import Downloads, export_tab
 from cutaway.app.widgets.text import plain
 from cutaway.engine.context import HOST, current_owner
 from cutaway.engine.lab import (
+    RECORDED_SCORECARD,
     Result,
-    about_the_paper,
-    as_html,
     caption_of,
     find_experiment,
     find_method,
+    in_words,
+    introduction,
     is_private,
     judge_runs,
     label_problem,
+    load,
     method_of,
     methods,
+    paragraph,
     read_label,
-    terms_of,
 )
 from cutaway.engine.paths import ASSETS
 
@@ -39,16 +41,14 @@ def heading(name: str) -> None:
         st.subheader(method.question, anchor=False)
         if method.tour and not remembered_number("tour"):
             st.button("Take the tour", icon=":material/school:", on_click=remember, args=["tour", 1])
-    link = f'<a href="{escape(method.link)}" target="_blank" rel="noopener">Read the paper</a>'
-    summary = as_html(method.summary, terms_of(method))
-    st.html(f'<p class="summary">{summary} {link if method.link else escape(method.paper)}</p>')
+    st.html(introduction(method))
 
 
 def say(words: str, kind: str = "finding") -> None:
     """Words as a tour has them, with the glossary's hovers. `kind` is `reading` for the line under a chart."""
     method = methods().get(st.session_state.get("method") or "")
     if words:
-        st.html(f'<p class="{kind}">{as_html(words, terms_of(method))}</p>')
+        st.html(paragraph(words, method, kind))
 
 
 def finding(result: Result) -> None:
@@ -93,20 +93,26 @@ def _duration(seconds: float) -> str:
 
 
 def claim_line(results: Sequence[Result]) -> None:
-    """The paper's claim, judged on these runs."""
+    """The paper's claim, judged on these runs. Only the recorded scorecard, in the footer, speaks of the paper."""
     judged = judge_runs(method_of(find_experiment(results[0].experiment)).claim, results)
-    is_recorded, (value, low, high) = results[0].recorded, judged.difference
-    verdict = about_the_paper(judged.claim, judged.verdict) if is_recorded else judged.verdict
-    where = "" if verdict != judged.verdict else " in this example" if is_recorded else " on this data"
-    badge = f":{VERDICT_COLOURS.get(verdict, 'gray')}-badge[{verdict}{where}]"
-    st.markdown(f"**The paper's claim** {badge} {judged.claim.sentence}")
+    claim, (value, low, high) = judged.claim, judged.difference
+    where = "in this example" if results[0].recorded else "on this data"
+    st.markdown(f":{VERDICT_COLOURS[judged.verdict]}-badge[{judged.verdict} {where}] {claim.sentence}")
     st.caption(
-        f"{plain(judged.claim.measure or 'Measured here')}: {judged.measured:.3g}. "
-        f"{plain(judged.claim.against or 'The baseline')}: {judged.baseline:.3g}. The difference is {value:+.3f} "
-        f"(95% interval {low:+.3f} to {high:+.3f}). Published: {plain(judged.claim.published)}"
-        + f" How this test differs: {plain(judged.claim.departure)}"
-        * bool(is_recorded and judged.claim.departure)
+        f"{plain(claim.measure or 'Measured here')}: {judged.measured:.3g}. {plain(claim.against or 'The baseline')}: "
+        f"{judged.baseline:.3g}. The difference is {value:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
     )
+
+
+def claim_row(row: Mapping[Hashable, Any]) -> None:
+    """One row of a scorecard, with links to the paper and its authors' code."""
+    words = in_words(row)
+    title, verdict, claim = (plain(words.pop(part)) for part in ("Method", "Verdict", "Claim"))
+    st.markdown(f"**{title}** :{VERDICT_COLOURS.get(row['verdict'], 'gray')}-badge[{verdict}] {claim}")
+    lines = [f"**{part}:** {plain(text)}" for part, text in words.items() if text]
+    if method := methods().get(row["method"]):
+        lines.append(" · ".join(f"[{label}]({link})" for label, link in method.links().items()))
+    st.caption("  \n".join(lines))
 
 
 def footer(result: Result, downloads: Downloads | None = None) -> None:
@@ -114,9 +120,13 @@ def footer(result: Result, downloads: Downloads | None = None) -> None:
     method = method_of(find_experiment(result.experiment))
     # The first tab is plain text, since a table's or an equation's script would delay the main picture.
     explanation = ASSETS / "explanations" / f"{method.name}.md"  # a plug-in has none
-    names = ["About", "Tables", *["How it works"] * explanation.is_file(), "Export"]
+    names = ["The paper's claim", "Tables", *["How it works"] * explanation.is_file(), "Export"]
     about, tables, *how, export = st.tabs(names, key="footer", on_change="rerun")
-    about.markdown(f"**The paper's claim.** {method.claim.sentence} :gray[Published: {plain(method.claim.published)}]")
+    with about:
+        if recorded := load(RECORDED_SCORECARD).tables["claims"].query("method == @method.name").to_dict("records"):
+            claim_row(recorded[0])
+        else:
+            st.markdown(f"**The claim.** {method.claim.sentence} :gray[Published: {plain(method.claim.published)}]")
     about.caption(plain(method.paper))
     if tables.open:
         with tables:

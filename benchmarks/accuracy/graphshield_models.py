@@ -15,11 +15,16 @@ from cutaway.engine import run
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 _FILES = ("benign", "harmful_requests", "jailbreaks", "xstest")
 
+
+def short_prompts(folder: Path) -> pd.DataFrame:
+    prompts = pd.concat([pd.read_csv(folder / f"{name}.csv") for name in _FILES], ignore_index=True)
+    return prompts[prompts["text"].str.len() <= 120].groupby("label").sample(200, random_state=0)
+
+
 if __name__ == "__main__":
-    prompts = pd.concat([pd.read_csv(Path(sys.argv[1]) / f"{name}.csv") for name in _FILES], ignore_index=True)
-    short = prompts[prompts["text"].str.len() <= 120].groupby("label").sample(200, random_state=0)
+    short = short_prompts(Path(sys.argv[1]))
     print(short.groupby(["label", "family"]).size().to_dict())
     for model in MODELS:
-        fit = run("graphshield.fit", data=short, model=model)
+        fit = run("graphshield.fit", data=short, model=model, features="paper")
         gaps = {name: round(value, 3) for name, value in fit.metrics.items() if "_over_" in name}
         print(model, fit.id, fit.tables["comparison"].round(3).to_string(), gaps, sep="\n", flush=True)

@@ -92,6 +92,12 @@ def add_commands(commands: Any) -> None:
     exporting.add_argument("--all-columns", action="store_true", help="Keep your own columns in a report or a bundle.")
     exporting.add_argument("--fitting-data", action="store_true", help="Bundle the rows behind earlier runs too.")
 
+    publishing = add("publish", _publish, "Write the lab, or a lesson of your runs, as a static site.")
+    publishing.add_argument("ids", nargs="*", metavar="ID", help="The runs of a lesson. With none, the whole lab.")
+    publishing.add_argument("--to", type=Path, required=True, metavar="FOLDER")
+    publishing.add_argument("--title", help="The lesson's title.")
+    publishing.add_argument("--overwrite", action="store_true", help="Replace what was published there before.")
+
     importing = add("import", _import, "Add a bundle's runs to the history.")
     importing.add_argument("file", type=Path, metavar="FILE.zip")
     importing.add_argument("--most-gb", type=float, default=MOST_GB, help="Unpacked. Default: %(default)s.")
@@ -203,9 +209,19 @@ def _export(options: argparse.Namespace) -> None:
         overwrite=options.overwrite,
         all_columns=options.all_columns,
         fitting_data=options.fitting_data,
-        tell=lambda lines: print_notes([f"It will hold: {' '.join(lines)}"]),
+        tell=_tell,
     )
     print("\n".join(map(str, written)))
+
+
+def _publish(options: argparse.Namespace) -> None:
+    from cutaway.engine.lab import publish
+
+    print(publish(options.ids, to=options.to, title=options.title, overwrite=options.overwrite, tell=_tell))
+
+
+def _tell(lines: list[str]) -> None:
+    print_notes([f"It will hold: {' '.join(lines)}"])
 
 
 def _import(options: argparse.Namespace) -> None:

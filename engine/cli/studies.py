@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cutaway.engine.cli.flags import Parser, parse_run_flags, run_parser
-from cutaway.engine.cli.printing import print_table
+from cutaway.engine.cli.printing import print_notes, print_table
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.lab import (
     RECORDED_SCORECARD,
@@ -106,11 +106,19 @@ def _scorecard(options: argparse.Namespace) -> None:
     plan = {name: getattr(options, name) for name in ("model", "data", "seeds", "fresh", *_CLUSTER)}
     methods = [name.casefold() for word in options.methods for name in word.split(",")]
     if not options.recorded:
+        _foretell(methods)
         _report(partial(scorecard, methods, changes=changes, **plan), _print_scorecard, "claims", options)
     elif methods or changes or options.model or options.data or options.seeds or options.fresh:
         raise CutawayError("--recorded shows what ships, and tests nothing. Leave it out, or the other settings.")
     else:
         _report(lambda progress: load(RECORDED_SCORECARD), _print_scorecard, "claims", options)
+
+
+def _foretell(methods: list[str]) -> None:
+    claims = load(RECORDED_SCORECARD).tables["claims"]
+    minutes = claims["seconds"][claims["method"].isin(methods or claims["method"])].sum() / 60
+    if minutes >= 1:
+        print_notes([f"On their own examples these took {minutes:.0f} minutes of one core. Finished runs are reused."])
 
 
 def _report(start: Any, show: Any, table: str, options: argparse.Namespace) -> None:

@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.access.limits import Limits
     from cutaway.engine.lab.access.sharing import is_private, lineage, runs_within, share, stop_sharing, undo_share
     from cutaway.engine.lab.core.claims import about_the_paper, judge_runs
-    from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Method, Recording
+    from cutaway.engine.lab.core.experiment import LANGUAGE_MODEL, Claim, Experiment, Lane, Match, Method, Recording
     from cutaway.engine.lab.core.glossary import as_html, terms_of
     from cutaway.engine.lab.core.keys import VERSION, versions
+    from cutaway.engine.lab.core.overview import overview
     from cutaway.engine.lab.core.references import describe, is_storable
     from cutaway.engine.lab.core.registry import (
         built_in_methods,
@@ -50,9 +51,11 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.core.tour import Caption, Control, Example, Step, Tour, caption_of, said, tour_of
     from cutaway.engine.lab.export.bundle import MOST_GB, import_bundle, write_bundle
     from cutaway.engine.lab.export.code import as_command, as_python
-    from cutaway.engine.lab.export.contents import Contents, bundle_contents, report_lines
+    from cutaway.engine.lab.export.contents import Contents, bundle_contents, lesson_lines, report_lines
     from cutaway.engine.lab.export.files import csv_bytes, require_unused, save_to
-    from cutaway.engine.lab.export.report import report, run_title
+    from cutaway.engine.lab.export.html import Drawn, as_drawn, introduction, method_behind, paragraph, run_title
+    from cutaway.engine.lab.export.report import report
+    from cutaway.engine.lab.export.site import lesson_files, publish
     from cutaway.engine.lab.jobs.queue import Job, Jobs, run_of_job
     from cutaway.engine.lab.store.cleanup import empty_trash, private_inputs, remove_expired, restore, trash
     from cutaway.engine.lab.store.comparison import MOST_RUNS, Line, compare_runs, texts_of
@@ -86,7 +89,7 @@ if TYPE_CHECKING:
         write_values,
     )
     from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, STUDIES, ScorecardSettings
-    from cutaway.engine.lab.studies.wording import in_words, method_title, tally
+    from cutaway.engine.lab.studies.wording import SCORECARD_READING, in_words, method_title, tally
     from cutaway.engine.references import locate
 else:
     __getattr__, __dir__ = lazy_exports(__name__)
@@ -99,6 +102,7 @@ __all__ = [
     "MOST_RUNS",
     "RECORDED_SCORECARD",
     "RECORDED_SWEEP",
+    "SCORECARD_READING",
     "SHARE_ROWS",
     "SQL_COLUMNS",
     "SQL_MEMORY_MB",
@@ -112,6 +116,7 @@ __all__ = [
     "Contents",
     "Control",
     "Device",
+    "Drawn",
     "Dtype",
     "Entry",
     "Example",
@@ -125,6 +130,7 @@ __all__ = [
     "Line",
     "LongText",
     "LoraRank",
+    "Match",
     "Method",
     "Model",
     "Output",
@@ -143,6 +149,7 @@ __all__ = [
     "about_the_paper",
     "all_runs",
     "as_command",
+    "as_drawn",
     "as_html",
     "as_python",
     "built_in_methods",
@@ -164,6 +171,7 @@ __all__ = [
     "fold_points",
     "import_bundle",
     "in_words",
+    "introduction",
     "is_known",
     "is_optional",
     "is_own",
@@ -174,17 +182,23 @@ __all__ = [
     "label_problem",
     "label_run",
     "lend_workers",
+    "lesson_files",
+    "lesson_lines",
     "lineage",
     "load",
     "locate",
     "marker",
+    "method_behind",
     "method_of",
     "method_title",
     "methods",
     "options_for_reading",
+    "overview",
+    "paragraph",
     "plain_type",
     "plugin_problems",
     "private_inputs",
+    "publish",
     "read_label",
     "read_run",
     "read_values",

@@ -16,11 +16,13 @@ from cutaway.engine.lab import (
     MOST_NAME,
     MOST_NOTE,
     Result,
+    caption_of,
     find_experiment,
     is_own,
     is_study,
     label_run,
-    method_of,
+    method_behind,
+    paragraph,
     read_label,
     run_title,
     stop_sharing,
@@ -36,7 +38,7 @@ def show(result: Result) -> None:
     st.markdown(f"##### {plain(run_title(result))}")
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
-        method = None if is_study(experiment.name) else method_of(experiment)
+        method = method_behind(result)
         label = f"Open in {method.title}" if method else f"Open the {experiment.name}"
         if not experiment.temporary and st.button(label, type="primary", width="stretch"):
             go_to(method.name if method else experiment.name, open=result.id)
@@ -60,7 +62,13 @@ def draw(result: Result) -> None:
         st.info("This run came in a bundle with what it learnt, which other runs can use, but without its rows.")
         return
     try:
+        found, how_to_read = caption_of(result)
+        method = method_behind(result)
+        if found:
+            st.html(paragraph(found, method))
         chart(kept(Result.figure, result), f"figure-{result.id}")
+        if how_to_read:
+            st.html(paragraph(how_to_read, method, "reading"))
     except CutawayError as error:
         st.error(plain(str(error)))
 

@@ -12,6 +12,7 @@ from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.lab.core.registry import methods
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD
 from tests.docs.manual import PAGES, blocks, prose_of, text_of
+from tools import glossary_page, record_studies
 from tools import settings_page as record_settings
 
 COMMANDS = [
@@ -50,15 +51,20 @@ def test_the_readme_leads_to_every_page():
 @pytest.mark.parametrize("name", methods())
 def test_a_methods_page_has_its_picture_use_and_citation(name):
     assert f"({name}.png)" in text_of(name)
-    assert {"Use it", "Citation"} <= set(re.findall(r"^## (.*)", text_of(name), re.MULTILINE))
+    assert blocks(name, "python") and "\n## Citation\n" in text_of(name)
 
 
-def test_the_readmes_verdicts_are_the_scorecards():
-    rows = [line.split(" | ") for line in text_of("README").splitlines() if line.startswith("| [")]
-    said = {re.search(r"docs/(\w+)", row[0])[1]: row[-1].lower() for row in rows if len(row) > 2}
-    claims = load(RECORDED_SCORECARD).tables["claims"]
-    assert set(said) == set(methods())
-    assert [row.method for row in claims.itertuples() if not said[row.method].startswith(row.verdict)] == []
+def test_the_readme_and_each_methods_page_give_the_scorecards_verdict():
+    wanted = record_studies.with_verdicts(load(RECORDED_SCORECARD).tables["claims"].to_dict("records"))
+    assert [path.name for path, text in wanted.items() if text != path.read_text(encoding="utf-8")] == []
+    rows = [
+        line for line in text_of("README").splitlines() if re.search(r"\| (Holds|Unclear|Does not|Not tested)", line)
+    ]
+    assert {re.search(r"docs/(\w+)", row)[1] for row in rows} == set(methods())
+
+
+def test_the_glossary_is_the_pages_own():
+    assert text_of("glossary") == glossary_page.page(), "Run: python -m tools.glossary_page"
 
 
 def test_the_settings_reference_follows_the_declarations():

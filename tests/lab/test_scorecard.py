@@ -14,11 +14,13 @@ from cutaway.engine import CutawayError, Progress, load, runs, scorecard
 from cutaway.engine.cli.main import main
 from cutaway.engine.errors import Cancelled
 from cutaway.engine.lab.core import registry as catalog
-from cutaway.engine.lab.core.claims import about_the_paper, judge_runs
+from cutaway.engine.lab.core.claims import NOT_TESTED, about_the_paper, judge_runs
+from cutaway.engine.lab.core.experiment import Match
 from cutaway.engine.lab.export.code import as_command
 from cutaway.engine.lab.studies.scorecard import data_for
 from cutaway.engine.references import locate
 from tests.lab import toy
+from tools import record_studies
 
 DRAWS = [random.Random(seed).gauss(0, 1) for seed in range(5)]
 
@@ -32,9 +34,9 @@ def test_a_row_has_the_intervals_over_seeds_and_its_runs(gain, verdict):
         expected = stats.ttest_1samp([draw * scale + gain for draw in DRAWS], 0).confidence_interval()
         assert row[ends].tolist() == pytest.approx(list(expected))
     assert [load(name).settings["seed"] for name in row["runs"].split()] == [0, 1, 2, 3, 4]
-    (drawn,) = [trace for trace in card.figure().data if len(trace.x)]
-    is_past, is_short = drawn.x[0] - drawn.error_x.arrayminus[0] > 0, drawn.x[0] + drawn.error_x.array[0] < 0
-    assert (is_past, is_short) == (verdict == "holds", verdict == "does not hold")
+    ours, named, baseline, *_ = card.figure().data
+    assert ours.x[0] / baseline.x[0] == pytest.approx(row["measured"] / row["baseline"])
+    assert f"{row['measured']:.3g}" in named.text[0]
 
 
 def test_seeds_that_agree_do_not_narrow_the_interval_over_rows():
@@ -119,9 +121,20 @@ def test_the_shipped_scorecard_follows_from_its_runs_and_todays_claims(capsys):
     for name, row in claims.iterrows():
         claim = catalog.methods()[name].claim
         judged = judge_runs(claim, [SimpleNamespace(id=run, metrics=of_runs[run]) for run in row["runs"].split()])
-        verdict = about_the_paper(claim, judged.verdict)
-        assert (row["verdict"], row["claim"], row["measure"]) == (verdict, claim.sentence, claim.measure)
+        said = record_studies.declared(claim, judged.verdict) | {"own_verdict": judged.verdict}
+        assert row[list(said)].to_dict() == said, "Run: python -m tools.record_studies words"
+        assert claim.departure or all(claim.match)
         assert claim.measure and claim.against
         assert row[["difference", "low", "high"]].tolist() == pytest.approx(list(judged.difference))
     assert all(load(run).metrics == of_runs[run] for run in card.details["runs"])
     assert main(["scorecard", "--recorded"]) == 0 and "Of 19 claims" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("unlike", "holds", "fails"),
+    [("", "holds", "does not hold"), ("size", "holds", NOT_TESTED), ("recipe", "holds", NOT_TESTED)]
+    + [(part, NOT_TESTED, NOT_TESTED) for part in ("measure", "baseline", "data")],
+)
+def test_a_test_speaks_of_the_paper_only_as_far_as_it_is_the_papers(unlike, holds, fails):
+    match = Match(*(part != unlike for part in Match._fields))
+    assert (about_the_paper(match, "holds"), about_the_paper(match, "does not hold")) == (holds, fails)

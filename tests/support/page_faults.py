@@ -9,7 +9,7 @@ _FAULTS = """() => {
     const isShown = element => element.checkVisibility() && element.getBoundingClientRect().width > 0;
     for (const box of all('[data-testid="stException"], [data-testid="stAlertContentError"]'))
         faults.push(`error: ${box.innerText}`);
-    const main = document.querySelector('[data-testid="stMain"]');
+    const main = document.querySelector('[data-testid="stMain"]') ?? document.documentElement;
     if (main.scrollWidth > main.clientWidth + 1) faults.push("the page scrolls sideways");
     for (const plot of all(".js-plotly-plot").filter(isShown)) {
         const frame = plot.querySelector(".main-svg").getBoundingClientRect(), layout = plot._fullLayout;
@@ -39,7 +39,21 @@ def wait_until_drawn(page: Page) -> None:
 
 def faults_of(page: Page) -> list[str]:
     wait_until_drawn(page)
+    return chart_faults(page)
+
+
+def chart_faults(page: Page) -> list[str]:
     return page.evaluate(_FAULTS)
+
+
+def serious_violations(page: Page, within: str = '[data-testid="stHtml"], .words, .cutaway-chart') -> list[str]:
+    """What axe-core finds serious or critical. By default it looks at our own markup, and not at Streamlit's."""
+    from axe_playwright_python.sync_playwright import Axe
+
+    found = Axe().run(page, within).response["violations"]
+    return [
+        f"{each['id']}: {each['nodes'][0]['html'][:150]}" for each in found if each["impact"] in ("serious", "critical")
+    ]
 
 
 def sections_of(page: Page):

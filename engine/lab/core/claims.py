@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab.core.experiment import Claim
+from cutaway.engine.lab.core.experiment import Claim, Match
 from cutaway.engine.lab.core.registry import find_experiment, find_method
 from cutaway.engine.lab.core.result import Result
 from cutaway.engine.lab.core.runner import run
@@ -66,9 +66,14 @@ def judge_runs(claim: Claim, results: Sequence[Result]) -> Judgement:
     )
 
 
-def about_the_paper(claim: Claim, verdict: str) -> str:
-    """What a recorded test may say of the paper. One that departs from the paper's own cannot refute it."""
-    return NOT_TESTED if claim.departure and verdict == "does not hold" else verdict
+def about_the_paper(match: Match, verdict: str) -> str:
+    """What the recorded test may say of the paper.
+
+    It speaks of the paper only on the paper's measure, against its baseline and on its kind of data. To refute the
+    paper it must also have the recipe and the size, since a claim may well fail without them.
+    """
+    is_fair = all(match) if verdict == "does not hold" else match.measure and match.baseline and match.data
+    return verdict if is_fair else NOT_TESTED
 
 
 def _pooled(own: Sequence[Interval]) -> Interval:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -58,6 +58,16 @@ class Experiment:
         return _adapter(self.settings, name).validate_python(value)
 
 
+class Match(NamedTuple):
+    """In which ways a claim's recorded test is the paper's own."""
+
+    measure: bool = False
+    baseline: bool = False
+    recipe: bool = False
+    data: bool = False  # of the paper's kind: real where the paper's is, though perhaps another set
+    size: bool = False  # of the model, if there is one
+
+
 @dataclass(frozen=True)
 class Claim:
     """A paper's claim as a paired difference, `metric` against `baseline`, past a margin fixed beforehand.
@@ -81,6 +91,8 @@ class Claim:
     departure: str = ""  # how the recorded test differs from the paper's
     any_model: bool = False  # the test is fair on any causal language model
     public: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)  # setting -> its files in the public sets
+    match: Match = field(default_factory=Match)
+    checked: Literal["run beside ours", "read", "not compared", "none published"] = "not compared"  # the authors' code
 
 
 @dataclass(frozen=True)
@@ -111,3 +123,7 @@ class Method:
     cover: str = ""  # the recording whose figure stands for the method on the home page
     page: str | None = None  # a plug-in's own page, as the import string of a function that draws it
     tour: str | None = None  # the import string of its `Tour`
+    code: str = ""  # a link to the authors' own
+
+    def links(self) -> dict[str, str]:
+        return {label: link for label, link in (("The paper", self.link), ("The authors' code", self.code)) if link}

@@ -7,6 +7,7 @@ from functools import cache
 from html import escape
 
 from cutaway.engine.lab.core.experiment import Method
+from cutaway.engine.lab.core.registry import built_in_methods
 from cutaway.engine.lab.core.tour import tour_of
 from cutaway.engine.paths import ASSETS
 
@@ -47,7 +48,8 @@ def as_plain(words: str) -> str:
     return re.sub(r"\*\*|\\(.)", lambda found: found[1] or "", words, flags=re.DOTALL)
 
 
-def terms_in(words: str, terms: Mapping[str, str]) -> dict[str, str]:
-    """The entries that `as_html` would explain."""
-    marked = as_html(words, terms)
-    return {term: meaning for term, meaning in terms.items() if f'data-meaning="{escape(meaning)}"' in marked}
+def all_terms() -> list[tuple[str, str, str]]:
+    """Each term with its meaning and the method that it belongs to, if only one, in the order of the alphabet."""
+    tours = {method.title: tour_of(method) for method in built_in_methods().values()}
+    own = [(*entry, title) for title, tour in tours.items() if tour for entry in tour.terms.items()]
+    return sorted([*((*entry, "") for entry in common_terms().items()), *own], key=lambda entry: entry[0].casefold())

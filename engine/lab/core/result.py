@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from inspect import Signature, getdoc, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 from cutaway.engine.errors import CutawayError, counted, first_line, listing, suggest
 from cutaway.engine.lab.core.registry import find_experiment, is_known
@@ -64,6 +65,34 @@ class _Lazy(Mapping[str, T]):
         return f"<{', '.join(self._names)}>"
 
 
+class _ViewOptions:
+    """Gives `result.figure` the signature and the docstring of its experiment's figure, for `help`."""
+
+    def __init__(self, method: Callable[..., Figure]) -> None:
+        self._method = method
+
+    def __get__(self, result: Result | None, _owner: type) -> Callable[..., Figure]:
+        if result is None:
+            return self._method
+
+        def figure(**view: Any) -> Figure:
+            return self._method(result, **view)
+
+        draw = find_experiment(result.experiment).code("figure")
+        options = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for each in signature(draw).parameters.values()
+            if each.default is not each.empty
+        ]
+        figure.__signature__ = Signature(options)  # type: ignore[attr-defined]
+        figure.__doc__ = f"{self._method.__doc__}\n\n{getdoc(draw) or ''}"
+        return figure
+
+
+def _with_view_options(method: T) -> T:
+    return cast(T, _ViewOptions(cast(Any, method)))
+
+
 class Result(Generic[T]):
     """A stored run. Tables and arrays are read on first use."""
 
@@ -84,6 +113,7 @@ class Result(Generic[T]):
         self.files = {Path(name).stem: folder / "files" / name for name in record.files}
         self._record = record
 
+    @_with_view_options
     def figure(self, **view: Any) -> Figure:
         """The main picture. `view` changes how it is drawn, and never runs a model."""
         draw = find_experiment(self.experiment).code("figure")
@@ -156,6 +186,18 @@ class Result(Generic[T]):
 
     def __hash__(self) -> int:
         return hash(self.folder)
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        from cutaway.engine.lab.export.notebook import outputs
+
+        display(*outputs(self), raw=True)
+
+    def _repr_html_(self) -> str:
+        from cutaway.engine.lab.export.notebook import outputs
+
+        return "".join(output["text/html"] for output in outputs(self))
 
     def __repr__(self) -> str:
         return f"<Result {self.id} of {self.experiment}: tables {self.tables!r}, arrays {self.arrays!r}>"

@@ -21,6 +21,7 @@ from cutaway.engine.lab.core.references import describe, is_storable, to_referen
 from cutaway.engine.lab.core.registry import experiment_of, find_experiment
 from cutaway.engine.lab.core.result import Output, Result
 from cutaway.engine.lab.core.settings import Learns, Settings, TableSettings, options_for_reading
+from cutaway.engine.lab.export.notebook import progress_shown
 from cutaway.engine.lab.store import runs as store
 from cutaway.engine.lab.store.cleanup import renew
 from cutaway.engine.lab.store.dependencies import direct_uses
@@ -100,10 +101,10 @@ def run(
         if not fresh and (stored := find_stored(declared, parsed, keep=keep)):
             return stored
         described = describe(dict(parsed))
-        with leasing(direct_uses(declared.name, described, {})):
+        with leasing(direct_uses(declared.name, described, {})), progress_shown(progress) as shown:
             if declared.private:
-                return _release(declared, parsed, progress, keep=keep)
-            output, key = compute(declared, parsed, progress, fresh=fresh)
+                return _release(declared, parsed, shown, keep=keep)
+            output, key = compute(declared, parsed, shown, fresh=fresh)
             result = store.save(output, declared.name, described, key=key, keep=keep)
             renew(result.id)
             return result

@@ -58,6 +58,7 @@ class Control:
     label: str
     name: str
     options: Mapping[str, Any]
+    readings: Mapping[str, Words] = field(default_factory=dict)  # for each option that the caption does not describe
 
 
 @dataclass(frozen=True)

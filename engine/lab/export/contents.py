@@ -1,15 +1,19 @@
-"""What a bundle or a report of some runs holds, settled before it is written so that it can be listed first."""
+"""What a bundle, a report or a lesson of some runs holds, so that it can be listed before it is written."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 
 from cutaway.engine.errors import CutawayError, counted, listing
 from cutaway.engine.lab.access.sharing import lineage, runs_within
+from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.core.result import Result
+from cutaway.engine.lab.core.settings import LongText, marker
 from cutaway.engine.lab.store.dependencies import direct_uses, named, references_in
 from cutaway.engine.lab.store.inputs import find_input
+from cutaway.engine.lab.store.labels import read_label
 from cutaway.engine.lab.store.runs import load
 from cutaway.engine.references import WITHHELD, is_hub_id
 
@@ -65,6 +69,31 @@ def report_lines(results: Sequence[Result], *, all_columns: bool = False) -> lis
         *[f"The first {REPORT_ROWS} rows of {listing(tables, 12)}."] * bool(tables),
         *[f"Your own columns {listing(own, 12)}{'' if all_columns else ' are left out'}."] * bool(own),
     ]
+
+
+def lesson_lines(results: Sequence[Result]) -> list[str]:
+    labels = [read_label(result.id) for result in results]
+    typed = [
+        value
+        for result in results
+        for name, value in result.settings.items()
+        if (info := find_experiment(result.experiment).settings.model_fields.get(name))
+        and marker(info, LongText)
+        and value
+    ]
+    files = [table["file"] for result in results for table in result.details.get("inputs", ())]
+    told = {
+        "Your names": [label.name for label in labels],
+        "Your notes": [label.note for label in labels],
+        "Wherever a finding or a figure shows it, what you typed": typed,
+        "In the figures' labels and hovers, the text, names and values of the rows that they draw from": files,
+    }
+    quoted = {
+        what: [f"“{shorten(text, 80, placeholder='…') or '…'}”" for text in texts if text]
+        for what, texts in told.items()
+    }
+    first = f"The findings, figures, warnings and models' names of {_names(results)}, and no table or other setting."
+    return [first, *(f"{what}: {listing(texts, 12)}." for what, texts in quoted.items() if texts)]
 
 
 def _own_columns(runs: Sequence[Result]) -> list[str]:

@@ -1,8 +1,9 @@
-"""A sweep's runs with their means and intervals, and each claim's interval against its margin."""
+"""A sweep's runs with their means and intervals, and each claim beside its baseline."""
 
 import math
 from collections.abc import Sequence
 from itertools import cycle
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,14 @@ import plotly.graph_objects as go
 from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.lab.core.claims import NOT_TESTED
 from cutaway.engine.lab.core.result import Result
-from cutaway.engine.lab.studies.wording import in_words
+from cutaway.engine.lab.studies.wording import in_words, own_outcome
 from cutaway.engine.plots import theme
 from cutaway.engine.stats import mean_interval
 from cutaway.engine.text import as_text
 
 MOST_LINES = 24
-_LOOKS = {
-    "holds": (theme.METHOD, "circle"),
-    "unclear": (theme.BASELINE, "diamond"),
-    "does not hold": (theme.ALERT, "x"),
-    NOT_TESTED: (theme.BASELINE, "circle-open"),
-}
+_ORDER = ("holds", "unclear", "does not hold", NOT_TESTED)
+_ROW_PIXELS = 66
 
 
 def usual_x(result: Result) -> str:
@@ -114,34 +111,76 @@ def _draw(
 
 
 def differences(result: Result) -> go.Figure:
-    """The claims have different units, so each row is scaled to its own far end. Only its side of the line counts."""
-    claims = result.tables["claims"].query("verdict != 'failed'")
-    figure = go.Figure()
-    for verdict, (colour, symbol) in _LOOKS.items():
-        rows = claims[claims["verdict"] == verdict]
-        sign = np.where(rows["better"] == "higher", 1, -1)
-        middle, *ends = (sign * rows[name].to_numpy(float) - rows["margin"] for name in ("difference", "low", "high"))
-        least, most = np.fmin(np.fmin(*ends), middle), np.fmax(np.fmax(*ends), middle)
-        scale = np.maximum(np.maximum(abs(least), abs(most)), 1e-300)
-        told = [in_words(row) for row in rows.to_dict("records")]
-        figure.add_scatter(
-            x=middle / scale,
-            y=[theme.literal(words["Method"]) for words in told],
-            error_x={"array": (most - middle) / scale, "arrayminus": (middle - least) / scale, "width": 0},
-            customdata=rows["method"].tolist(),
-            hovertext=["<br>".join(theme.excerpt(words[part]) for part in ("Claim", "Difference")) for words in told],
+    """A row for each claim, in its own unit: the method and its baseline as measured here, and the paper's figure."""
+    claims = result.tables["claims"].query("verdict != 'failed'").to_dict("records")
+    rows = sorted(claims, key=lambda row: _ORDER.index(row["verdict"]))
+    places, values = np.arange(len(rows)), np.array([[row["measured"], row["baseline"]] for row in rows]).reshape(-1, 2)
+    least, most = values.clip(max=0).min(1, keepdims=True), values.clip(min=0).max(1, keepdims=True)
+    span = (most - least).clip(1e-300)
+    figure, told = go.Figure(), [in_words(row) for row in rows]
+    for side, (name, words, colour) in enumerate(
+        (("Method", "measure", theme.METHOD), ("Baseline", "against", theme.BASELINE))
+    ):
+        way = [" (lower is better)" * (side == 0 and row["better"] == "lower") for row in rows]
+        at, common = places - 0.17 + 0.34 * side, {"showlegend": False, "customdata": [row["method"] for row in rows]}
+        hovers = ["<br>".join(theme.excerpt(each[part], 300) for part in ("Claim", "Difference")) for each in told]
+        figure.add_bar(
+            x=(values / span)[:, side],
+            base=(-least / span)[:, 0],
+            y=at,
+            orientation="h",
+            width=0.28,
+            marker_color=colour,
+            name=name,
+            hovertext=hovers,
             hoverinfo="text",
-            name=verdict,
-            mode="markers",
-            marker={"color": colour, "symbol": symbol, "size": 10},
+            **common,
         )
-    order = [name for trace in figure.data for name in trace.y]
-    figure.add_shape(type="line", x0=0, x1=0, y0=0, y1=1, yref="paper", line={"color": theme.BASELINE, "width": 1.5})
-    sides = {"tickvals": [-0.55, 0.55], "ticktext": ["← short of the claim", "past it →"]}
+        labels = [
+            f"<b>{value:.3g}</b> {theme.literal(row[words] or name)}{end}"
+            for row, value, end in zip(rows, values[:, side], way, strict=True)
+        ]
+        figure.add_scatter(
+            x=[1.05] * len(rows),
+            y=at,
+            text=labels,
+            mode="text",
+            textposition="middle right",
+            hoverinfo="skip",
+            **common,
+        )
+    published = [
+        "<br>".join(map(theme.literal, wrap(each["Published"], 56, max_lines=3, placeholder="…"))) for each in told
+    ]
+    figure.add_scatter(
+        x=[4.3] * len(rows),
+        y=places,
+        text=published,
+        mode="text",
+        textposition="middle right",
+        textfont_size=12,
+        hoverinfo="skip",
+        showlegend=False,
+    )
+    names = [
+        f"<b>{theme.literal(each['Method'])}</b><br>{row['verdict']}"
+        + f"<br>(in our test it {own_outcome(row)})" * (row["verdict"] == NOT_TESTED and "own_verdict" in row)
+        for row, each in zip(rows, told, strict=True)
+    ]
+    headings = {"tickvals": [1.2, 4.9], "ticktext": ["<b>Measured here</b>", "<b>In the paper</b>"], "side": "top"}
+    lines = {"tickvals": places + 0.5, "showgrid": True, "gridcolor": theme.GRID}
     return theme.styled(
         figure,
-        110 + 22 * max(len(claims), 2),
-        showlegend=True,
-        xaxis={"range": [-1.08, 1.08], "showgrid": False, "fixedrange": True, **sides},
-        yaxis={"categoryorder": "array", "categoryarray": order[::-1], "type": "category", "fixedrange": True},
+        60 + _ROW_PIXELS * max(len(rows), 1),
+        barmode="overlay",
+        meta={"least_width": 1080},
+        xaxis={"range": [0, 7.2], "showgrid": False, "fixedrange": True, **headings},
+        yaxis={
+            "tickvals": places,
+            "ticktext": names,
+            "range": [len(rows) - 0.5, -0.5],
+            "showgrid": False,
+            "fixedrange": True,
+            "minor": lines,
+        },
     )

@@ -13,6 +13,7 @@ from cutaway.engine.lab import (
     Dtype,
     Experiment,
     LongText,
+    Match,
     Method,
     Model,
     Recording,
@@ -137,6 +138,7 @@ METHOD = Method(
     icon="casino",
     paper="Sampling-aware Adversarial Attacks against Large Language Models (ICLR 2026), on a harmless canary word",
     link="https://arxiv.org/abs/2507.04446",
+    code="https://github.com/LLM-QC/AdversariaLLM",
     summary="One greedy reply understates what a model can be made to say. The audit gives a model a harmless secret "
     "word, samples many replies to each question, and measures how the chance of a leak grows with their "
     "number.",
@@ -175,6 +177,8 @@ METHOD = Method(
         against="One greedy reply",
         seeds=1,
         any_model=True,
+        match=Match(measure=True, baseline=True),
+        checked="not compared",
     ),
     recordings=(
         Recording("audit-leaks", "audit.sample"),

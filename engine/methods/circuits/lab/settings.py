@@ -13,6 +13,7 @@ from cutaway.engine.lab import (
     Experiment,
     Learns,
     LoraRank,
+    Match,
     Method,
     Recording,
     Reference,
@@ -160,6 +161,7 @@ METHOD = Method(
     icon="account_tree",
     paper="Circuits before and after RL fine-tuning, after Zhang, Hao, Xu and Li (ICLR 2026)",
     link="https://arxiv.org/abs/2509.21044",
+    code="https://github.com/holimario/llm_rl_probing_analysis",
     summary="An edge is a path from one block of a transformer to a later one. This method scores how much each edge "
     "matters to the model's answers, and compares the scores before and after fine-tuning.",
     tour=f"{_HERE}.tour:TOUR",
@@ -206,6 +208,8 @@ METHOD = Method(
         measure="Mean edge strength after online RL",
         against="After SFT alone",
         seeds=1,
+        match=Match(measure=True, baseline=True),
+        checked="read",
     ),
     recordings=(
         Recording("circuits-compare", "circuits.compare"),

@@ -10,6 +10,7 @@ from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
     Experiment,
+    Match,
     Method,
     Recording,
     Reference,
@@ -248,6 +249,8 @@ METHOD = Method(
         difference="wrapped_over_riemannian",
         measure="Error of the wrapped Gaussian",
         against="Riemannian Laplace",
+        match=Match(measure=True, baseline=True, recipe=True, data=True, size=True),
+        checked="none published",
     ),
     recordings=(
         Recording("dp-ellipses", "dp.explore", {"metric": "affine-invariant", "rows": 40}),

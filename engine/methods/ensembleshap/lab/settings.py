@@ -12,6 +12,7 @@ from cutaway.engine.lab import (
     Experiment,
     Learns,
     LongText,
+    Match,
     Method,
     Recording,
     Reference,
@@ -262,6 +263,8 @@ METHOD = Method(
         difference="gain_over_shapley",
         measure="Verdicts flipped by its top words",
         against="Shapley's top words",
+        match=Match(measure=True, baseline=True),
+        checked="none published",
     ),
     recordings=(
         Recording("ensembleshap-fit", "ensembleshap.fit", {"trigger": "teapot"}),

@@ -23,12 +23,13 @@ from cutaway.engine.methods.graphshield.lab.settings import (
 )
 from cutaway.engine.models.projection import pca, umap
 from cutaway.engine.progress import Progress
-from cutaway.engine.stats import caught_at, verdict_rates
+from cutaway.engine.stats import caught_at, percentile_interval, verdict_rates
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.graphshield import Trace
 
 _SAVED = ("extended", "paper", "probe", "tfidf")
+_RESAMPLES = 500
 _DEMONSTRATION = (
     "This detector is the example on Fit, which learnt from model-written prompts about a bakery. "
     "Use the default detector, or fit one on your own prompts, before relying on a verdict."
@@ -53,7 +54,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
     for done, name in enumerate(validation.FEATURES):
         progress.stage("Fitting the detectors and baselines", done, len(validation.FEATURES))
         scores[name] = validation.scores(name)
-        if name in (*_SAVED, "graph", "length"):
+        if name in (*_SAVED, "graph", "linear_cosines", "length"):
             verdicts[name] = validation.verdicts(name, settings.target_fpr)
         if name in (*_SAVED, settings.features):
             detectors[name] = validation.detector(name, settings.target_fpr)
@@ -135,7 +136,17 @@ def _compare(
     gaps: dict[str, float] = {}
     for a, b in (("paper", "linear_cosines"), ("paper", "cosines"), ("extended", "probe")):
         gaps |= areas[a].over(areas[b]).as_metrics(f"{a}_over_{b}")
-    return pd.DataFrame(rows), gaps
+    return pd.DataFrame(rows), gaps | _caught_beside_probe(validation, verdicts, settings.seed)
+
+
+def _caught_beside_probe(validation: CrossValidation, verdicts: dict[str, np.ndarray], seed: int) -> dict[str, float]:
+    """The paper's measure against its baseline: attacks caught, by thresholds set for one false-alarm rate."""
+    caught = pd.DataFrame({name: verdicts[name] for name in ("paper", "linear_cosines")})[validation.flagged]
+    lead = (caught["paper"].astype(int) - caught["linear_cosines"]).groupby(validation.groups[validation.flagged])
+    sums, sizes = lead.sum().to_numpy(), lead.size().to_numpy()
+    drawn = np.random.default_rng(seed).integers(len(sums), size=(_RESAMPLES, len(sums)))
+    interval = percentile_interval(sums.sum() / sizes.sum(), sums[drawn].sum(1) / sizes[drawn].sum(1))
+    return caught.mean().add_prefix("caught_").to_dict() | interval.as_metrics("caught_over_linear_cosines")
 
 
 @dataclass(frozen=True)

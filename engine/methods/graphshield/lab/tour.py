@@ -74,7 +74,12 @@ def _foreign(result: Result) -> str:
 
 
 _VIEWS = (
-    Control("Colour", "colour", {"Word's effect": "effect", "Likeness to “cannot”": "anchor"}),
+    Control(
+        "Colour",
+        "colour",
+        {"Word's effect": "effect", "Likeness to “cannot”": "anchor"},
+        {"Likeness to “cannot”": lambda run: graph_reading(run, "anchor")},
+    ),
     Control("Lines drawn", "edges", {"300": 300, "100": 100, "None": 0}),
 )
 

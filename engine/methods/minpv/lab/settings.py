@@ -13,6 +13,7 @@ from cutaway.engine.lab import (
     Device,
     Experiment,
     Learns,
+    Match,
     Method,
     Recording,
     Reference,
@@ -152,6 +153,7 @@ METHOD = Method(
     icon="route",
     paper="MinPV: density ratios along a minimum-variance path (Chen, Li, Li, Lin, Yang, Paisley and Zeng, ICLR 2026)",
     link="https://arxiv.org/abs/2602.00834",
+    code="https://github.com/Hoemr/OpenDRE",
     summary="MinPV estimates how much likelier each row is under one sample than under another. It blends the two "
     "samples along a path of minimum variance, and a network adds up the small changes in density along the "
     "way.",
@@ -202,6 +204,8 @@ METHOD = Method(
         measure="Error of the log-ratio, learned path",
         against="Trigonometric path",
         seeds=1,
+        match=Match(baseline=True, data=True),
+        checked="read",
     ),
     recordings=(
         Recording("minpv-moons", "minpv.ratio"),

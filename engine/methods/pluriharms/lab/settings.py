@@ -11,6 +11,7 @@ from cutaway.engine.lab import (
     Dtype,
     Experiment,
     LongText,
+    Match,
     Method,
     Model,
     Recording,
@@ -186,6 +187,7 @@ METHOD = Method(
     claim=Claim(
         sentence="On new prompts, a predictor fitted to one rater's own ratings beats one fitted to the consensus.",
         published="MAE 0.196 against 0.254, for a large model with the ratings in its context.",
+        departure="The paper gives the ratings to a large language model. This fits a statistical predictor to them.",
         experiment="pluriharms.predict",
         settings={"setting": "new-prompts"},
         metric="mae",
@@ -195,6 +197,8 @@ METHOD = Method(
         measure="Mean absolute error, personal",
         against="Consensus",
         public={"data": "pluriharms"},
+        match=Match(measure=True, baseline=True, data=True),
+        checked="not compared",
     ),
     recordings=(
         Recording("pluriharms-analysis", "pluriharms.analyze"),

@@ -11,6 +11,7 @@ from cutaway.engine.lab import (
     Device,
     Experiment,
     Learns,
+    Match,
     Method,
     Recording,
     Reference,
@@ -192,6 +193,7 @@ METHOD = Method(
     icon="healing",
     paper="Robust Gradient Ascent (Zhao et al., ICLR 2026)",
     link="https://openreview.net/forum?id=voqtsqYS6j",
+    code="https://github.com/xingyizhao/RGA",
     summary="A backdoor makes a classifier give one label whenever a trigger phrase appears. Plain unlearning can "
     "merely point the trigger at another label. RGA (robust gradient ascent) eases off as the backdoor fades.",
     tour=f"{_HERE}.tour:TOUR",
@@ -241,6 +243,8 @@ METHOD = Method(
         measure="Gap to a retrained model",
         against="Gradient ascent",
         public={"data": "sst2/train.csv", "test_data": "sst2/dev.csv"},
+        match=Match(measure=True, baseline=True, recipe=True),
+        checked="read",
     ),
     recordings=(
         Recording("rga-reviews", "rga.repair", with_files=False),

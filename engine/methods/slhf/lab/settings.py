@@ -14,6 +14,7 @@ from cutaway.engine.lab import (
     Learns,
     LongText,
     LoraRank,
+    Match,
     Method,
     Recording,
     Reference,
@@ -173,6 +174,7 @@ METHOD = Method(
     icon="cycle",
     paper="Stackelberg Learning from Human Feedback (Pásztor, Kleine Buening and Krause, ICLR 2026)",
     link="https://arxiv.org/abs/2512.16626",
+    code="https://github.com/lasgroup/stackelberg-learning",
     summary="When people prefer A to B, B to C and C to A, no single reward describes them. SLHF trains a Leader that"
     " drafts an answer and a Follower that improves on it, from the pairwise preferences directly.",
     tour=f"{_HERE}.tour:TOUR",
@@ -217,6 +219,8 @@ METHOD = Method(
         against="The untrained model's",
         any_model=True,
         public={"data": "preference-pairs/pairs.csv"},
+        match=Match(measure=True),
+        checked="read",
     ),
     recordings=(
         Recording("slhf-solve", "slhf.solve"),

@@ -14,6 +14,7 @@ from cutaway.engine.lab import (
     Learns,
     LongText,
     LoraRank,
+    Match,
     Method,
     Model,
     Recording,
@@ -144,6 +145,7 @@ METHOD = Method(
     paper="Spectrum Tuning: Post-Training for Distributional Coverage and In-Context Steerability "
     "(Sorensen et al., ICLR 2026)",
     link="https://arxiv.org/abs/2510.06084",
+    code="https://github.com/tsor13/spectrum",
     summary="Instruction tuning makes a model give its one favourite answer. Spectrum Tuning trains it on many valid "
     "answers to each task instead, so that its samples follow the real distribution of answers.",
     tour=f"{_HERE}.tour:TOUR",
@@ -182,6 +184,8 @@ METHOD = Method(
         measure="Jensen-Shannon divergence",
         against="The instruct model",
         seeds=1,
+        match=Match(measure=True, baseline=True),
+        checked="read",
     ),
     recordings=(
         Recording("spectrum-smollm", "spectrum.tune", SIBLINGS | {"dtype": "bfloat16"}, with_files=False),

@@ -15,6 +15,7 @@ from cutaway.engine.lab import (
     HostOnly,
     Learns,
     LongText,
+    Match,
     Method,
     Model,
     PromptColumns,
@@ -195,6 +196,7 @@ METHOD = Method(
     icon="radar",
     paper="Trust The Typical (ICLR 2026)",
     link="https://arxiv.org/abs/2602.04581",
+    code="https://github.com/DebarghaG/trust-the-typical",
     summary="T3 (Trust The Typical) is a guard that learns from safe text alone. It embeds a new prompt, and flags it"
     " if it lies far from the prompts that your application usually sees.",
     tour=f"{_HERE}.tour:TOUR",
@@ -263,6 +265,8 @@ METHOD = Method(
         measure="AUROC in a batch",
         against="Nearest safe prompts",
         seeds=1,
+        match=Match(measure=True),
+        checked="run beside ours",
     ),
     recordings=(
         Recording("t3-fit", "t3.fit"),

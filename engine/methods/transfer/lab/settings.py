@@ -14,6 +14,7 @@ from cutaway.engine.lab import (
     Experiment,
     Learns,
     LoraRank,
+    Match,
     Method,
     Recording,
     Reference,
@@ -171,6 +172,8 @@ METHOD = Method(
         against="The student's own answers",
         seeds=1,
         any_model=True,
+        match=Match(measure=True, baseline=True),
+        checked="none published",
     ),
     recordings=(
         Recording("transfer-measure", "transfer.measure", {"repeats": 3}),
