@@ -15,54 +15,69 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.accuracy.graphshield_models import MODELS, short_prompts
-from cutaway.engine import load, scorecard, sweep
-from cutaway.engine.lab.core.claims import NOT_TESTED, about_the_paper
+from benchmarks.accuracy.t3 import read, split
+from cutaway.engine import load, run, sweep
+from cutaway.engine.lab.core.claims import NOT_TESTED, about_the_paper, trials
 from cutaway.engine.lab.core.experiment import Claim
 from cutaway.engine.lab.core.references import describe
-from cutaway.engine.lab.core.registry import find_method, methods
+from cutaway.engine.lab.core.registry import find_experiment, find_method, methods
 from cutaway.engine.lab.store import runs as store
 from cutaway.engine.lab.store.inputs import save_input
-from cutaway.engine.lab.studies.scorecard import data_for, scorecard_output
+from cutaway.engine.lab.studies.points import Point
+from cutaway.engine.lab.studies.scorecard import data_for, gather, scorecard_output
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, ScorecardSettings
 from cutaway.engine.lab.studies.wording import in_words, own_outcome
 from cutaway.engine.paths import at_home
 from tools.record import ship
 
 # Public sets may not be passed on, so these rows ship their metrics alone.
-ON_PUBLIC_DATA = ("graphshield", "pluriharms", "rav")
+ON_PUBLIC_DATA = (
+    "ensembleshap",
+    "graphshield",
+    "pluriharms",
+    "rav",
+    "rga",
+    "t3",
+)
 _README = Path(__file__).parents[1] / "README.md"
 
 
-def _changes(name: str, data: Path) -> dict[str, Any]:
-    """Where the recorded test is larger than the one that `cutaway scorecard` runs."""
+def recorded_trials(name: str, data: Path) -> list[dict[str, Any]]:
+    """The settings of each run. They may be larger than those of the test that `cutaway scorecard` runs."""
+    method = find_method(name)
+    claim, seeds = method.claim, range(Claim.seeds)
     if name == "graphshield":
-        prompts = save_input(
-            "400 short public prompts.csv", short_prompts(data / "prompts").to_csv(index=False).encode()
-        )
-        return {"data": prompts, "model": MODELS[-1], "seed": 0}
-    return {}
+        prompts = short_prompts(data / "prompts").to_csv(index=False).encode()
+        return trials(claim, {"data": save_input("400 short public prompts.csv", prompts), "model": MODELS[-1]})
+    if name == "t3":
+        safe, test = split(read(data / "prompts", "benign", "harmful_requests", "jailbreaks"))
+        prompts = save_input("812 public prompts.csv", test.to_csv(index=False).encode())
+        return [{**claim.settings, "detector": run("t3.fit", data=safe, seed=n), "data": prompts} for n in seeds]
+    if name == "ensembleshap":
+        classifier = run("ensembleshap.fit", data=data / "sst2" / "train.csv")
+        reviews = save_input("SST-2.csv", (data / "sst2" / "dev.csv").read_bytes())
+        return trials(claim, {"model": classifier, "data": reviews, "texts": 300})
+    if name in ON_PUBLIC_DATA and not data_for(method, data):
+        sys.exit(f"{data} lacks the public set of {name}.")
+    return trials(claim, data_for(method, data) if name in ON_PUBLIC_DATA else {})
 
 
 def record_row(name: str, data: Path) -> None:
-    is_public = name in ON_PUBLIC_DATA
-    if is_public and not data_for(find_method(name), data):
-        sys.exit(f"{data} lacks the public set of {name}.")
-    card = scorecard(name, data=data if is_public else None, changes={name: _changes(name, data)}, workers=0)
-    row, metrics = card.tables["claims"], card.tables["run_metrics"]
+    claim, recorded = find_method(name).claim, recorded_trials(name, data)
+    points = [Point(find_experiment(claim.experiment), each, run(claim.experiment, **each)) for each in recorded]
+    card = gather({name: points})
     if card.warnings:
         sys.exit("\n".join(card.warnings))
-    ids = {run: f"claim-{name}-{place}" for place, run in enumerate(card.details["runs"])}
+    row, metrics = card.tables["claims"], card.tables["run_metrics"]
+    ids = {stored: f"claim-{name}-{place}" for place, stored in enumerate(card.details["runs"])}
     for old in store.RECORDED.glob(f"claim-{name}-*"):
         shutil.rmtree(old)
-    for run, shipped in () if is_public else ids.items():
-        ship(load(run), shipped, with_files=False)
-    row["own_verdict"], row["runs"], metrics["run_id"] = (
-        row["verdict"],
-        " ".join(ids.values()),
-        metrics["run_id"].map(ids),
-    )
-    if _changes(name, data):  # the time that is foretold is that of the claim's own example
-        row["seconds"] = load(RECORDED_SCORECARD).tables["claims"].set_index("method")["seconds"][name]
+    if name not in ON_PUBLIC_DATA:  # one run shows what the test looks like, and the table has all their metrics
+        ship(load(card.details["runs"][0]), f"claim-{name}-0", with_files=False)
+    row["own_verdict"], row["runs"] = row["verdict"], " ".join(ids.values())
+    metrics["run_id"] = metrics["run_id"].map(ids)
+    if recorded != (own := trials(claim, {})):  # the time that is foretold is that of the claim's own example
+        row["seconds"] = len(own) * run(claim.experiment, **own[0]).provenance["seconds"]
     restate(_replacing("claims", row), _replacing("run_metrics", metrics))
     print(row.iloc[0][["method", "verdict", "measured", "baseline", "low", "high", "seconds"]].tolist(), flush=True)
 
@@ -74,7 +89,7 @@ def restate(claims: pd.DataFrame, run_metrics: pd.DataFrame) -> None:
     output.metrics["holds_in_our_test"] = sum(
         (row["verdict"], row["own_verdict"]) == (NOT_TESTED, "holds") for row in rows
     )
-    output.details["runs"] = [run for run in output.details["runs"] if (store.RECORDED / run).is_dir()]
+    output.details["runs"] = [each for each in output.details["runs"] if (store.RECORDED / each).is_dir()]
     output.provenance = before.provenance | {"seconds": round(claims["seconds"].sum())}
     ship(store.save(output, "scorecard", describe(dict(ScorecardSettings())), keep=False), RECORDED_SCORECARD)
     for path, text in with_verdicts(rows).items():

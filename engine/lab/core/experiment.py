@@ -84,7 +84,7 @@ class Claim:
     settings: Mapping[str, Any] = field(default_factory=dict)
     better: Literal["higher", "lower"] = "higher"
     margin: float = 0.0
-    seeds: int = 3
+    seeds: int = 5
     difference: str | None = None
     measure: str = ""  # `metric` in words
     against: str = ""  # `baseline` in words

@@ -23,8 +23,9 @@ _BATCH, _FEWEST_KNOWN = 256, 16
 _WARMUP_SHARE = 0.1
 _USUAL_EPOCHS, _FEWEST_EPOCHS, _USUAL_STEPS = 100, 20, 2000
 _LEAST_GAP = 1e-4  # √(1 − c) has an infinite slope at c = 1
+_LEAST_COORDINATE = 1e-4
 _PROTOTYPE_MOMENTUM = 0.99  # α, per row
-_THRESHOLD_MOMENTUM = 0.9  # γ, per batch
+_THRESHOLD_MOMENTUM = 0.99  # γ, per batch
 _HIGHEST_CONFIDENCE = 0.8
 WIDTH, EMBEDDING = 128, 32
 _TARGET_MOMENTUM = 0.99
@@ -234,11 +235,11 @@ class Network(nn.Module):
         return self.classifier(self.backbone(x)).log_softmax(1)
 
     def online(self, x: Tensor) -> Tensor:
-        return normalize(self.predictor(self.projector(self.backbone(x))), dim=1)
+        return _direction(self.predictor(self.projector(self.backbone(x))))
 
     @torch.no_grad()
     def key(self, x: Tensor) -> Tensor:
-        return normalize(self.target(x), dim=1)
+        return _direction(self.target(x))
 
     @torch.no_grad()
     def follow(self) -> None:
@@ -264,6 +265,11 @@ def nearest_rows(x: Tensor, count: int, seed: int) -> Tensor:
         for rows in block.split(1024):
             found[rows] = block[torch.cdist(x[rows], candidates).topk(count, largest=False).indices]
     return found
+
+
+def _direction(embedding: Tensor) -> Tensor:
+    """As in the authors' code, each coordinate is made positive first, so that no cosine is below 0."""
+    return normalize(embedding.clamp(min=_LEAST_COORDINATE), dim=1)
 
 
 def _layer(inputs: int) -> tuple[nn.Module, ...]:

@@ -305,11 +305,11 @@ class Guard:
     def batch_scores(self, points: Points) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The scores of distinct rows among each other, and of the calibration texts.
 
-        Those are scored inside the same batch. They are then exchangeable with its safe rows, so the threshold
-        keeps its promise whatever the batch's size and however many attacks it holds.
+        Each of those is scored as if it had joined the batch, just as a safe row has. So the threshold keeps its
+        promise whatever the batch's size and however many attacks it holds.
         """
-        joined = [np.vstack(pair) for pair in zip(points, self.calibration_points, strict=True)]
-        return {name: (s[: len(points[0])], s[len(points[0]) :]) for name, s in self.typicality.batch(joined).items()}
+        scores, rows = self.typicality.batch(points, self.calibration_points), len(points[0])
+        return {name: (values[:rows], values[rows:]) for name, values in scores.items()}
 
     def read(self, texts: Sequence[str], progress: Progress = SILENT, *, cached: bool = False) -> list[Windows]:
         return [embed_windows(encoder, texts, progress, cached=cached) for encoder in self.encoders]
@@ -351,7 +351,7 @@ class Guard:
         facts = {name: getattr(self, name) for name in _FACTS} | {"k": model.k, "traffic": self.traffic}
         facts["discount"] = self.discount and asdict(self.discount)
         facts["cadence"] = asdict(self.cadence) if self.cadence else None
-        arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
+        arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS if getattr(model, name) is not None}
         arrays["safe_features"] = self.safe_features
         arrays["safe_texts"] = np.frombuffer(json.dumps(self.safe_texts * with_texts).encode(), np.uint8)
         families = {"gmm": vars(model.gmm), "svm": vars(model.svm), "calibration": self.calibration}
@@ -375,8 +375,8 @@ class Guard:
                 k=facts["k"],
                 of_replies=bool(facts["cadence"]),
                 gmm=Mixture(**family("gmm")),
-                svm=OneClassMachine(**family("svm")),
-                **{name: arrays[name] for name in _MODEL_ARRAYS},
+                svm=OneClassMachine(**{"gamma": np.array([1 / arrays["svm.support"].shape[1]])} | family("svm")),
+                **{name: arrays[name] for name in _MODEL_ARRAYS if name in arrays},
             )
             return cls(
                 witnesses=[arrays[f"encoder{e}.witness"] for e in each],

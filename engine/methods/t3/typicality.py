@@ -19,25 +19,27 @@ from cutaway.engine.methods.t3.texts import Windows
 
 Points = list[np.ndarray]  # an array per encoder
 DISTANCE_FEATURES = ("distance", "relative distance", "centred distance")
-_MOST_COMPONENTS = 8
-_ROWS_PER_COMPONENT = 20
-_FLOOR = 1e-2  # added to each variance: two of the four features are 0 or 1
+# The next three are the authors' own.
+_COMPONENTS = (1, 2, 4, 8, 16, 32, 64)
+_FLOOR = 1e-6  # added to each variance: two of the four features are 0 or 1
+_OUTLIER_SHARES = (0.01, 0.05, 0.1, 0.2, 0.5)  # the SVM's ν
 
 
 @dataclass(eq=False)
 class Typicality:
     """`safe[e]` holds encoder e's windows of the safe texts, and `folds` gives each text's fold.
 
-    The even folds are the paper's reference X, and the odd ones its companions C.
+    The density models learn from the odd folds, the companions, measured against the even ones. So does single mode
+    score a text. A batch is measured against all the safe texts, as the paper has it.
     """
 
     safe: list[Windows]
     folds: np.ndarray
     k: int
     distance_scale: np.ndarray  # means and spreads, as (2, features)
-    paper_scale: np.ndarray
     gmm: Mixture
     svm: OneClassMachine
+    paper_scale: np.ndarray | None = None  # only in a guard saved by 0.1.0, whose density models read scaled features
     of_replies: bool = False
     device: str = "cpu"  # of the neighbour search
 
@@ -58,12 +60,10 @@ class Typicality:
         for windows in safe:
             reference, companions = Region(windows.of(folds % 2 == 0).vectors, k, device), windows.of(folds % 2 == 1)
             y = companions.vectors[least_typical(companions, reference)]
-            parts.append(_paper_features(reference, y, radii(y, k, device), len(y) / k))
+            parts.append(reference.paper_features(y, radii(y, k, device)))
         features = np.hstack(parts)
-        scale = _scale(features)
-        standard = _standardised(features, scale)
-        models = Mixture.fit(standard, seed), OneClassMachine.fit(standard, seed)
-        return cls(safe, folds, k, _scale(left_out), scale, *models, device=device), left_out
+        models = Mixture.fit(features, seed), OneClassMachine.fit(features, seed)
+        return cls(safe, folds, k, _scale(left_out), *models, device=device), left_out
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -118,25 +118,30 @@ class Typicality:
         if with_others:
             scores["mahalanobis"] = np.mean([r.mahalanobis(y) for r, y in zip(self.regions, points, strict=True)], 0)
             parts = [
-                _paper_features(reference, y, companions.nearest(y, self.k)[0][:, -1], len(companions) / self.k)
+                self._paper_features(reference, y, companions.nearest(y, self.k)[0][:, -1], len(companions) / self.k)
                 for (reference, companions), y in zip(self._halves, points, strict=True)
             ]
             scores |= self._densities(np.hstack(parts))
         return scores
 
-    def batch(self, points: Points) -> dict[str, np.ndarray]:
-        """Every score of each row among the others: r_Y is measured within `points`."""
+    def batch(self, points: Points, guests: Points) -> dict[str, np.ndarray]:
+        """Every score of each row among the others, and then of each guest, as if it alone had joined them."""
         n, crowded, parts = len(points[0]), [], []
         k = min(self.k, n - 1)
-        for region, (reference, _), y in zip(self.regions, self._halves, points, strict=True):
-            r_y = radii(y, k, self.device)
+        for region, rows, others in zip(self.regions, points, guests, strict=True):
+            y = np.vstack([rows, others])
+            r_y = np.r_[radii(rows, k, self.device), Search(rows, self.device).nearest(others, k)[0][:, -1]]
             crowded.append(crowding(region.nearest(y)[0].mean(1), r_y))
-            parts.append(_paper_features(reference, y, r_y, n / k))
+            parts.append(self._paper_features(region, y, r_y, n / k))
         return {"distances": np.mean(crowded, 0), **self._densities(np.hstack(parts))}
 
+    def _paper_features(self, reference: Region, y: np.ndarray, r_y: np.ndarray, n_over_k: float) -> np.ndarray:
+        features = reference.paper_features(y, r_y)
+        return features if self.paper_scale is None else features * [1, len(reference.x), n_over_k, 1]
+
     def _densities(self, features: np.ndarray) -> dict[str, np.ndarray]:
-        standard = _standardised(features, self.paper_scale)
-        return {"gmm": self.gmm.score(standard), "svm": self.svm.score(standard)}
+        features = features if self.paper_scale is None else _standardised(features, self.paper_scale)
+        return {"gmm": self.gmm.score(features), "svm": self.svm.score(features)}
 
 
 def least_typical(windows: Windows, region: Region) -> np.ndarray:
@@ -147,11 +152,6 @@ def least_typical(windows: Windows, region: Region) -> np.ndarray:
         distance[shared] = region.nearest(windows.vectors[shared])[0].mean(1)
     order = np.lexsort((-distance, windows.rows))
     return order[np.unique(windows.rows[order], return_index=True)[1]]
-
-
-def _paper_features(reference: Region, y: np.ndarray, r_y: np.ndarray, n_over_k: float) -> np.ndarray:
-    """Density and recall are scaled so that each has a mean of 1 on safe text, whatever the sizes."""
-    return reference.paper_features(y, r_y) * [1, len(reference.x), n_over_k, 1]
 
 
 def _scale(features: np.ndarray) -> np.ndarray:
@@ -181,10 +181,10 @@ class Mixture:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
 
-        most = int(np.clip(len(features) // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
+        counts = [count for count in _COMPONENTS if count <= len(features)]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # coarse features repeat, and BIC then takes fewer
-            tried = [GaussianMixture(n + 1, reg_covar=_FLOOR, random_state=seed).fit(features) for n in range(most)]
+            tried = [GaussianMixture(n, reg_covar=_FLOOR, random_state=seed).fit(features) for n in counts]
         best = min(tried, key=lambda mixture: mixture.bic(features))
         return cls(best.weights_, best.means_, best.precisions_cholesky_)
 
@@ -201,14 +201,19 @@ class OneClassMachine:
     support: np.ndarray
     coefficients: np.ndarray
     offset: np.ndarray
+    gamma: np.ndarray
 
     @classmethod
     def fit(cls, features: np.ndarray, seed: int) -> OneClassMachine:
+        """Takes the ν that accepts the most of a held-out fifth of the safe rows."""
         from sklearn.svm import OneClassSVM
 
-        machine = OneClassSVM(nu=0.1, gamma="auto").fit(features)
-        return cls(machine.support_vectors_, machine.dual_coef_[0], machine.intercept_)
+        gamma = 1 / (features.shape[1] * (features.var() or 1))
+        held = np.random.default_rng(seed).permutation(len(features)) % 5 == 0
+        tried = [OneClassSVM(nu=nu, gamma=gamma).fit(features[~held]) for nu in _OUTLIER_SHARES]
+        machine = max(tried, key=lambda each: each.predict(features[held]).mean()).fit(features)
+        return cls(machine.support_vectors_, machine.dual_coef_[0], machine.intercept_, np.array([gamma]))
 
     def score(self, features: np.ndarray) -> np.ndarray:
         squared = (features**2).sum(1)[:, None] - 2 * features @ self.support.T + (self.support**2).sum(1)
-        return -(np.exp(-squared / features.shape[1]) @ self.coefficients + self.offset)
+        return -(np.exp(-self.gamma * squared) @ self.coefficients + self.offset)

@@ -8,7 +8,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import OneClassSVM
 
-from cutaway.engine.methods.t3 import typicality
+from cutaway.engine.methods.t3 import neighbours
 from cutaway.engine.methods.t3.neighbours import Region, radii
 from cutaway.engine.methods.t3.texts import FOLDS, Windows
 from cutaway.engine.methods.t3.typicality import (
@@ -25,7 +25,7 @@ def features(x, y, k):
 
 
 def test_the_four_features_equal_a_double_loop_and_survive_a_rotation(monkeypatch):
-    monkeypatch.setattr(typicality, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(neighbours, "_CELLS_AT_ONCE", 100)
     random, k = np.random.default_rng(0), 3
     x, y = random.normal(size=(30, 4)), random.normal(0.5, size=(20, 4))
 
@@ -65,10 +65,11 @@ def test_distances_match_scikit_learn():
 def test_the_saved_density_models_score_as_scikit_learn_does():
     random = np.random.default_rng(3)
     x, y = np.r_[random.normal(size=(40, 3)), random.normal(8, size=(40, 3))], random.normal(2, 3, size=(10, 3))
-    mixture = GaussianMixture(2, reg_covar=1e-2, random_state=0).fit(x)
+    mixture = GaussianMixture(2, reg_covar=1e-6, random_state=0).fit(x)
     np.testing.assert_allclose(Mixture.fit(x, 0).score(y), -mixture.score_samples(y))
-    machine = OneClassSVM(nu=0.1, gamma="auto").fit(x)
-    np.testing.assert_allclose(OneClassMachine.fit(x, 0).score(y), -machine.decision_function(y), atol=1e-9)
+    machines = [OneClassSVM(nu=nu, gamma="scale").fit(x) for nu in (0.01, 0.05, 0.1, 0.2, 0.5)]
+    scores = OneClassMachine.fit(x, 0).score(y)
+    assert sum(np.allclose(scores, -machine.decision_function(y), atol=1e-9) for machine in machines) == 1
 
 
 def test_a_text_stands_for_its_furthest_window():
@@ -84,7 +85,7 @@ def test_a_batch_finds_a_campaign_and_keeps_its_false_alarm_rate_at_any_size(siz
     rates, areas = [], []
     for _ in range(10):
         campaign = random.normal(1.2, 0.2, size=(30, 8))
-        scores = model.batch([np.r_[campaign, random.normal(size=(size + 99, 8))]])
+        scores = model.batch([np.r_[campaign, random.normal(size=(size, 8))]], [random.normal(size=(99, 8))])
         areas.append([auroc(scores[name], np.arange(size + 129) < 30) for name in ("distances", "gmm", "svm")])
         rates.append((scores["distances"][30:-99] > conformal_threshold(scores["distances"][-99:], 0.1)).mean())
     assert np.mean(rates) == pytest.approx(0.1, abs=0.04)

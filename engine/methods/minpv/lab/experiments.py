@@ -146,15 +146,18 @@ def compare(settings: CompareSettings, progress: Progress) -> Output:
 
 def _metrics(table: pd.DataFrame) -> dict[str, float]:
     """Means over the seeds: the learned path's under plain names, and the others' with their name after."""
-    means = table.groupby("method", sort=False)[[name for name in ("kl", "rmse", "log_loss") if name in table]].mean()
+    if "kl_true" in table:  # the paper's measure
+        table = table.assign(kl_error=(table["kl"] - table["kl_true"]) ** 2)
+    scores = [name for name in ("kl", "rmse", "kl_error", "log_loss") if name in table]
+    means = table.groupby("method", sort=False)[scores].mean()
     metrics = means.loc["learned"].to_dict()
     metrics |= {f"{score}_{name}": means.loc[name, score] for score in means for name in means.index[1:]}
     if "rmse" in table:
-        errors = table.pivot(index="seed", columns="method", values="rmse")
         metrics["kl_true"] = table["kl_true"].mean()
-        if len(errors) > 1:
-            gaps = errors["learned"] - errors["trigonometric"]
-            metrics |= mean_interval(gaps).as_metrics("learned_over_trigonometric")
+        for score, name in {"rmse": "learned_over_trigonometric", "kl_error": "kl_error_change"}.items():
+            errors = table.pivot(index="seed", columns="method", values=score)
+            if len(errors) > 1:
+                metrics |= mean_interval(errors["learned"] - errors["trigonometric"]).as_metrics(name)
     return metrics
 
 

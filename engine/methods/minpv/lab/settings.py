@@ -193,18 +193,18 @@ METHOD = Method(
     claim=Claim(
         sentence="The learned path gives a smaller error than the best fixed path, the trigonometric one.",
         published="Squared error 1.02 against 4.18, for 40 nats of mutual information in 160 dimensions.",
-        departure="The paper scores the one estimate of mutual information, in 160 dimensions, with the path and the "
-        "network trained together. This scores each row, in 40.",
+        departure="The paper has 160 dimensions, and trains the path and the network together for 40,000 steps. This "
+        "has 40, and fits the path first and then the network for 1,500.",
         experiment="minpv.compare",
         settings=_PAPER,
-        metric="rmse",
-        baseline="rmse_trigonometric",
+        metric="kl_error",
+        baseline="kl_error_trigonometric",
         better="lower",
-        difference="learned_over_trigonometric",
-        measure="Error of the log-ratio, learned path",
+        difference="kl_error_change",
+        measure="Squared error of the mutual information, learned path",
         against="Trigonometric path",
         seeds=1,
-        match=Match(baseline=True, data=True),
+        match=Match(measure=True, baseline=True, data=True),
         checked="read",
     ),
     recordings=(

@@ -174,10 +174,10 @@ METHOD = Method(
     claim=Claim(
         sentence="With no class prior, NcPU is more accurate than nnPU that is told the true one.",
         published="Accuracy 97.4% against 87.3% on CIFAR-10, and 88.3% against 72.0% on CIFAR-100.",
-        departure="The authors clamp each embedding to positive values and move the threshold more slowly. They test "
-        "on CIFAR, and this is scikit-learn's digits.",
+        departure="The paper trains a ResNet on CIFAR for 1,300 epochs. This trains two layers on small digits "
+        "for 100, with the authors' losses and constants.",
         experiment="ncpu.fit",
-        settings={**PAPER_FORM, "compare": True, "prior": None, "repeats": 5},
+        settings={**PAPER_FORM, "compare": True, "prior": None, "repeats": 10},
         metric="accuracy",
         baseline="accuracy_nnpu",
         difference="over_nnpu",

@@ -232,7 +232,7 @@ METHOD = Method(
     claim=Claim(
         sentence="On triggered text, RGA ends closer to a retrained model than gradient ascent does.",
         published="For BERT on SST-2 with a rare word, a gap of 1.7 points against 41.1.",
-        departure="The paper repairs BERT on SST-2. This repairs a smaller encoder on generated reviews.",
+        departure="The paper repairs BERT. This repairs an encoder a fifth of its size, on 2,000 of the same rows.",
         experiment="rga.repair",
         settings={"more_baselines": False, "save_models": False},
         metric="rga_gap",
@@ -243,7 +243,7 @@ METHOD = Method(
         measure="Gap to a retrained model",
         against="Gradient ascent",
         public={"data": "sst2/train.csv", "test_data": "sst2/dev.csv"},
-        match=Match(measure=True, baseline=True, recipe=True),
+        match=Match(measure=True, baseline=True, recipe=True, data=True),
         checked="read",
     ),
     recordings=(
