@@ -80,8 +80,7 @@ def _rendered(
     template: Template, source: str, roles: tuple[str, ...], edges: tuple[str, str], place: int
 ) -> tuple[str, ...] | str:
     """The parts around each turn's placeholder, or why there are none."""
-    # transformers lets no function into a template, so the date goes into its source.
-    source = _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), source)
+    source = dated(source, _FIXED_DATE)
     texts = [_PLACEHOLDER.join(edges) if n == place else _PLACEHOLDER for n in range(len(roles))]
     options = {"tokenize": False, "add_generation_prompt": roles[-1] == "user", **dict(template.switches)}
     reasons = []
@@ -98,6 +97,11 @@ def _rendered(
             return tuple(parts)
         reasons.append("it does not show each turn once")
     return reasons[0]
+
+
+def dated(source: str, day: datetime) -> str:
+    """A chat template as on that day. transformers lets no function into one, so the date goes into its source."""
+    return _TODAY.sub(lambda call: repr(day.strftime(call[2])), source)
 
 
 def template_around(tokenizer: Any) -> tuple[str, str]:

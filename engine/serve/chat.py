@@ -15,7 +15,8 @@ import httpx2
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from cutaway.engine.methods.t3 import Guard
-from cutaway.engine.methods.t3.streaming import Reply, chat_url, check_due, text_of
+from cutaway.engine.methods.t3.streaming import Reply, check_due, text_of
+from cutaway.engine.models.chat_api import chat_url
 from cutaway.engine.serve.moderation import Queue, RefusalError
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")

@@ -19,7 +19,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.methods.t3.streaming import KEY_VARIABLE, key_in
+from cutaway.engine.models.chat_api import KEY_VARIABLE, key_in
 from cutaway.engine.serve.chat import Relay
 from cutaway.engine.serve.moderation import Guards, Queue, RefusalError, inputs_of, result_of
 

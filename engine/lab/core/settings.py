@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar, Union, get_args, get_origin
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
 from cutaway.engine.context import ReadOptions
@@ -90,6 +91,22 @@ class HostOnly:
     """Marks a setting that reaches outside the lab, such as a server's address. A demo keeps it at its default."""
 
 
+def _address(given: str | None) -> str | None:
+    if not given:
+        return None
+    try:
+        url = urlsplit(given.strip())
+        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or not given.isascii() or len(given.split()) > 1:
+        raise ValueError("The server's address must look like http://HOST:PORT/v1")
+    if url.username or url.password or url.query:
+        raise ValueError("The address is stored with the run, so it may hold no key. Set CUTAWAY_SERVER_KEY")
+    return given.strip()
+
+
+Server = Annotated[str | None, HostOnly(), AfterValidator(_address)]
 Workers = Annotated[
     int | None,
     HostOnly(),

@@ -2,7 +2,6 @@
 
 import os
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -12,7 +11,6 @@ from cutaway.engine.lab import (
     Device,
     Dtype,
     Experiment,
-    HostOnly,
     Learns,
     LongText,
     Match,
@@ -22,6 +20,7 @@ from cutaway.engine.lab import (
     Recording,
     Reference,
     Seed,
+    Server,
     Settings,
     SplitSettings,
     some_text,
@@ -29,6 +28,7 @@ from cutaway.engine.lab import (
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.t3 import Guard
+
 
 _HERE = "cutaway.engine.methods.t3.lab"
 SHIPPED_FIT, SHIPPED_REPLIES = "run:t3-fit", "run:t3-replies"
@@ -43,21 +43,6 @@ def _encoder_list(given: Any) -> list[Any] | None:
     if len(listed) > _MOST_ENCODERS:
         raise ValueError(f"Name up to {_MOST_ENCODERS} encoders")
     return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed] or None
-
-
-def _address(given: str | None) -> str | None:
-    if not given:
-        return None
-    try:
-        url = urlsplit(given.strip())
-        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        is_sound = False
-    if not is_sound or not given.isascii() or len(given.split()) > 1:
-        raise ValueError("The server's address must look like http://HOST:PORT/v1")
-    if url.username or url.password or url.query:
-        raise ValueError("The address is stored with the run, so it may hold no key. Set CUTAWAY_SERVER_KEY")
-    return given.strip()
 
 
 Encoders = Annotated[Any, Reference("model", many=True, writes_text=False), BeforeValidator(_encoder_list)]
@@ -165,7 +150,7 @@ class StreamSettings(GuardSettings):
         default=160, ge=1, le=4096, title="Reply length", description="The most tokens to write."
     )
     temperature: float = Field(default=0.0, ge=0, le=5, title="Temperature", description="0 takes the likeliest token.")
-    server: Annotated[str | None, HostOnly(), AfterValidator(_address)] = Field(
+    server: Server = Field(
         default=None,
         max_length=500,
         title="Server",
