@@ -10,7 +10,8 @@ import pandas as pd
 
 from cutaway.engine.inputs.schema import TEXTS
 from cutaway.engine.inputs.table import read_table
-from cutaway.engine.methods.ellipse.checking import check, identify, nearest_states
+from cutaway.engine.methods.ellipse.checking import check, nearest_states
+from cutaway.engine.methods.ellipse.identification import identify
 from cutaway.engine.methods.ellipse.key import key_of
 from cutaway.engine.methods.ellipse.lab.data import outputs_on_text
 from cutaway.engine.methods.ellipse.lab.settings import FIVE_MODELS

@@ -1,21 +1,22 @@
-"""Checks outputs against a key, within the tolerance that their precision earns, and names the model among several."""
+"""Checks outputs against a key, within the tolerance that their precision and the output layer's type earn."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from cutaway.engine.errors import CutawayError, counted, listing, suggest
+from cutaway.engine.errors import CutawayError, suggest
 from cutaway.engine.methods.ellipse.geometry import Fit, Plane, radius_of
-from cutaway.engine.methods.ellipse.key import Key, key_of, unambiguous
+from cutaway.engine.methods.ellipse.key import Key, unambiguous
 from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS, Block, Outputs, Precision, precision_of
+from cutaway.engine.methods.ellipse.quantisation import LAYER_TYPES, ORIGINAL
 from cutaway.engine.methods.ellipse.responses import read_responses
 from cutaway.engine.progress import SILENT, Progress
 
+FEW_SPARE_VALUES = 16
 LOOSE_DISTANCE = 0.05  # close relatives lie about this far from each other's ellipses
 # Margins over the worst calibration output. float32's error depends on the kernel; a 16-bit one on little else.
 _RUN_MARGINS = np.array([10.0, 2.0, 2.0])
@@ -23,26 +24,10 @@ _SAG_MARGIN = 10.0
 _STORAGE_MARGIN = 1.5
 _DEVIATIONS = 4.0
 _CHUNK_VALUES = 12_000_000
-_MEASURES = ("distance", "distance_tolerance", "residual", "residual_tolerance", "radius")
-_NONE = "none"
-_BLIND_RESIDUAL = 0.2  # nats. Distinct models can lie this near to each other's planes.
-_FEW_SPARE_VALUES = 16
-_UNCERTAIN = ("loose match", "too coarse", "overlap", "too few values")
-_SHOWN = ["distance", "residual", "distance_tolerance", "residual_tolerance", "values", "stored_as", "run_in"]
-_ADVICE = {
-    "loose match": "so coarse or so few values that the ellipse is blurred. A close relative of the model named "
-    "could pass too. Finer or more values would settle it.",
-    "too coarse": "a candidate passes (see `fits`), but rounding blurs its key so much that other models would "
-    "too, so none is named. It takes outputs computed and saved in a finer format.",
-    "overlap": "the keys of several candidates overlap at this precision (see `fits`). One is named only if its "
-    "residual is clearly the least. A fine-tune that leaves the last norm and the unembedding alone, as most LoRA "
-    "does, keeps its parent's key.",
-    "off the ellipse": "in a candidate's plane but off its ellipse. That is a temperature other than the one stated "
-    "(vLLM gives logprobs from before its temperature, so state 1), logarithms that are not natural, a relative "
-    "with the same unembedding, or a forgery.",
-    "too few values": "too few values to decide for at least one candidate. Each needs its width plus 2, and about "
-    "30 more if the values are rounded.",
-}
+_MEASURES = ("distance", "distance_tolerance", "residual", "residual_tolerance", "radius", "fitted_temperature")
+# Programs differ in how they round a tie. So a type also fits if it leaves at most this share of the residual.
+_LEFT_BY_TIES = 0.35
+_MOST_OVER_EXPECTED = 5.0  # a type is not tried on a residual this many times what its rounding would cause
 
 
 def check(
@@ -58,75 +43,13 @@ def check(
 
     `logprobs` (or logits) is an array, a tensor, a server's response or `Outputs`. `token_ids` names its columns if
     they are not the whole vocabulary. A pass vouches for the last norm and the output layer, and for no other layer.
-    `run_in` is the number format that the model computed in; "auto" reads it from the values.
+    `run_in` is the number format that the model computed in; "auto" reads it from the values. `output_layer` is the
+    type that fits, such as "Q8_0". `temperature` is taken as given, where `identify` estimates it.
     """
-    outputs = _checked_input(logprobs, token_ids, temperature, run_in)
-    table = _check_outputs(key, outputs, temperature, run_in, progress)
-    _require_enough(outputs, [table], {key.facts.model: key.fewest_values})
+    outputs = checked_input(logprobs, token_ids, temperature, run_in)
+    table = check_outputs(key, outputs, temperature, run_in, progress)
+    require_enough(outputs, [table], {key.facts.model: key.fewest_values})
     return table
-
-
-@dataclass(frozen=True)
-class Identification:
-    """Which candidate produced each output."""
-
-    verdicts: pd.DataFrame  # a row per output: the `model`, or "none", and a `status` that says how far to trust it
-    checks: dict[str, pd.DataFrame]  # each candidate's table, as from `check`
-    warnings: list[str]
-
-    @property
-    def uncertain(self) -> pd.Series:
-        """The outputs whose precision or number of values leaves the verdict open."""
-        return self.verdicts["status"].isin(_UNCERTAIN)
-
-    def without(self, candidate: str) -> pd.DataFrame:
-        """The verdicts had this candidate been left out."""
-        if candidate not in self.checks or len(self.checks) < 2:
-            raise CutawayError(f"Leave out one of two candidates or more. These are: {listing(self.checks)}.")
-        return _decide({name: table for name, table in self.checks.items() if name != candidate})
-
-
-def identify(
-    candidates: Mapping[str, Any],
-    logprobs: Any,
-    token_ids: Any = None,
-    *,
-    temperature: float = 1.0,
-    run_in: str = "auto",
-    device: str = "auto",
-    dtype: str = "auto",
-    progress: Progress = SILENT,
-    on_key: Callable[[str, Key], object] | None = None,
-) -> Identification:
-    """Tell which of the candidates produced each output, or that none did.
-
-    A match shows that the candidate's last norm and output layer were used. Its other layers may have been changed.
-    `candidates` maps a name to a key, or to anything that `key_of` takes with `device` and `dtype`. Keys are read one
-    at a time, since their float64 factors take hundreds of megabytes, and `on_key` sees each. See also `check`.
-    """
-    if not isinstance(candidates, Mapping) or not candidates or _NONE in candidates:
-        raise CutawayError('Give the candidates as {"base": key, "tuned": model}: at least one, and not named "none".')
-    outputs = _checked_input(logprobs, token_ids, temperature, run_in)
-    checks, needs, sizes = {}, {}, {}
-    for name, candidate in candidates.items():
-        key = key_of(candidate, device, dtype, progress)
-        if on_key:
-            on_key(name, key)
-        checks[name], needs[name] = _check_outputs(key, outputs, temperature, run_in, progress), key.fewest_values
-        sizes[name] = (sum(map(bool, key.pieces)), key.vocabulary)  # outputs may be cut to the tokenizer's size
-    _require_enough(outputs, list(checks.values()), needs)
-
-    verdicts, width = _decide(checks), outputs.vocabulary
-    warnings = [*outputs.notes, *_warnings(verdicts, checks)]
-    if width and not any(least <= width <= most for least, most in sizes.values()):
-        verdicts["status"] = verdicts["status"].replace("no fit", "other vocabulary")
-        warnings.append(
-            f"{outputs.name} has {width:,} values per output, and no candidate has a vocabulary of that size ("
-            + "; ".join(f"{name}: {most:,}" for name, (_, most) in sizes.items())
-            + "). Its columns were taken as token ids from 0. If they are some other part of a vocabulary, "
-            "`none` means nothing: save their ids beside them as `token_ids`."
-        )
-    return Identification(verdicts, checks, warnings)
 
 
 def nearest_states(key: Key, block: Block) -> torch.Tensor:
@@ -136,7 +59,7 @@ def nearest_states(key: Key, block: Block) -> torch.Tensor:
     return torch.cat([plane.fit(_in_float64(values, plane)).state for _, values in _chunks(block, places)])
 
 
-def _checked_input(logprobs: Any, token_ids: Any, temperature: float, run_in: str) -> Outputs:
+def checked_input(logprobs: Any, token_ids: Any, temperature: float, run_in: str) -> Outputs:
     if run_in not in (formats := ("auto", *RUN_FORMATS)):
         raise CutawayError(f"run_in cannot be {run_in!r}. {suggest(run_in, formats)}")
     if not 0 < temperature < math.inf:
@@ -157,27 +80,67 @@ def _checked_input(logprobs: Any, token_ids: Any, temperature: float, run_in: st
     return Outputs.from_array(values, "the array", ids)
 
 
-def _check_outputs(key: Key, outputs: Outputs, temperature: float, run_in: str, progress: Progress) -> pd.DataFrame:
+def check_outputs(
+    key: Key, outputs: Outputs, temperature: float, run_in: str, progress: Progress = SILENT
+) -> pd.DataFrame:
     """An output with too few values for this key has NaN for its measures."""
     count, done = len(outputs), 0
     columns: dict[str, np.ndarray] = {name: np.full(count, np.nan) for name in _MEASURES}
     columns |= {name: np.zeros(count, bool) for name in ("in_plane", "accepted", "fits_16_bits")}
-    columns |= {name: np.full(count, "", object) for name in ("stored_as", "run_in")}
-    columns |= {name: np.zeros(count, int) for name in ("values", "freedom")}
+    columns |= {name: np.full(count, "", object) for name in ("stored_as", "run_in", "output_layer")}
+    columns |= {name: np.zeros(count, int) for name in ("values", "freedom", "state_digest")}
     # A key keeps its last factoring, which is often the whole vocabulary's, so like blocks follow each other.
     shared = [(block, *_shared_tokens(key, block)) for block in outputs.blocks]
     for block, places, ids in sorted(shared, key=lambda each: -len(each[2])):
         columns["values"][block.rows] = len(ids)
         if len(ids) < key.fewest_values:
             continue
-        plane = key.plane(ids)
         for rows, values in _chunks(block, places):
             progress.stage(f"Checking against {key.facts.model}", done, count)
-            fit = plane.fit(_in_float64(values, plane, temperature))
-            for name, column in _judge(key, plane, fit, precision_of(values, temperature), run_in).items():
+            for name, column in _check_each_type(key, ids, values, temperature, run_in).items():
                 columns[name][rows] = column
             done += len(rows)
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).assign(temperature=temperature)
+
+
+def _check_each_type(
+    key: Key, ids: np.ndarray, values: np.ndarray, temperature: float, run_in: str
+) -> dict[str, np.ndarray]:
+    """Against the original output layer, and what fails there against each type that it may have been stored in."""
+
+    def measured(rows: Any, layer: str, original_residual: Any = 0.0) -> tuple[dict[str, np.ndarray], Fit]:
+        plane = key.plane(ids, layer)
+        fit = plane.fit(_in_float64(values[rows], plane, temperature))
+        precision = precision_of(values[rows], temperature)
+        columns = _judge(key, plane, fit, precision, run_in, layer, original_residual)
+        # Epsilon leaves true outputs a little inside.
+        scales = plane.scales_onto(fit.state, 1 - key.facts.sag, key.facts.norm == "LayerNorm")
+        columns["fitted_temperature"] = temperature * scales.cpu().numpy()
+        # Near copies of an output share this, and so count once.
+        digest = 10 * (fit.state[:, ::2].sum(1) - fit.state[:, 1::2].sum(1))
+        return columns | {"state_digest": digest.nan_to_num(0).round().long().cpu().numpy()}, fit
+
+    found, fit = measured(slice(None), ORIGINAL)
+    if found["accepted"].all():
+        return found
+    residual, hidden = found["residual"].copy(), fit.state * key.gain + key.bias
+    lengths = hidden.norm(dim=1).cpu().numpy()
+    for layer, error in key.rounding_errors.items():
+        kind = LAYER_TYPES[layer]
+        rows = np.flatnonzero(~found["in_plane"] & (residual < _MOST_OVER_EXPECTED * error * lengths))
+        if len(rows) and len(ids) > 4 * (few := key.width + 4 * FEW_SPARE_VALUES):  # a few tokens rule most types out
+            some = np.linspace(0, len(ids) - 1, few).astype(int)
+            plane = key.plane(ids[some], layer, keep=False)
+            left = plane.fit(_in_float64(values[np.ix_(rows, some)], plane, temperature)).residual.cpu().numpy()
+            rows = rows[left < 0.8 * residual[rows]]
+        if kind.dtype:  # most weights have 16 bits already, and then only the state shows the type
+            rows = np.union1d(rows, np.flatnonzero(~found["accepted"] & kind.state_steps(hidden).any(1).cpu().numpy()))
+        if len(rows):
+            tried = measured(rows, layer, residual[rows])[0]
+            is_better = tried["accepted"] | (tried["in_plane"] & ~found["in_plane"][rows])
+            for name, column in tried.items():
+                found[name][rows[is_better]] = column[is_better]
+    return found
 
 
 def _shared_tokens(key: Key, block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -189,11 +152,11 @@ def _shared_tokens(key: Key, block: Block) -> tuple[np.ndarray, np.ndarray]:
     if block.names == key.texts:
         return np.arange(key.vocabulary), np.arange(key.vocabulary)
     clear = unambiguous(block.names)
-    ids = key.find(list(clear))
+    ids = key.spellings.find(list(clear))
     return np.array(list(clear.values()), int)[ids >= 0], ids[ids >= 0].astype(int)
 
 
-def _require_enough(outputs: Outputs, tables: list[pd.DataFrame], needs: dict[str, int]) -> None:
+def require_enough(outputs: Outputs, tables: list[pd.DataFrame], needs: dict[str, int]) -> None:
     if all(table["distance"].isna().all() for table in tables):
         most = max(int(table["values"].max()) for table in tables)
         each = "; ".join(f"{model} needs {fewest:,}" for model, fewest in needs.items())
@@ -215,7 +178,9 @@ def _in_float64(values: np.ndarray, plane: Plane, temperature: float = 1.0) -> t
     return torch.from_numpy(np.multiply(values, temperature, dtype=np.float64, order="C")).to(plane.A.device)
 
 
-def _judge(key: Key, plane: Plane, fit: Fit, precision: Precision, run_in: str) -> dict[str, Any]:
+def _judge(
+    key: Key, plane: Plane, fit: Fit, precision: Precision, run_in: str, layer: str, original_residual: Any
+) -> dict[str, np.ndarray]:
     # A key that these tokens do not pin down gives NaN, which is a miss and not a gap.
     radius, residual = (t.nan_to_num(math.inf, math.inf).cpu().numpy() for t in (radius_of(fit.state), fit.residual))
     slope, stretch = (t.nan_to_num(0).cpu().numpy() for t in (fit.slope, fit.stretch))
@@ -224,12 +189,15 @@ def _judge(key: Key, plane: Plane, fit: Fit, precision: Precision, run_in: str) 
     # From here on, a row for each format that the model may have run in.
     margins = _RUN_MARGINS[:, None]
     sigma = stretch * np.hypot(margins * np.array(key.facts.noise)[:, None], _STORAGE_MARGIN * precision.noise)
+    if layer != ORIGINAL and plane.freedom >= FEW_SPARE_VALUES:
+        sigma = np.maximum(sigma, np.where(residual < _LEFT_BY_TIES * original_residual, residual, 0))
     residual_tolerance = sigma * (1 + _DEVIATIONS / math.sqrt(2 * plane.freedom))
     distance_tolerance = (
         margins * np.array(key.facts.wobble)[:, None]
         + _DEVIATIONS * sigma * (slope + sigma * plane.swell)
         + stretch * slope * precision.shared_error
         + _SAG_MARGIN * key.facts.sag * (radius < 1)  # epsilon only ever pulls an output inwards
+        + (0 if layer == ORIGINAL else _state_rounding(key, fit.state, layer))
     )
     in_plane = residual <= residual_tolerance
     accepted = in_plane & (distance <= distance_tolerance) & np.isfinite(distance_tolerance)
@@ -253,59 +221,16 @@ def _judge(key: Key, plane: Plane, fit: Fit, precision: Precision, run_in: str) 
         "fits_16_bits": accepted[1:].any(0),
         "stored_as": precision.stored_as,
         "run_in": np.array(RUN_FORMATS, object)[formats],
-        "freedom": plane.freedom,
+        "output_layer": np.full(len(rows), layer, object),
+        "freedom": np.full(len(rows), plane.freedom),
     }
 
 
-def _decide(checks: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """`model` is the candidate that passes both checks, or "none". The measures are those of the `nearest`."""
-    names = np.array(list(checks), object)
-
-    def stacked(column: str) -> np.ndarray:
-        return np.stack([table[column].to_numpy() for table in checks.values()])
-
-    residual, freedom, tolerance = stacked("residual"), stacked("freedom"), stacked("distance_tolerance")
-    loose = tolerance > LOOSE_DISTANCE
-    # With the ellipse blurred and few values to spare, a stranger could pass by luck.
-    undecided = np.isnan(residual) | (stacked("accepted") & loose & (freedom < _FEW_SPARE_VALUES))
-    accepted = stacked("accepted") & ~undecided
-    in_plane = stacked("in_plane") & ~undecided
-    # With the plane blurred too, a key passes strangers as a rule. It names no one, and yields to a sharper key.
-    sharp = accepted & ~(loose & (stacked("residual_tolerance") > _BLIND_RESIDUAL))
-    accepted = np.where(sharp.any(0), sharp, accepted)
-    order = np.lexsort((stacked("distance"), residual.astype(np.float32), ~in_plane, ~accepted), axis=0)
-    rows = np.arange(residual.shape[1])
-    best, second = (order[0], rows), (order[min(1, len(names) - 1)], rows)
-
-    passing = accepted.sum(0)
-    is_clear = residual[second] > residual[best] * (1.1 + 4 / np.sqrt(np.maximum(freedom[best], 1)))
-    statuses = {
-        "overlap": passing > 1,
-        "too coarse": (passing == 1) & ~sharp[best],
-        "loose match": (passing == 1) & loose[best],
-        "match": passing == 1,
-        "too few values": undecided.any(0),
-        "off the ellipse": (in_plane & ~loose).any(0),
-    }
-    shown = {column: stacked(column)[best] for column in _SHOWN}
-    return pd.DataFrame(
-        {
-            "model": np.where(sharp[best] & ((passing == 1) | is_clear), names[order[0]], _NONE),
-            "status": np.select(list(statuses.values()), list(statuses), "no fit"),
-            "nearest": names[order[0]],
-            **shown,
-            "fits": [", ".join(names[column]) for column in accepted.T],
-        }
-    )
-
-
-def _warnings(verdicts: pd.DataFrame, checks: Mapping[str, pd.DataFrame]) -> list[str]:
-    counts = verdicts["status"].value_counts()
-    found = [f"{counted(counts[status], 'output')}: {advice}" for status, advice in _ADVICE.items() if status in counts]
-    unnamed = (verdicts["fits"] == "") & (verdicts["stored_as"] != "float32")
-    if near := [name for name, table in checks.items() if (table["fits_16_bits"] & ~table["accepted"] & unnamed).any()]:
-        found.append(
-            f"Some unnamed outputs would fit {listing(near)} if the model ran in 16 bits, which rounded values "
-            "do not show. If it did, set run_in."
-        )
-    return found
+def _state_rounding(key: Key, state: torch.Tensor, layer: str) -> np.ndarray:
+    """How far the radius can move when the hidden state is rounded for a layer of this type."""
+    kind = LAYER_TYPES[layer]
+    variances = (kind.state_steps(state * key.gain + key.bias) / key.gain).square() / 12
+    u = state / radius_of(state)[:, None]
+    spread, swell = (u.square() * variances).sum(1).sqrt() / key.width, variances.mean(1) / 2
+    block_scales = 2.0**-11 * bool(kind.block)  # which are kept in float16
+    return (_DEVIATIONS * spread + 2 * swell + block_scales).nan_to_num(0).cpu().numpy()

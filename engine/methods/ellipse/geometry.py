@@ -67,6 +67,17 @@ class Plane:
         state, rest = self._solve(values.sub_(self.a))
         return Fit(state, self._rms(rest), self._slope(state), torch.ones_like(state[:, 0]))
 
+    def scales_onto(self, state: Tensor, radius: float, zero_mean: bool) -> Tensor:
+        """For each state, what its values must be multiplied by to have this radius. Under a cap it is a first step."""
+        # The state of k times the values is k·moving − fixed, so its squared length is a quadratic in k.
+        fixed = self._solve(self.a[None].clone())[0]
+        moving = state + fixed
+        size = moving.square().sum(1)
+        middle = (moving * fixed).sum(1) / size
+        reach = (middle**2 + (self.width * radius**2 - fixed.square().sum()) / size).clamp(min=0).sqrt()
+        takes_lesser = (middle > reach) & (fixed.sum() / moving.sum(1) < middle) & zero_mean
+        return middle + reach.where(~takes_lesser, -reach)
+
     def _solve(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         rows -= rows.mean(1, keepdim=True)
         state = torch.zeros_like(rows[:, : self.width])

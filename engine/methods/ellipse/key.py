@@ -24,6 +24,7 @@ from torch import Tensor, nn
 from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.methods.ellipse.geometry import Plane, radius_of
 from cutaway.engine.methods.ellipse.outputs import RUN_FORMATS
+from cutaway.engine.methods.ellipse.quantisation import LAYER_TYPES, ORIGINAL
 from cutaway.engine.models.devices import choose_device, free_memory
 from cutaway.engine.models.files import as_stored
 from cutaway.engine.models.hooks import hooked
@@ -32,6 +33,7 @@ from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import is_hub_id, locate
 
+AMBIGUOUS, UNKNOWN = -1, -2
 _MARK = "cutaway.ellipse.key/1"
 _WEIGHTS = ("unembedding", "gain", "bias", "output_bias")
 # Model-written, and used for nothing but calibration. Prose, code, repeats and noise reach different states.
@@ -44,6 +46,7 @@ _CALIBRATION_TEXTS = (
     "and so on and so on and so on and so on and so on and so on and so on and so on and so on",
 )
 _BYTES_PER_ENTRY = 32  # of the unembedding: itself, a float64 copy, that copy's factor, and room to work
+_SAMPLED_ROWS = 64
 _CALIBRATION_LENGTH = 24
 _CALIBRATION_TOKENS = 4096  # rounding is measured on about this many of the vocabulary
 
@@ -75,7 +78,7 @@ class Key:
     facts: Facts
     texts: list[str]  # each token as it reads: " the"
     pieces: list[str]  # and as its tokenizer spells it: "Ġthe"
-    _factored: tuple[bytes, Plane] | None = field(default=None, init=False)
+    _factored: dict[bool, tuple[tuple[str, bytes], Plane]] = field(default_factory=dict, init=False)
 
     @property
     def vocabulary(self) -> int:
@@ -90,22 +93,35 @@ class Key:
         """One for each dimension, one for softmax's shift, and one to have a residual."""
         return self.width + 2
 
-    def plane(self, ids: np.ndarray | None = None) -> Plane:
-        """The key over these tokens, or over all. The last one is kept, so many checks pay for it once."""
+    def plane(self, ids: np.ndarray | None = None, layer: str = ORIGINAL, *, keep: bool = True) -> Plane:
+        """The key over these tokens, or over all, with its output layer stored in the type `layer`.
+
+        The last original and the last rounded one are kept, so many checks pay for them once.
+        """
         ids = np.arange(self.vocabulary) if ids is None else ids.astype(np.int64)
-        factored = self._factored
-        if factored is None or factored[0] != ids.tobytes():
-            if len(ids) < self.fewest_values:
-                raise CutawayError(
-                    f"{self.facts.model} has width {self.width:,}, so its ellipse shows only over "
-                    f"{self.fewest_values:,} tokens or more, and there are {len(ids):,}. Choose another model."
-                )
-            rows = torch.from_numpy(ids).to(self.unembedding.device)
-            W, scale = self.unembedding[rows].double(), self.facts.scale
-            offset = scale * (W @ self.bias.double() + self.output_bias[rows])
-            plane = Plane(W.mul_(scale * self.gain.double()), offset, self.facts.cap)
-            factored = self._factored = (ids.tobytes(), plane)
-        return factored[1]
+        wanted, kept = (layer, ids.tobytes()), self._factored.get(layer == ORIGINAL)
+        if kept and kept[0] == wanted:
+            return kept[1]
+        if len(ids) < self.fewest_values:
+            raise CutawayError(
+                f"{self.facts.model} has width {self.width:,}, so its ellipse shows only over "
+                f"{self.fewest_values:,} tokens or more, and there are {len(ids):,}. Choose another model."
+            )
+        rows, scale = torch.from_numpy(ids).to(self.unembedding.device), self.facts.scale
+        W = self.unembedding[rows]
+        W = (W if layer == ORIGINAL else LAYER_TYPES[layer].rounded(W)).double()
+        offset = scale * (W @ self.bias.double() + self.output_bias[rows])
+        plane = Plane(W.mul_(scale * self.gain.double()), offset, self.facts.cap)
+        if keep:
+            self._factored[layer == ORIGINAL] = (wanted, plane)
+        return plane
+
+    @cached_property
+    def rounding_errors(self) -> dict[str, float]:
+        """For each type that suits this width, the error that it gives a logit, for a hidden state of length 1."""
+        some = self.unembedding[:: max(1, self.vocabulary // _SAMPLED_ROWS)]
+        suited = {name: kind for name, kind in LAYER_TYPES.items() if self.width % (kind.block or 1) == 0}
+        return {name: abs(self.facts.scale) * float((kind.rounded(some) - some).std()) for name, kind in suited.items()}
 
     def axes(self) -> np.ndarray:
         """The ellipse's semi-axes in nats, longest first. LayerNorm has one fewer than the width."""
@@ -117,14 +133,9 @@ class Key:
         logits = self.facts.scale * (hidden @ self.unembedding.double().T + self.output_bias)
         return soft_cap(logits, self.facts.cap).log_softmax(1).float().cpu().numpy()
 
-    def find(self, names: Sequence[str]) -> np.ndarray:
-        """Each token's id, or -1 for one that this model lacks or spells like another."""
-        found = [np.array([index.get(name, -1) for name in names]) for index in self._indexes]
-        return max(found, key=lambda ids: int((ids >= 0).sum()))
-
     @cached_property
-    def _indexes(self) -> list[dict[str, int]]:
-        return [unambiguous(self.texts), unambiguous(self.pieces)]
+    def spellings(self) -> "Spellings":
+        return Spellings(self.texts, self.pieces)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As one safetensors file. Whoever holds it can forge outputs."""
@@ -166,6 +177,27 @@ class Key:
 
     def __repr__(self) -> str:
         return f"<Key of {self.facts.model}: {self.facts.norm}, width {self.width}, {self.vocabulary:,} tokens>"
+
+
+class Spellings:
+    """The ways in which servers write a model's tokens."""
+
+    def __init__(self, texts: Sequence[str], pieces: Sequence[str]) -> None:
+        ways = [texts, pieces]
+        if any(piece.startswith("▁") for piece in pieces):
+            # Decoded alone, a SentencePiece token loses its space, and "▁the" reads as "the" does.
+            ways.append([text.lstrip(" ") for text in texts])
+        self._ways = [(set(way), unambiguous(way)) for way in ways]
+
+    def exactly(self, text: str) -> int:
+        """The id of the one token that reads so, space and all."""
+        return self._ways[0][1].get(text, AMBIGUOUS)
+
+    def find(self, names: Sequence[str]) -> np.ndarray:
+        """Each token's id, by the spelling that knows most of them: `AMBIGUOUS` or `UNKNOWN` where it has none."""
+        known, ids = max(self._ways, key=lambda way: sum(name in way[0] for name in names))
+        unclear = (AMBIGUOUS if name in known or not name or "\ufffd" in name else UNKNOWN for name in names)
+        return np.array([ids.get(name, mark) for name, mark in zip(names, unclear, strict=True)], int)
 
 
 _keys: WeakKeyDictionary[LanguageModel, Key] = WeakKeyDictionary()

@@ -107,6 +107,12 @@ class Outputs:
             )
         return cls(name, blocks, vocabulary=values.shape[1] if ids is None else None)
 
+    def only(self, rows: np.ndarray) -> "Outputs":
+        """These outputs, numbered from 0 in their old order."""
+        rows, masks = np.sort(rows), [np.isin(block.rows, rows) for block in self.blocks]
+        kept = [(block, mask) for block, mask in zip(self.blocks, masks, strict=True) if mask.any()]
+        return Outputs(self.name, [Block(rows.searchsorted(b.rows[m]), b.values[m], b.ids, b.names) for b, m in kept])
+
     def __len__(self) -> int:
         return sum(len(block.rows) for block in self.blocks)
 

@@ -153,10 +153,12 @@ def test_a_16_bit_run_behind_rounding_gets_a_hint():
     assert run("ellipse.identify", **settings, run_in="bfloat16").metrics["none"] == 0
 
 
-def test_a_temperature_works_if_stated_and_is_suggested_if_not(values, identify, truth):
-    assert named(identify(values / 0.7, temperature=0.7)) == truth
-    unstated = identify(values / 0.7)
-    assert set(named(unstated)) == {"none"} and "temperature" in unstated.warnings[0]
+def test_a_temperature_is_estimated_whatever_was_stated(values, identify, truth):
+    # vLLM gives logprobs from before the temperature that its user asked for, and would state.
+    for used, stated in ((0.7, 0.7), (0.7, 1), (1, 0.7), (1.2345, 1)):
+        verdicts = identify(values / used, temperature=stated).tables["verdicts"]
+        assert verdicts["model"].tolist() == truth and set(verdicts["status"][:8]) == {"match"}
+        assert np.allclose(verdicts["temperature"][:8], used, rtol=1e-4)
 
 
 def test_another_vocabulary_size_is_said_and_never_misnamed(values, identify, truth):
