@@ -1,44 +1,48 @@
-"""Ellipse signatures: see one, identify by it, forge it, extract it, and sign with it."""
+"""Ellipse signatures: tell models apart, check a server, see an ellipse, forge it, extract it, and sign with it."""
 
-import html
 from functools import partial
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
-from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.ellipse.lab import extraction_figures, figures
-from cutaway.engine.plots import theme
+from cutaway.engine.methods.ellipse.lab import extraction_figures, figures, token_figures, tour
+from cutaway.engine.text import quoted
 
-_MOST_TOKENS = 1000
 _FORMATS = """
 - **An array** (.npy, .npz, safetensors): a row per output, a column per token id. For top-k values, add `token_ids`.
 - **A table**: the same, or the columns `output`, `token_id` and `logprob`.
-- **JSON** from vLLM or another OpenAI-compatible server, with more `top_logprobs` than the model is wide.
+- **JSON** or a saved stream from vLLM or llama.cpp, with more `top_logprobs` than the model is wide.
 
-A hosted API's top 20 is too few, and text alone carries no signature.
+A hosted API's top 20 is too few for the ellipse. Use Replay for those.
+"""
+_EXCHANGES = """
+One line for each call, with the request and the response as they were sent:
+
+```json
+{"request": {"messages": […], "logprobs": true, "top_logprobs": 20}, "response": {"choices": […]}}
+```
 """
 _PROVES = """
-**A pass shows** that the vector came from a model with this last layer, or from someone who holds its key.
+**A pass shows** that the vector came from a model with this last norm and output layer, or from someone who has them.
 
-**It does not show** which prompt the vector answered, in what order, or that the token beside it is the one that
-was drawn. Only the signer's log shows those, and even the log passes a whole exchange that is sent again.
+**It does not show** the model's other layers, the prompt, the order of the vectors, or that the token beside each is
+the one that was drawn. A log of what the model wrote shows the last three, but passes a whole exchange sent again.
 """
 
 
 def render() -> None:
     heading("ellipse")
     views = {
-        "Shape": ("inspect", shape_section),
-        "Line-up": ("compare", compare_section),
+        "Compare": ("compare", compare_section),
         "Identify": ("identify", identify_section),
+        "Replay": ("replay", replay_section),
+        "Shape": ("inspect", shape_section),
         "Forge": ("forge", forge_section),
         "Extract": ("extract", extract_section),
         "Verify": ("verify", verify_section),
@@ -55,191 +59,180 @@ def render() -> None:
         footer(panel.result)
 
 
-def shape_section(panel: Panel, side: Any, main: Any) -> None:
-    result = panel.result
+def compare_section(panel: Panel, side: Any, main: Any) -> None:
     with side:
-        st.markdown(
-            "A model's last norm puts every state on a sphere. Its output layer stretches that sphere into an "
-            "**ellipse**, and no two models stretch it alike."
-        )
-        panel.controls(["width", "seed"], "Train and draw")
-    with main:
-        own, other = result.metrics["model_distance"], result.metrics["stranger_distance"]
-        st.markdown(
-            f"This model's outputs lie **{own:.1e}** from its ellipse, and a stranger's **{other:.2g}** "
-            f"(medians of {result.settings['outputs']:,} each)."
-        )
-        _ellipsoid(result)
+        panel.controls(["candidates", "prompt"], "Write and check")
+    _checks(panel, main)
     left, right = st.columns(2, gap="medium")
     with left:
-        st.markdown("##### On it, or off it")
-        chart(kept(figures.radii, result), "radii")
-    if "losses" in result.tables:
-        with right:
-            st.markdown("##### Training, on model-written bakery prompts")
-            chart(kept(figures.loss_curves, result), "losses")
-
-
-@st.fragment
-def _ellipsoid(result: Result) -> None:
-    picture, about = st.container(), result.details
-    with st.container(horizontal=True, vertical_alignment="center"):
-        gaps = st.toggle("Show the gaps", key="gaps", bind="query-params")
-        axes = len(result.arrays["axes"])
-        st.caption(
-            f"Drag to turn it. Each point is one vector of {about['vocabulary']:,} logprobs "
-            f"({about['norm']}, width {about['width']}), a stranger's at its nearest place in this model's plane."
-            + f" Its {axes} axes are folded into three, which keeps each point's distance."
-            * (axes > 3)
+        st.markdown("##### Every writer against every ellipse")
+        chart(kept(figures.matrix, panel.result), "matrix")
+        say(
+            "Each cell is a median distance, with a tick where most vectors pass. A baseline that takes the nearest "
+            f"ellipse is right for {panel.result.metrics['least_distance_accuracy']:.0%}, but can never answer none.",
+            "reading",
         )
-    with picture:
-        chart(kept(figures.ellipsoid, result, gaps, height=430), "ellipsoid")
-
-
-def compare_section(panel: Panel, side: Any, main: Any) -> None:
-    result, metrics = panel.result, panel.result.metrics
-    with side:
-        panel.controls(["candidates", "stored_as", "top_k"], "Write and check")
-    with main:
-        outsiders = f" With its own model left out, {metrics.get('outsiders_named', 0):,.0f} got a name."
-        st.markdown(
-            f"**{metrics['accuracy']:.1%}** of {metrics['outputs']:,.0f} outputs are named rightly, each from one "
-            f"vector." + outsiders * ("outsiders_named" in metrics) + " :gray[Taking the least distance, which can "
-            f"never say none: {metrics['least_distance_accuracy']:.1%}.]"
-        )
-        _linked(result, panel.key, with_matrix=True)
-    _details(result, panel.key)
+    with right:
+        _against_one_key(panel.result, panel.key)
 
 
 def identify_section(panel: Panel, side: Any, main: Any) -> None:
-    result = panel.result
     with side:
         panel.controls(["logprobs", "candidates"], "Identify")
         with st.popover("What a file may hold", icon=":material/help:", type="tertiary"):
             st.markdown(_FORMATS)
-    with main:
-        verdicts, short = result.tables["verdicts"], figures.short_names(result.details["candidates"])
-        tally = [
-            f"**{count:,}** {'from ' + plain(short[model]) if model in short else 'not named'} :gray[({status})]"
-            for (model, status), count in verdicts.value_counts(["model", "status"]).items()
-        ]
-        st.markdown(f"Of {counted(len(verdicts), 'output')}: {', '.join(tally)}.")
-        _linked(result, panel.key, with_matrix=False)
-    _details(result, panel.key)
+    _checks(panel, main)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        _against_one_key(panel.result, panel.key)
+    with right:
+        st.markdown("##### The axes of each ellipse")
+        chart(kept(figures.spectrum, panel.result), "identify-spectrum")
+        say("Each line gives the lengths of one ellipse's axes, longest first.", "reading")
 
 
-def key_section(panel: Panel, side: Any, main: Any) -> None:
-    with side:
-        panel.controls(["model"], "Make the key")
+def _checks(panel: Panel, main: Any) -> None:
+    result, key = panel.result, panel.key
+    output = _selected(key, len(result.tables["verdicts"]))
     with main:
-        st.markdown(
-            "A key is a model's last norm and output layer. It checks outputs with no model and no prompt. "
-            "**Whoever holds it can also forge them**, so keep a private model's key as you keep its weights."
-        )
-        if not panel.has_result:
-            st.info("Make a key to see its axes, download it, and use it as a candidate under Identify.")
+        finding(result)
+        chart(kept(token_figures.signatures, result, output), f"{key}-signatures", partial(_select, key))
+        say(f"{tour.SIGNATURES} Click a mark for its numbers. {tour.PROVES}", "reading")
+        if output is None:
             return
-        result = panel.result
-        st.markdown(
-            f"{result.details['norm']}, width {result.metrics['width']:,.0f}. It needs "
-            f"{result.metrics['fewest_values']:,.0f} logprobs or more per output. Name it as the candidate "
-            f"`run:{result.id}`, or download it under Export."
-        )
-        chart(figures.spectrum(result), "key-spectrum")
+        verdict = result.tables["verdicts"].iloc[output - 1]
+        _selection_line(f"Output {output}: **{plain(verdict['model'])}** ({verdict['status']})", key)
+        measures = ["distance", "distance_tolerance", "residual", "residual_tolerance"]
+        formats = {name: st.column_config.NumberColumn(name.replace("_", " "), format="%.2e") for name in measures}
+        checks = result.tables["checks"].query("output == @output")[["candidate", "accepted", *measures]]
+        st.dataframe(checks, hide_index=True, column_config=formats)
 
 
-def _linked(result: Result, key: str, *, with_matrix: bool) -> None:
-    """The matrix picks the key, and a point picks the token."""
-    names, verdicts = result.details["candidates"], result.tables["verdicts"]
-    short = figures.short_names(names)
-    chosen, output = remembered_number(f"{key}_key"), remembered_number(f"{key}_output")
+def _against_one_key(result: Result, key: str) -> None:
+    names = result.details["candidates"]
+    short, chosen = figures.short_names(names), remembered_number(f"{key}_key")
     candidate = names[chosen] if chosen is not None and chosen < len(names) else figures.usual_key(result)
-    output = output if output is not None and 1 <= output <= len(verdicts) else None
-    pictures = st.columns(2, gap="medium") if with_matrix else [st.container()]
-    if with_matrix:
-        with pictures[0]:
-            chart(figures.matrix(result), "matrix", lambda cells: remember(f"{key}_key", int(cells[0][0])))
-            st.caption("Median distance from each key's ellipse. Click a cell to look through that key.")
-    with pictures[-1]:
-        chart(figures.acceptance(result, candidate, output, 330), f"{key}-acceptance", partial(_select, key))
-        widget = f"{key}.{result.id}.{names.index(candidate)}"
-        st.selectbox(
-            "Key",
-            names,
-            names.index(candidate),
-            lambda name: f"Through the key of {short[name]}",
-            key=widget,
-            on_change=lambda: remember(f"{key}_key", names.index(st.session_state[widget])),
-            label_visibility="collapsed",
+    output, widget = _selected(key, len(result.tables["verdicts"])), f"{key}.{result.id}.{names.index(candidate)}"
+    st.selectbox(
+        "Candidate",
+        names,
+        names.index(candidate),
+        lambda name: f"Both checks, against {short[name]}",
+        key=widget,
+        on_change=lambda: remember(f"{key}_key", names.index(st.session_state[widget])),
+        label_visibility="collapsed",
+    )
+    chart(kept(figures.acceptance, result, candidate, output, 340), f"{key}-acceptance", partial(_select, key))
+    say(f"{tour.SCATTER} Colours give the model named.", "reading")
+
+
+def replay_section(panel: Panel, side: Any, main: Any) -> None:
+    result = panel.result
+    with side:
+        say(
+            "A replay checks all of a served model's layers, from the top 20 logprobs that hosted APIs give.", "reading"
         )
-    st.caption("A match shows that a model's last norm and output layer were used. Its other layers may have changed.")
-    if "token" in verdicts:
-        _coloured_text(verdicts, short, output)
-    if output is not None:
-        _one_output(result, output, key)
+        panel.controls(["data", "model"], "Replay")
+        with st.popover("What a file holds", icon=":material/help:", type="tertiary"):
+            st.markdown(_EXCHANGES)
+    tokens = result.tables["tokens"]
+    chosen = _selected(panel.key, len(tokens))
+    token = chosen or int(tokens["gap"].fillna(0).argmax()) + 1
+    with main:
+        finding(result)
+        chart(kept(token_figures.gaps, result, token, 360), "gaps", partial(_select, panel.key))
+        reading(result)
+        if chosen:
+            _selection_line(f"Token {token:,}", panel.key)
+        chart(kept(token_figures.listed_at, result, token), "listed")
+        say(
+            f"These are the choices at {quoted(tokens['token'][token - 1])}, the token that is ringed above. The gap "
+            "is the standard deviation of the differences between dots and dashes. Click another token to see it.",
+            "reading",
+        )
+        if len(result.tables["exchanges"]) > 1:
+            ratio = st.column_config.NumberColumn("gap over noise", format="%.2f")
+            exchanges = result.tables["exchanges"][["exchange", "verdict", "ratio", "tokens"]]
+            st.dataframe(exchanges, hide_index=True, column_config={"ratio": ratio})
+
+
+def _selected(key: str, count: int) -> int | None:
+    number = remembered_number(f"{key}_output")
+    return number if number is not None and 1 <= number <= count else None
 
 
 def _select(key: str, points: list[Any]) -> None:
     remember(f"{key}_output", int(points[0]) if points else None)
 
 
-def _coloured_text(verdicts: pd.DataFrame, short: dict[str, str], selected: int | None) -> None:
-    """Each run of tokens opens with its model's name, so that nothing rests on colour."""
-    colours, spans, last = figures.colours_of(list(short)), [], None
-    for row in verdicts.head(_MOST_TOKENS).itertuples():
-        colour, name = colours.get(row.model, theme.BASELINE), html.escape(short.get(row.model, row.model))
-        if row.model != last:
-            spans.append(f'<span class="token" style="border:1px solid {colour};font-weight:600">{name} ▸</span>')
-        spans.append(
-            f'<span class="token{" selected" * (row.output == selected)}" style="background:{colour}44" '
-            f'title="Output {row.output}: {name}, {row.status}, distance {row.distance:.1e}">'
-            f"{html.escape(theme.visible(row.token))}</span>"
-        )
-        last = row.model
-    st.html(f'<div class="tokens">{"".join(spans)}</div>')
-    cut = f" The first {_MOST_TOKENS:,} of {len(verdicts):,}." * (len(verdicts) > _MOST_TOKENS)
-    st.caption(f"Each token is coloured by the verdict on its own logprob vector, with no prompt.{cut}")
-
-
-def _one_output(result: Result, output: int, key: str) -> None:
-    verdict = result.tables["verdicts"].iloc[output - 1]
+def _selection_line(text: str, key: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.markdown(f"Output {output}: **{plain(verdict['model'])}** ({verdict['status']})")
+        st.markdown(text)
         st.button("Clear", on_click=_select, args=[key, []], type="tertiary", icon=":material/close:")
-    measures = ["distance", "distance_tolerance", "residual", "residual_tolerance"]
-    formats = {name: st.column_config.NumberColumn(name.replace("_", " "), format="%.2e") for name in measures}
-    checks = result.tables["checks"].query("output == @output")[["candidate", "accepted", *measures]]
-    st.dataframe(checks, hide_index=True, column_config=formats)
 
 
-def _details(result: Result, key: str) -> None:
+def shape_section(panel: Panel, side: Any, main: Any) -> None:
+    result = panel.result
+    with side:
+        say("Two tiny models are trained here, so narrow that an ellipse can be drawn in three dimensions.", "reading")
+        panel.controls(["width", "seed"], "Train and draw")
+    with main:
+        finding(result)
+        _ellipsoid(result)
     left, right = st.columns(2, gap="medium")
     with left:
-        st.markdown("##### Every output against every key")
-        chart(figures.distances(result), f"{key}-distances", partial(_select, key))
-    with right:
-        st.markdown("##### The axes of each ellipse")
-        chart(figures.spectrum(result), f"{key}-spectrum")
+        st.markdown("##### On it, or off it")
+        chart(kept(figures.radii, result), "radii")
+        say("The bars count the same vectors by their distance, on a logarithmic scale.", "reading")
+    if "losses" in result.tables:
+        with right:
+            st.markdown("##### Training, on model-written bakery prompts")
+            chart(kept(figures.loss_curves, result), "losses")
+            say("Each line is one model's loss on the next token. Lower is better.", "reading")
+
+
+@st.fragment
+def _ellipsoid(result: Result) -> None:
+    picture = st.container()
+    gaps = st.toggle("Join each orange point to the surface", key="gaps", bind="query-params")
+    with picture:
+        chart(kept(figures.ellipsoid, result, gaps, height=430), "ellipsoid")
+        reading(result)
+        if (axes := len(result.arrays["axes"])) > 3:
+            say(f"Its {axes} axes are folded into three, in a way that keeps each point's distance.", "reading")
+
+
+def key_section(panel: Panel, side: Any, main: Any) -> None:
+    with side:
+        panel.controls(["model"], "Make the key")
+    with main:
+        say(
+            "A key is a model's last norm and output layer. It checks logprobs with no model and no prompt. "
+            "**Whoever holds it can also forge them**, so keep a private model's key as you keep its weights."
+        )
+        if not panel.has_result:
+            st.info("Make a key to see its axes, download it, and use it as a candidate under Identify.")
+            return
+        finding(panel.result)
+        st.markdown(f"Name it as the candidate `run:{panel.result.id}`, or download it under Export.")
+        chart(figures.spectrum(panel.result), "key-spectrum")
+        reading(panel.result)
 
 
 def forge_section(panel: Panel, side: Any, main: Any) -> None:
-    result, metrics = panel.result, panel.result.metrics
+    result = panel.result
     with side:
         panel.controls(["model", "source"], "Forge")
-        st.caption("About d outputs give away the plane of a model of width d. Its ellipse takes about d²/2.")
+        say("About d logprob vectors give away the plane of a model of width d. Its ellipse takes d²/2.", "reading")
     with main:
-        st.markdown(
-            f"Of {result.settings['outputs']:,} outputs projected into the plane, the ellipse rejects "
-            f"**{metrics['ellipse_rejects']:.1%}** and the linear signature **{metrics['linear_rejects']:.1%}**. "
-            f"{metrics['top_token_kept']:.0%} keep the forger's likeliest token."
-        )
+        finding(result)
         chart(figures.forgeries(result), "forgeries")
-        st.caption("The linear signature passes the whole grey band. To reach the green box takes the key.")
+        reading(result)
         column = st.column_config.NumberColumn
         columns: dict[str, Any] = {
             "attempt": "Attempt",
-            "linear_accepts": column("Linear signature accepts", format="percent"),
-            "ellipse_accepts": column("Ellipse accepts", format="percent"),
+            "linear_accepts": column("In the plane", format="percent"),
+            "ellipse_accepts": column("On the ellipse too", format="percent"),
             "distance": column("Median distance", format="%.1e"),
             "residual": column("Median residual (nats)", format="%.1e"),
         }
@@ -251,15 +244,12 @@ def extract_section(panel: Panel, side: Any, main: Any) -> None:
     result = panel.result
     with side:
         panel.controls(["width", "surplus"], "Train and extract")
-        st.caption("A forger with no key must fit the ellipse to outputs. Below one for each unknown, many fit.")
+        say("A forger who lacks the weights must fit the ellipse's equation to the model's logprob vectors.", "reading")
     with main:
         _fits(result)
         st.markdown("##### What the same fit would cost on a real model")
         chart(extraction_figures.cost_curve(result), "cost")
-        st.caption(
-            "The dotted line carries the widest measured fit on as the cube of its unknowns, on the same device. "
-            "It ignores memory, which runs out first. The cost is polynomial, so this is no cryptographic guarantee."
-        )
+        say(tour.COST, "reading")
 
 
 @st.fragment
@@ -269,18 +259,16 @@ def _fits(result: Result) -> None:
     count = counts[-1]
     if len(counts) > 1:
         count = linked_choice(
-            st.select_slider, "Outputs collected", counts, counts[-1], name="collected", key=f"collected.{result.id}"
+            st.select_slider, "Vectors collected", counts, counts[-1], name="collected", key=f"collected.{result.id}"
         )
-    fit = errors.loc[count]
-    summary.markdown(
-        f"From {count:,} outputs of a model of width {result.metrics['width']:.0f}, the worst axis is off by "
-        f"**{fit['axis_error']:.1e}** of its length, and **{fit['forged_accepted']:.0%}** of outputs forged from the "
-        f"fit pass the real key. :gray[Covariance alone: {fit['covariance_axis_error']:.2g}.]"
-    )
+    with summary:
+        say(tour.extracted(result, count))
     with pictures[0]:
         chart(extraction_figures.error_curve(result, count), "extraction-error")
+        reading(result)
     with pictures[1]:
         chart(extraction_figures.recovered_axes(result, count), "recovered-axes")
+        say("A good fit puts each dot on the dashed line of the true lengths.", "reading")
 
 
 def verify_section(panel: Panel, side: Any, main: Any) -> None:
@@ -296,10 +284,7 @@ def verify_section(panel: Panel, side: Any, main: Any) -> None:
 
 @st.fragment
 def _messages(result: Result) -> None:
-    metrics = result.metrics
-    st.markdown(
-        f"The ellipse alone catches **{metrics['caught_by_ellipse']:.0f} of {metrics['attacks']:.0f}** altered "
-        f"messages. A log of what was signed catches **{metrics['caught_by_log']:.0f}**. A cross marks a failure."
-    )
-    with_log = st.toggle("Also check the signer's log", key="log", bind="query-params")
+    finding(result)
+    with_log = st.toggle("Also check a log of what the model wrote", key="log", bind="query-params")
     chart(figures.messages(result, with_log), "messages")
+    reading(result)

@@ -52,6 +52,22 @@ def read_outputs(source: str | os.PathLike[str]) -> Outputs:
     return outputs
 
 
+def read_exchanges(source: str | os.PathLike[str]) -> list[Any]:
+    """From JSON Lines or a JSON list. A response may be the text of a stream, as it came."""
+    file = Source(source)
+    if not file.is_text():
+        raise CutawayError(f'{file.name} is not text. Save JSON Lines of {{"request": …, "response": …}}.')
+    found = list(parse_json("".join(file.lines()), file.name))
+    exchanges = found[0] if len(found) == 1 and isinstance(found[0], list) else found
+    if not exchanges:
+        raise CutawayError(f"{file.name} holds no exchanges. Check that it is the right file.")
+    file.require_shape(len(exchanges))
+    for number, each in enumerate(exchanges, 1):
+        if isinstance(each, dict) and isinstance(text := each.get("response"), str):
+            each["response"] = list(parse_json(re.sub(_FRAMING, "", text), f"Response {number:,} of {file.name}"))
+    return exchanges
+
+
 def _from_arrays(arrays: dict[str, np.ndarray], name: str) -> Outputs:
     ids = next((array for key, array in arrays.items() if plain_name(key) in LOGPROBS.roles["token_id"]), None)
     found = {key: array for key, array in arrays.items() if array is not ids and array.dtype.kind == "f"}

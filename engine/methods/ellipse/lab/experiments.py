@@ -1,5 +1,6 @@
-"""Identifying a user's outputs, making a key, comparing models where the truth is known, and an ellipse to look at."""
+"""Identifying a user's outputs, replaying a server's, making a key, comparing known models, and a small ellipse."""
 
+import json
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from cutaway.engine.inputs.schema import TEXTS
+from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output, describe
 from cutaway.engine.methods.ellipse import (
     Block,
@@ -16,9 +19,11 @@ from cutaway.engine.methods.ellipse import (
     Key,
     Outputs,
     check,
+    collect_exchanges,
     identify,
     key_of,
     nearest_states,
+    replay,
     token_names,
 )
 from cutaway.engine.methods.ellipse.lab import data
@@ -32,6 +37,7 @@ from cutaway.engine.methods.ellipse.lab.settings import (
     IdentifySettings,
     InspectSettings,
     KeySettings,
+    ReplaySettings,
 )
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import Progress
@@ -47,6 +53,34 @@ def identify_outputs(settings: IdentifySettings, progress: Progress) -> Output:
         progress.stage("Reading the logprobs")
         outputs = data.read_outputs(settings.logprobs or "")
     return _identify(outputs, settings, settings.dtype, progress)[0]
+
+
+def replay_exchanges(settings: ReplaySettings, progress: Progress) -> Output:
+    output, model = Output(), load_language_model(settings.model, settings.device, settings.dtype, progress)
+    if settings.server:
+        table = read_table(settings.prompts, TEXTS)
+        prompts = table.filled_rows(table.texts("text"))["text"].head(settings.requests).tolist()
+        output.warnings += table.notes
+        name = settings.server_model or model.name
+        exchanges = collect_exchanges(settings.server, name, prompts, settings.tokens, settings.seed, progress)
+        lines = "".join(json.dumps(each) + "\n" for each in exchanges)
+        output.files["exchanges.jsonl"] = lambda path: path.write_text(lines, encoding="utf-8")
+    else:
+        exchanges = data.read_exchanges(settings.data)
+    found = replay(model, exchanges, progress=progress)
+    output.metrics = {
+        **found.ratio.as_metrics("ratio"),
+        "gap": found.tokens["gap"].mean(),
+        "noise": found.tokens["noise"].mean(),
+        "same_top": found.tokens["same_top"].mean(),
+        "tokens": len(found.tokens),
+        "exchanges": len(found.exchanges),
+    }
+    output.tables = {"tokens": found.tokens, "exchanges": found.exchanges, "listed": found.listed}
+    output.details = {"verdict": found.verdict, "reason": found.reason}
+    output.warnings += found.warnings
+    output.provenance = model.provenance
+    return output
 
 
 def make_key(settings: KeySettings, progress: Progress) -> Output:
@@ -165,7 +199,7 @@ def _identify(
         },
         tables={
             "verdicts": pd.concat([given, verdicts], axis=1),
-            "checks": pd.concat(each, ignore_index=True).drop(columns=["fits_16_bits", "freedom"]),
+            "checks": pd.concat(each, ignore_index=True).drop(columns=["fits_16_bits", "freedom", "state_digest"]),
             "axes": pd.concat(axes, ignore_index=True),
         },
         details={"candidates": list(checks)},

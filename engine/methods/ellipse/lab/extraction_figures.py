@@ -16,7 +16,7 @@ _TIMES["100,000 years"] = 1e5 * _YEAR
 
 def error_curve(result: Result, outputs: int | None = None) -> Figure:
     """`outputs` marks one fit."""
-    errors, hover = result.tables["errors"], "%{x:,} outputs: error %{y:.1e}"
+    errors, hover = result.tables["errors"], "%{x:,} vectors: error %{y:.1e}"
     traces = [
         _line("Ellipsoid fit", errors["outputs"], errors["axis_error"], theme.METHOD, hover),
         _line("Covariance (baseline)", errors["outputs"], errors["covariance_axis_error"], theme.BASELINE, hover),
@@ -31,7 +31,7 @@ def error_curve(result: Result, outputs: int | None = None) -> Figure:
     return theme.unchecked(
         traces,
         330,
-        xaxis={"title": {"text": "Outputs collected"}},
+        xaxis={"title": {"text": "Logprob vectors collected"}},
         yaxis=log_axis("Worst relative error of an axis"),
         shapes=[{"type": "line", **upright, "line": {"color": theme.BASELINE, "dash": "dot", "width": 1}}],
         annotations=[{**note, "text": f"{needed:,.0f} unknowns "}],
@@ -57,7 +57,7 @@ def cost_curve(result: Result) -> Figure:
     for name, part in (("Measured", measured), ("Extrapolated, not run", cost.iloc[len(measured) - 1 :])):
         trace = _line(name, part["width"], part["seconds"], theme.METHOD, "%{hovertext}")
         trace["hovertext"] = [
-            f"width {row.width:,}: {duration(row.seconds)}<br>{row.fewest_outputs:,} outputs, {row.gigabytes:,.3g} GB"
+            f"width {row.width:,}: {duration(row.seconds)}<br>{row.fewest_outputs:,} vectors, {row.gigabytes:,.3g} GB"
             for row in part.itertuples()
         ]
         traces.append(trace)

@@ -14,9 +14,12 @@ from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
 
 _FLOOR, _CEILING = 1e-10, 1e6  # a log axis has no place for 0 or infinity
-_MOST_POINTS = 4000
-_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "star", "hexagon", "triangle-down")
-_SOURCES = {"model": ("Its own outputs", theme.METHOD, "circle"), "stranger": ("A stranger's", theme.ALERT, "diamond")}
+MOST_POINTS = 4000
+SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "star", "hexagon", "triangle-down")
+_SOURCES = {
+    "model": ("The model's own logprob vectors", theme.METHOD, "circle"),
+    "stranger": ("Another model's", theme.ALERT, "diamond"),
+}
 
 
 def log_axis(title: str, **more: Any) -> dict[str, Any]:
@@ -63,7 +66,7 @@ def forgeries(result: Result) -> Figure:
 def _scatter(checks: pd.DataFrame, colours: dict[str, str], selected: int | None, height: int) -> Figure:
     """Residual against distance. The box is the median tolerance of the outputs that pass."""
     checks = checks.dropna(subset="distance")
-    checks = checks.iloc[:: max(1, -(-len(checks) // _MOST_POINTS))]
+    checks = checks.iloc[:: max(1, -(-len(checks) // MOST_POINTS))]
     x, y = (checks[name].clip(_FLOOR, _CEILING) for name in ("distance", "residual"))
     traces = []
     for number, (group, colour) in enumerate(colours.items()):
@@ -79,7 +82,7 @@ def _scatter(checks: pd.DataFrame, colours: dict[str, str], selected: int | None
                     "y": y[rows].tolist(),
                     "customdata": part["output"].tolist(),
                     "text": (part.get("label", "") + passed).tolist(),
-                    "marker": {"color": colour, "size": 8, "opacity": 0.75, "symbol": _SYMBOLS[number % 8]},
+                    "marker": {"color": colour, "size": 8, "opacity": 0.75, "symbol": SYMBOLS[number % 8]},
                     "hovertemplate": "Output %{customdata} · %{text}<br>distance %{x:.2e}<br>residual %{y:.2e} nats",
                 }
             )
@@ -110,8 +113,8 @@ def _scatter(checks: pd.DataFrame, colours: dict[str, str], selected: int | None
             {**area, "x1": right, "fillcolor": "rgba(16,158,119,0.15)", "line": {"color": theme.GOOD, "width": 1}},
         ],
         annotations=[
-            {**note, "x": np.log10(left), "xanchor": "left", "text": "passes both"},
-            {**note, "x": np.log10(far), "xanchor": "right", "text": "passes the plane alone"},
+            {**note, "x": np.log10(left), "xanchor": "left", "text": "on the ellipse"},
+            {**note, "x": np.log10(far), "xanchor": "right", "text": "in the plane only"},
         ],
     )
 
@@ -152,7 +155,7 @@ def matrix(result: Result) -> Figure:
     return theme.unchecked(
         [heat],
         340,
-        xaxis={**axis, **wrapped, "title": {"text": "Checked with the key of"}, "tickangle": 0},
+        xaxis={**axis, **wrapped, "title": {"text": "Distance from the ellipse of"}, "tickangle": 0},
         yaxis={**axis, **wrapped, "title": {"text": "Written by"}, "autorange": "reversed"},
     )
 
@@ -162,29 +165,6 @@ def _cell(distance: float, accepted: float) -> str:
         return "–"
     number = f"{distance:.0e}".replace("e-0", "e-") if distance < 0.01 else f"{float(f'{distance:.2g}'):g}"
     return number + (" ✓" if accepted > 0.5 else "")
-
-
-def distances(result: Result) -> Figure:
-    """Each output's distance from every key, in reading order."""
-    names, checks = result.details["candidates"], result.tables["checks"]
-    stride = max(1, -(-len(checks) // _MOST_POINTS))
-    traces = []
-    for number, (name, label) in enumerate(short_names(names).items()):
-        part = checks[checks["candidate"] == name].iloc[::stride]
-        traces.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "name": theme.literal(label),
-                "x": part["output"].tolist(),
-                "y": part["distance"].clip(_FLOOR, _CEILING).tolist(),
-                "customdata": part["output"].tolist(),
-                "marker": {"color": colours_of(names)[name], "size": 6, "symbol": _SYMBOLS[number % 8]},
-                "hovertemplate": "Output %{x}<br>key of %{fullData.name}<br>distance %{y:.2e}",
-            }
-        )
-    yaxis = log_axis("Distance from the key's ellipse", dtick=2)
-    return theme.unchecked(traces, 340, xaxis={"title": {"text": "Output"}}, yaxis=yaxis, showlegend=True)
 
 
 def spectrum(result: Result) -> Figure:
@@ -306,7 +286,7 @@ def radii(result: Result) -> Figure:
     ticks = {"tickvals": powers, "ticktext": [f"10<sup>{power}</sup>".replace("-", "−") for power in powers]}
     xaxis = {"title": {"text": "Distance from the ellipse"}, **ticks}
     return theme.unchecked(
-        traces, 220, xaxis=xaxis, yaxis={"title": {"text": "Outputs"}}, barmode="overlay", showlegend=False
+        traces, 220, xaxis=xaxis, yaxis={"title": {"text": "Vectors"}}, barmode="overlay", showlegend=False
     )
 
 
@@ -314,7 +294,7 @@ def loss_curves(result: Result) -> Figure:
     traces = [
         {
             "type": "scatter",
-            "name": f"The {source}",
+            "name": "The model" if source == "model" else "The other model",
             "x": part["step"].tolist(),
             "y": part["loss"].tolist(),
             "line": {"color": _SOURCES[str(source)][1], "width": 1.5},

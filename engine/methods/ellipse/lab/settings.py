@@ -1,11 +1,11 @@
 """The settings, experiments, claim and recorded runs of ellipse signatures."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from cutaway.engine.inputs.schema import Schema
+from cutaway.engine.inputs.schema import TEXTS, Schema
 from cutaway.engine.lab import (
     TABLE_SUFFIXES,
     Claim,
@@ -14,11 +14,13 @@ from cutaway.engine.lab import (
     Experiment,
     Learns,
     LongText,
+    Match,
     Method,
     Model,
     Recording,
     Reference,
     Seed,
+    Server,
     Settings,
     TableSettings,
 )
@@ -32,6 +34,8 @@ BASE, INSTRUCT, PYTHIA = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-13
 FIVE_MODELS = (BASE, INSTRUCT, "openai-community/gpt2", "distilbert/distilgpt2", PYTHIA)
 EXAMPLE = "three-writers"
 EXAMPLE_PROMPT = "The lighthouse keeper climbed the stairs at dusk and"
+SERVED = ("served-4-bit", "served-16-bit")  # llama.cpp's replies, from INSTRUCT in Q4_K_M and in F16
+SERVED_TOP = "served-top-640"  # the top 640 logprobs of the Q4_K_M reply's first tokens
 MOST_CANDIDATES = 32
 WIDEST_EXTRACTION = 96
 
@@ -86,7 +90,10 @@ class IdentifySettings(TableSettings):
     logprobs: Annotated[
         Any,
         Reference(
-            "data", examples=(EXAMPLE,), suffixes=("npy", "npz", "safetensors", *TABLE_SUFFIXES), schema=LOGPROBS
+            "data",
+            examples=(EXAMPLE, SERVED_TOP),
+            suffixes=("npy", "npz", "safetensors", *TABLE_SUFFIXES),
+            schema=LOGPROBS,
         ),
     ] = Field(
         default=EXAMPLE,
@@ -98,7 +105,9 @@ class IdentifySettings(TableSettings):
         title="Candidates",
         description="Hugging Face ids, folders, adapters, key files or run:ID.",
     )
-    temperature: Temperature = 1.0
+    temperature: Temperature = Field(
+        default=1.0, description="Tried first. If the outputs share another one, that is estimated from them."
+    )
     run_in: Literal["auto", "float32", "float16", "bfloat16"] = Field(
         default="auto", title="The model ran in", description="Sets the tolerances. auto reads it from the values."
     )
@@ -106,15 +115,52 @@ class IdentifySettings(TableSettings):
     dtype: Dtype = "auto"
 
 
+class ReplaySettings(TableSettings):
+    data: Annotated[Any, Reference("data", examples=SERVED, suffixes=("jsonl", "json", "ndjson", "txt"))] = Field(
+        default=SERVED[0],
+        title="Exchanges",
+        description='JSON Lines of {"request": …, "response": …} in OpenAI\'s chat shape, with top_logprobs.',
+    )
+    model: Model = Field(
+        default=INSTRUCT, title="Reference model", description="The one that the server claims to run."
+    )
+    server: Server = Field(
+        default=None,
+        max_length=500,
+        title="Server",
+        description="An OpenAI-compatible API to ask, as http://HOST:PORT/v1. Empty to read saved exchanges.",
+    )
+    server_model: str | None = Field(
+        default=None,
+        max_length=200,
+        title="Model on the server",
+        description="The name that it serves. Empty for the reference's.",
+    )
+    prompts: Annotated[Any, Reference("data", examples=("bakery-questions",), schema=TEXTS)] = Field(
+        default="bakery-questions", title="Prompts", description="What to ask the server: a table with a text column."
+    )
+    requests: int = Field(default=4, ge=1, le=1000, title="Requests", description="How many of the prompts to ask.")
+    tokens: int = Field(default=64, ge=1, le=4096, title="Reply length", description="The most tokens in each reply.")
+    seed: Seed = 0
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.server and not (isinstance(self.data, str) and self.data in SERVED):
+            raise ValueError("Give saved exchanges or a server to ask, and not both")
+        return self
+
+
 class CompareSettings(Settings):
     candidates: Models = Field(
         default=list(FIVE_MODELS),
         title="Models",
-        description="Each writes in turn, and each one's key checks every output.",
+        description="Each writes in turn, and every token is checked against each one's ellipse.",
     )
     stored_as: Literal["float32", "float16", "bfloat16", "2 decimals", "1 decimals"] = Field(
         default="float32",
-        title="Outputs saved as",
+        title="Logprobs saved as",
         description="The outputs are rounded to this before they are checked.",
     )
     run_in: Literal["float32", "float16", "bfloat16"] = Field(
@@ -148,7 +194,7 @@ class InspectSettings(Settings):
     )
     stranger: Annotated[Any, Reference("model")] = Field(
         default=None,
-        title="Your stranger",
+        title="Your other model",
         description="The model whose outputs are set against it. Empty for a tiny one.",
     )
     outputs: int = Field(default=600, ge=8, le=2000, title="Outputs", description="How many to draw from each model.")
@@ -177,7 +223,7 @@ class ExtractSettings(Settings):
         default=None, title="Your model", description=f"One of width {WIDEST_EXTRACTION} at most. Empty to train one."
     )
     surplus: float = Field(
-        default=2.0, ge=1, le=4, title="Outputs per unknown", description="The fit has about width² / 2 unknowns."
+        default=2.0, ge=1, le=4, title="Vectors per unknown", description="The fit has about width² / 2 unknowns."
     )
     steps: int = Field(default=100, ge=1, le=5000, title="Training steps", description="For the model that is trained.")
     timed_up_to: int = Field(
@@ -209,6 +255,7 @@ METHOD = Method(
     icon="fingerprint",
     paper="Every Language Model Has a Forgery-Resistant Signature (Finlayson, Ren and Swayamdipta, ICLR 2026)",
     link="https://arxiv.org/abs/2510.14086",
+    code="https://github.com/mattf1n/llm-ellipse-attack",
     summary="A language model normalises its last hidden state, so the log-probabilities (logprobs) that it gives to "
     "the next token always lie on one high-dimensional ellipse. That ellipse is a signature of the model's "
     "output layer.",
@@ -220,6 +267,14 @@ METHOD = Method(
             f"{_HERE}.experiments:identify_outputs",
             f"{_HERE}.figures:acceptance",
             tiny={"logprobs": "@tiny_logprobs", "candidates": ["@tiny_model", "@tiny_stranger"]},
+        ),
+        Experiment(
+            "ellipse.replay",
+            "Run a server's replies through the model that it claims, and compare their top logprobs.",
+            ReplaySettings,
+            f"{_HERE}.experiments:replay_exchanges",
+            f"{_HERE}.token_figures:gaps",
+            tiny={"data": "@tiny_exchanges", "model": "@tiny_model"},
         ),
         Experiment(
             "ellipse.key",
@@ -235,13 +290,13 @@ METHOD = Method(
             "Let several models write in turn, and check every output against every key.",
             CompareSettings,
             f"{_HERE}.experiments:compare",
-            f"{_HERE}.figures:matrix",
+            f"{_HERE}.token_figures:signatures",
             tiny={"candidates": ["@tiny_model", "@tiny_stranger"], "tokens": 4},
             lane="long",
         ),
         Experiment(
             "ellipse.inspect",
-            "Train a model of width 3 or 4, and see its outputs on its ellipse and a stranger's off it.",
+            "Train a model of width 3 or 4, and see its outputs on its ellipse and another's off it.",
             InspectSettings,
             f"{_HERE}.experiments:inspect",
             f"{_HERE}.figures:ellipsoid",
@@ -284,16 +339,24 @@ METHOD = Method(
         margin=0.9,
         difference="ellipse_over_linear",
         measure="Forgeries that the ellipse rejects",
-        against="The linear signature",
+        against="The check of the plane alone",
         any_model=True,
+        departure="The paper argues this and gives no rate, so the share of forgeries rejected and its tolerances are "
+        "this lab's own. The models have 135 million parameters, and the paper's have 7 to 20 billion.",
+        match=Match(baseline=True, recipe=True, data=True),
+        checked="run beside ours",
     ),
     recordings=(
-        Recording("ellipse-inspect", "ellipse.inspect"),
-        Recording("ellipse-compare", "ellipse.compare"),
+        Recording("ellipse-inspect", "ellipse.inspect", with_files=False),
+        Recording("ellipse-compare", "ellipse.compare", {"tokens": 12}),
         Recording("ellipse-identify", "ellipse.identify"),
+        Recording("ellipse-served", "ellipse.identify", {"logprobs": SERVED_TOP}),
+        Recording("ellipse-replay", "ellipse.replay"),
+        Recording("ellipse-replay-honest", "ellipse.replay", {"data": SERVED[1]}),
         Recording("ellipse-forge", "ellipse.forge"),
-        Recording("ellipse-extract", "ellipse.extract"),
+        Recording("ellipse-extract", "ellipse.extract", with_files=False),
         Recording("ellipse-verify", "ellipse.verify"),
     ),
     cover="ellipse-inspect",
+    tour=f"{_HERE}.tour:TOUR",
 )
