@@ -1,9 +1,9 @@
-"""GLASS on 2-D points, over seeds: posterior error and steering.
+"""GLASS on exact denoisers: posterior error in 2-D over seeds, and reward against calls on a 16-D mixture.
 
 python -m benchmarks.accuracy.glass_points
 """
 
-from cutaway.engine import repeat
+from cutaway.engine import repeat, run
 from cutaway.engine.methods.glass.lab.settings import EXAMPLES
 
 
@@ -14,10 +14,11 @@ def means(experiment, metrics, **settings):
 
 if __name__ == "__main__":
     for data in EXAMPLES:
-        errors = [f"error_{name}" for name in ("glass", "sde", "ancestral", "floor")]
+        errors = [f"error_{name}" for name in ("glass", "sde", "ancestral", "sde2", "floor")]
         print(f"{data}, posterior at 8 calls:", means("glass.posterior", errors, data=data))
         first_order = means("glass.posterior", ["error"], data=data, order=1, baselines=False)
         print(f"{data}, the same at first order:", first_order)
-        names = ("glass", "sde", "ancestral", "best_of_n")
-        earned = ["gain", *(f"{measure}_{name}" for measure in ("reward", "diversity") for name in names)]
-        print(f"{data}, steering at 168 calls:", means("glass.steer", earned, data=data), flush=True)
+    curve = run("glass.curve", keep=False)
+    for table in ("curve", "gains"):
+        print(curve.tables[table].round(2).to_string(index=False))
+    print(f"The log density of exact draws is {curve.metrics['log_density_exact']:.1f}.")

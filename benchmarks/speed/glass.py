@@ -35,7 +35,7 @@ def points():
     sets = {"ring": "ring", "spiral": "spiral", "100,000 points": np.random.default_rng(0).normal(size=(100_000, 2))}
     times = in_turns(*(partial(run, "glass.sample", data=data, fresh=True, keep=False) for data in sets.values()))
     measured = ", ".join(f"{time:.2f} s on {name}" for name, time in zip(sets, times, strict=True))
-    return Row("A warm 2-D run of 2,000 samples by all four samplers takes ≤ 1 s", "", measured, max(times) <= 1)
+    return Row("A warm 2-D run of 2,000 samples by all five samplers takes ≤ 1 s", "", measured, max(times) <= 1)
 
 
 def rows():

@@ -1,35 +1,22 @@
-"""GLASS Flows: paths and futures, posteriors, steering, error against calls, training, and images."""
+"""GLASS Flows: paths, reward against calls, steering, posteriors, error against calls, training, and images."""
 
 from functools import partial
 from typing import Any
 
 import streamlit as st
 
+from cutaway.app.state.links import linked_choice
 from cutaway.app.state.opening import run_to_open
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import claim_line, footer, heading, origin, sections
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.glass.lab import figures
+from cutaway.engine.methods.glass.lab import figures, tour
+from cutaway.engine.methods.glass.lab.settings import NAMES
 from cutaway.pages.glass import images
-from cutaway.pages.glass.parts import (
-    comparison,
-    drawing,
-    error_finding,
-    family,
-    point_controls,
-    steering_finding,
-    study_finding,
-    value_finding,
-)
+from cutaway.pages.glass.parts import comparison, drawing, family, point_controls, value_line
 
 _COLUMNS = [1, 3.2]
-_TASK_NOTES = {
-    "posterior": "Clean samples, given one noisy point.",
-    "transition": "From one noisy point halfway to the data, with DDPM's ρ so that all aim at one law.",
-    "sample": "From noise to data, in K transitions.",
-    "value": "log E[exp reward] at 20 noisy states, estimated from posterior draws.",
-}
 
 
 def render() -> None:
@@ -39,8 +26,9 @@ def render() -> None:
     point_panel = partial(Panel, suits=lambda _: not has_images)
     panels = {
         "Paths": point_panel("paths", "glass.sample", "glass-ring"),
-        "Posterior": point_panel("posterior", "glass.posterior", "glass-posterior"),
+        "Reward by calls": point_panel("curve", "glass.curve", "glass-curve"),
         "Steer": point_panel("steer", "glass.steer", "glass-steer"),
+        "Posterior": point_panel("posterior", "glass.posterior", "glass-posterior"),
         "Error by calls": point_panel("study", "glass.study", "glass-study"),
         "Train": point_panel("train", "glass.train", "glass-train"),
     }
@@ -51,6 +39,7 @@ def render() -> None:
     else:
         draw = {
             "Paths": paths_section,
+            "Reward by calls": curve_section,
             "Posterior": posterior_section,
             "Steer": steer_section,
             "Error by calls": study_section,
@@ -63,7 +52,8 @@ def paths_section(panel: Panel, panels: list[Panel]) -> None:
     result, futures_panel = panel.result, Panel("futures", "glass.futures", "glass-futures")
     side, main = st.columns(_COLUMNS, gap="medium")
     with side:
-        point_controls(panel, panels, ["steps", "inner_steps", "rho"], "Sample")
+        switch = st.container()
+        point_controls(panel, panels, ["steps", "inner_steps"], "Sample")
     if figures.is_images(result):
         images.show(result, main)
         return
@@ -78,25 +68,29 @@ def paths_section(panel: Panel, panels: list[Panel]) -> None:
             st.session_state["futures.cleared"] = None
             futures_panel.start(run=source, sampler=sampler, path=path, step=step, **same)
 
+    with switch:
+        drawn = [name for name in figures.SAMPLERS if f"paths_{name}" in result.arrays]
+        own = result.settings["sampler"]
+        shown = linked_choice(st.pills, "Sampler on show", drawn, own, name="sampler", format_func=NAMES.get)
+    has_futures, is_clicked = result.details["space"] == "points", not futures_panel.result.recorded
     with main:
-        st.markdown(error_finding(result, "samples"))
-        chart(kept(Result.figure, result, futures=futures), "paths", clicked)
-        st.caption(
-            "From the same noise to the data (green). **Click a knot on a path** to fan out its futures (pink). "
-            "GLASS has states only at its knots; between them its dots are drawn on straight lines."
-        )
+        finding(result)
+        figure = kept(Result.figure, result, futures=futures if is_clicked else None, sampler=shown)
+        chart(figure, "paths", clicked if has_futures else None)
+        reading(result)
+        if has_futures:
+            say("**Click a dot on the bold path** to see, in pink, where that state could go next.", "reading")
         futures_panel.status()
         origin(result)
     if futures:
         _futures(futures_panel, futures)
     comparison(result)
-    st.caption("Error is the sliced Wasserstein distance from the exact law, in the model's units.")
     footer(result)
 
 
 def _futures(futures_panel: Panel, result: Result) -> None:
-    start, end = result.details["times"]
-    st.markdown(f"##### The futures of one state, from t = {start:.2f} to {end:.2f}")
+    st.markdown("##### Where one state could go next")
+    finding(result)
     side, main, clock = st.columns([0.9, 3, 1.2], gap="medium")
     values, key = futures_panel.values, f"futures.{result.settings['run']}"
 
@@ -109,19 +103,36 @@ def _futures(futures_panel: Panel, result: Result) -> None:
     with side:
         st.slider("Noise kept (ρ)", -1.0, 1.0, step=0.05, disabled=values["ddpm_rho"], **control("rho"))
         st.toggle("Use DDPM's ρ", **control("ddpm_rho"))
-        st.slider("Inner calls (M)", 1, max(32, values["inner_steps"]), **control("inner_steps"))
+        st.slider("Model calls in the jump (M)", 1, max(32, values["inner_steps"]), **control("inner_steps"))
         cleared = {"futures.cleared": result.settings["run"]}
         st.button("Clear", on_click=st.session_state.update, args=[cleared], type="tertiary", icon=":material/close:")
     with main:
         chart(kept(figures.futures, result), "futures")
-        st.caption(
-            f"Dashed: 50% and 90% of the exact transition, DDPM's for the SDE and ρ = {result.metrics['rho']:.2f} for "
-            f"GLASS. Blue: the inner flow, from fresh noise (open) to a future. Exact draws err by "
-            f"{result.metrics['floor']:.3f}."
-        )
+        reading(result)
     with clock:
         chart(kept(figures.inner_clock, result), "inner-clock")
-        st.caption("Two noisy views act as one cleaner one, so the model is asked at a later time, t*.")
+        st.caption(
+            "The old state and the unfinished new one are two noisy copies of one sample. Merged, they are less "
+            "noisy than either, so the model is called as if at a later time."
+        )
+
+
+def curve_section(panel: Panel, panels: list[Panel]) -> None:
+    result = panel.result
+    side, main = st.columns(_COLUMNS, gap="medium")
+    with side:
+        point_controls(panel, panels, ["budgets", "beta"], "Measure")
+    if figures.is_images(result):
+        images.show(result, main)
+        return
+    with main:
+        finding(result)
+        chart(kept(Result.figure, result), "reward-by-calls")
+        reading(result)
+        origin(result)
+    st.markdown("##### How each method spent its calls")
+    comparison(result)
+    footer(result)
 
 
 def posterior_section(panel: Panel, panels: list[Panel]) -> None:
@@ -138,14 +149,13 @@ def posterior_section(panel: Panel, panels: list[Panel]) -> None:
             panel.start(**{name: result.settings[name] for name in ("data", "columns", "model")}, point=points[0])
 
     with main:
-        st.markdown(error_finding(result, "draws"))
+        finding(result)
         chart(result.figure(), "posterior", clicked)
-        st.caption(
-            "Where could the noisy point (×) have come from? Dashed: 50% and 90% of the exact posterior. "
-            "The diamond is its mean, all that one model call gives. **Click anywhere** to move the point."
-        )
+        reading(result)
+        if "exact" in result.arrays:
+            say("**Click anywhere** to move the noisy point.", "reading")
         comparison(result)
-        st.caption(value_finding(result))
+        value_line(result)
         origin(result)
     footer(result)
 
@@ -163,18 +173,20 @@ def steer_section(panel: Panel, panels: list[Panel]) -> None:
         same = {name: result.settings[name] for name in ("data", "columns", "model")}
         panel.start(keep=True, reward="region", region=region, **same)
 
-    with side:
-        drawing("Draw a region to reward", "region", outlined, result)
+    if "density" in result.arrays:
+        with side:
+            drawing("Draw a region to reward", "region", outlined, result)
     with main:
-        st.markdown(steering_finding(result))
+        finding(result)
         chart(result.figure(), "steered")
-        st.caption("Each dot is the best particle of one search. Reward peaks at the cross, or inside the outline.")
+        reading(result)
         comparison(result)
         st.caption(
-            "Diversity is the typical gap between two final particles of a search, and ancestors are the noises that "
-            "they descend from. Reward guidance also needs a backward pass for each call."
+            "Diversity is the typical gap between two final particles of a search, and ancestors counts the starting "
+            "noises that they descend from. Reward guidance follows the reward's gradient, at a backward pass a call."
         )
-        if result.settings["order"] == 1 and result.settings["sampler"] == "glass" and "gain_low" in result.metrics:
+        is_the_papers = result.settings["order"] == 1 and not result.settings.get("best_split")
+        if is_the_papers and result.settings["sampler"] == "glass" and "gain_low" in result.metrics:
             claim_line([result])
         origin(result)
     family(result)
@@ -193,12 +205,9 @@ def study_section(panel: Panel, panels: list[Panel]) -> None:
             "Task", list(tasks), default="posterior", required=True, format_func=tasks.__getitem__, **options
         )
         task = task or "posterior"
-        st.markdown(study_finding(result, task))
+        say(tour.study_finding(result, task))
         chart(result.figure(task=task), "error-by-calls")
-        st.caption(
-            f"{_TASK_NOTES[task]} Lower is better. Bands: 95% over {result.settings['repeats']} seeds. "
-            f"“Exact draws” is the floor that {result.settings['samples']:,} samples set."
-        )
+        say(tour.study_reading(result, task), "reading")
         origin(result)
     footer(result)
 
@@ -216,17 +225,14 @@ def train_section(panel: Panel, panels: list[Panel]) -> None:
     with side:
         point_controls(panel, panels, ["training_steps"], "Train")
     with main:
-        metrics = result.metrics
-        st.markdown(
-            f"After {result.settings['training_steps']:,} steps, the network's samples lie **{metrics['error']:.3f}** "
-            f"from the data. With the exact denoiser they lie {metrics['error_exact_denoiser']:.3f}."
-        )
+        finding(result)
         picture, curves = st.columns([1.2, 1])
         with picture:
             chart(result.figure(), "training")
         with curves:
             chart(figures.training_curve(result, "loss"), "loss")
             chart(figures.training_curve(result, "snapshots"), "training-error")
+        reading(result)
         st.button("Sample with this network", on_click=use, help="It becomes the model of every 2-D section.")
         origin(result)
     footer(result)

@@ -8,20 +8,11 @@ import streamlit as st
 from cutaway.app.state.opening import run_to_open
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.results import finding, footer, origin, reading
 from cutaway.app.widgets.text import plain
-from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.glass.lab import figures, image_figures
-from cutaway.pages.glass.parts import (
-    POINT_SETTINGS,
-    comparison,
-    family,
-    hidden,
-    spread_finding,
-    steering_finding,
-    value_finding,
-)
+from cutaway.pages.glass.parts import POINT_SETTINGS, comparison, family, hidden, value_line
 
 _TASKS = {
     "Sample": ("images", "glass.sample", "glass-images", ["model", "prompt", "steps", "inner_steps"]),
@@ -50,7 +41,7 @@ def section() -> None:
     side, main = st.columns([1, 3.2], gap="medium")
     with side:
         options: dict[str, Any] = {"key": "images_task", "bind": "query-params", "label_visibility": "collapsed"}
-        task = st.pills("Task", list(_TASKS), default="Posterior", required=True, **options) or "Posterior"
+        task = st.pills("Task", list(_TASKS), default="Sample", required=True, **options) or "Sample"
         panel = panels[task]
         panel.stage, before = main.container(), panel.values
         panel.controls(_TASKS[task][3], "Run", fixed=hidden(panel, POINT_SETTINGS), lane="long")
@@ -68,35 +59,20 @@ def show(result: Result, main: Any) -> None:
             st.info("No image model was named, so this ran on 2-D points.")
             chart(result.figure(), "image-grid")
         return
-    finding, how_to_read = _words(result)
     with main:
-        st.markdown(finding)
+        finding(result)
         chart(result.figure(), "image-grid")
-        st.caption(how_to_read)
+        reading(result)
+        if result.experiment == "glass.curve":
+            chart(image_figures.image_grid(result), "winners")
+            st.caption("The winning image of each search, at the largest budget.")
         if result.experiment != "glass.sample":
             comparison(result)
-        if "value_denoised" in result.metrics:
-            st.caption(value_finding(result))
-        st.caption(plain(result.details["pipeline"]))
+        value_line(result)
         origin(result)
+        st.expander("How the model was read").caption(plain(result.details["pipeline"]))
     if result.experiment == "glass.steer":
         family(result)
-    pictures = result.arrays["samples"][:_MOST_DOWNLOADS]
+    samples = result.arrays.get("samples", ())
+    pictures = [each for each in samples[:_MOST_DOWNLOADS] if each.dtype == "uint8"]  # a function's are its own tensors
     footer(result, {f"image-{n}.png": partial(image_figures.png_bytes, each) for n, each in enumerate(pictures, 1)})
-
-
-def _words(result: Result) -> tuple[str, str]:
-    if result.experiment == "glass.posterior":
-        return spread_finding(result), (
-            "Each sampler draws a clean image from the noisy one. Spread is the draws' squared distance from the mean, "
-            "over the originals'. Too little is blur; too much is leftover noise."
-        )
-    if result.experiment == "glass.steer":
-        return steering_finding(result), (
-            "The final particles of the first search, best first. Steering earns reward at the cost of variety: "
-            "its particles share ancestors, and look alike."
-        )
-    return (
-        f"From the same noise, at **{counted(int(result.metrics['model_calls']), 'call')}** an image.",
-        "Left: the model's guess at the first image as the calls go by. Right: the finished images.",
-    )

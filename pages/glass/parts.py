@@ -1,4 +1,4 @@
-"""What several sections share: the form for 2-D points, drawing, the family tree and the findings."""
+"""What several sections share: the form for 2-D points, drawing, the family tree and the table."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,10 +8,11 @@ import streamlit as st
 from cutaway.app.widgets.canvas import canvas
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.engine.errors import counted
+from cutaway.app.widgets.results import say
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.glass.lab import image_figures
-from cutaway.engine.methods.glass.lab.settings import NAMES
+from cutaway.engine.methods.glass.lab.settings import NAMES, WIDE_MIXTURE
+from cutaway.engine.methods.glass.lab.tour import TREE_READING
 
 POINT_SETTINGS = ("data", "columns", "smoothing", "kernels", "point", "target", "region", "width")
 IMAGE_SETTINGS = (
@@ -28,16 +29,24 @@ _HEADINGS = {
     "reward_margin": "± (95%)",
     "diversity": "Diversity",
     "ancestors": "Ancestors",
-    "model_calls": "Calls per sample",
+    "budget": "Budget",
+    "particles": "Particles",
+    "steps": "Transitions",
+    "inner_steps": "Calls in each",
+    "reward_low": "95% from",
+    "reward_high": "to",
+    "log_density": "Log density",
+    "model_calls": "Model calls",
 }
 
 
 def hidden(panel: Panel, names: Sequence[str]) -> dict[str, Any]:
     """Settings to leave out of the form, at the values that they have. A function from Python cannot be shown."""
-    is_function = str(panel.values.get("reward")).startswith("in-memory:")
-    return {name: value for name, value in panel.values.items() if name in names} | (
-        {"reward": "auto"} if is_function else {}
-    )
+    in_memory = [name for name in ("reward", "model") if str(panel.values.get(name)).startswith("in-memory:")]
+    fixed = {name: value for name, value in panel.values.items() if name in (*names, "shape")}
+    if "shape" in fixed and "model" not in in_memory:
+        fixed["shape"] = None
+    return fixed | ({"reward": "auto"} if "reward" in in_memory else {})
 
 
 def point_controls(panel: Panel, panels: Sequence[Panel], first: Sequence[str], label: str) -> None:
@@ -57,7 +66,10 @@ def point_controls(panel: Panel, panels: Sequence[Panel], first: Sequence[str], 
     before = panel.values
     panel.controls(["data", *first], label, fixed=hidden(panel, IMAGE_SETTINGS))
     after = panel.values
-    if after["data"] and (after["data"], after["columns"]) != (before["data"], before["columns"]):
+    if after["data"] not in (None, "", WIDE_MIXTURE) and (after["data"], after["columns"]) != (
+        before["data"],
+        before["columns"],
+    ):
         share(panel, data=after["data"], columns=after["columns"])
         if stale := [name for name in ("model", "point", "target", "region") if after.get(name)]:
             panel.fill(**dict.fromkeys(stale))
@@ -100,65 +112,23 @@ def family(result: Result) -> None:
         searches = list(range(1, table["search"].max() + 2))
         search = st.pills("Search", searches, default=1, required=True) if len(searches) > 1 else 1
     chart(image_figures.family_tree(result, name, (search or 1) - 1), "family-tree")
-    st.caption(
-        "A dot's area grows with its weight. After each transition, heavy particles are copied and light ones dropped. "
-        "Bold lines lead to the final particles. The effective number of particles is 1 / Σ weight²."
-    )
+    say(f"{TREE_READING} The effective number of particles falls to 1 as one of them takes all the weight.", "reading")
 
 
 def comparison(result: Result) -> None:
-    table = result.tables["comparison"].copy()
+    table = result.tables["curve" if "curve" in result.tables else "comparison"].copy()
     table["sampler"] = table["sampler"].map(NAMES)
     for column in table.select_dtypes("float"):
         table[column] = [float(f"{value:.3g}") for value in table[column]]
     st.dataframe(table.rename(columns=_HEADINGS), hide_index=True)
 
 
-def error_finding(result: Result, of_what: str) -> str:
+def value_line(result: Result) -> None:
     metrics = result.metrics
-    return (
-        f"At **{counted(int(metrics['model_calls']), 'call')}** each, {len(result.arrays['samples']):,} {of_what} by "
-        f"{_own(result)} lie **{metrics['error']:.3f}** from the true law. "
-        f"As many exact draws lie {metrics['error_floor']:.3f} from it."
-    )
-
-
-def value_finding(result: Result) -> str:
-    metrics = result.metrics
-    exact = f" The exact value is {metrics['value_exact']:.3g}." if "value_exact" in metrics else ""
-    return (
-        f"Value is log E[exp reward] over the draws, for the {result.details['reward'].removeprefix('your ')} reward."
-        f"{exact} The cheap stand-in, the reward of the mean, gives {metrics['value_denoised']:.3g}."
-    )
-
-
-def spread_finding(result: Result) -> str:
-    metrics = result.metrics
-    others = [f"{NAMES[n]} {metrics[f'spread_{n}']:.2f}" for n in ("sde", "ancestral") if f"spread_{n}" in metrics]
-    return (
-        f"At **{counted(int(metrics['model_calls']), 'call')}**, {_own(result)} draws have a spread of "
-        f"**{metrics['spread']:.2f}**, where exact ones have 1. " + f":gray[{' · '.join(others)}]" * bool(others)
-    )
-
-
-def steering_finding(result: Result) -> str:
-    metrics, searches = result.metrics, len(result.tables["rewards"])
-    against = f", against {metrics['reward_best_of_n']:.2f} for best-of-N" if "gain" in metrics else ""
-    return (
-        f"At **{counted(int(metrics['model_calls']), 'call')}** a search, steering by {_own(result)} earns "
-        f"**{metrics['reward']:.2f}**{against} ({'one search' if searches == 1 else f'mean of {searches:,}'})."
-    )
-
-
-def study_finding(result: Result, task: str) -> str:
-    """The errors at the middle budget of those tried."""
-    curves = result.tables["curves"]
-    curves = curves[(curves["task"] == task) & (curves["model_calls"] > 0)]
-    budgets = sorted(set(curves["model_calls"]))
-    rows = curves[curves["model_calls"] == budgets[len(budgets) // 2]].sort_values("error")
-    best, *rest = (f"{NAMES[row.sampler]} {row.error:.3f}" for row in rows.itertuples())
-    return f"Errors at {counted(rows['model_calls'].iloc[0], 'call')}: **{best}** · {' · '.join(rest)}"
-
-
-def _own(result: Result) -> str:
-    return NAMES[result.settings["sampler"]]
+    if "value_denoised" in metrics:
+        exact = f" The exact value is {metrics['value_exact']:.3g}." if "value_exact" in metrics else ""
+        say(
+            f"The value says how much reward this noisy state can lead to. Each sampler estimates it from its draws."
+            f"{exact} The usual shortcut, the reward of the mean, gives {metrics['value_denoised']:.3g}.",
+            "reading",
+        )

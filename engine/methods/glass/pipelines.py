@@ -150,10 +150,12 @@ class PipelineDenoiser:
     @property
     def description(self) -> str:
         config = self.pipeline.scheduler.config
-        schedule = "straight-line schedule" if self.prediction == "flow" else f"{config.get('beta_schedule')} betas"
-        space = f"{'pixels' if self._vae is None else 'latents'} {'×'.join(map(str, self.shape))}"
-        guidance = f", guidance {self._guidance:g} (two network passes a call)" * (self.passes == 2)
-        return f"{self.kind}: predicts {self.prediction.removesuffix('_prediction')}, {schedule}, {space}{guidance}"
+        named = str(config.get("beta_schedule")).replace("_", " ")
+        schedule = "a straight line from noise to data" if self.prediction == "flow" else f"a {named} noise schedule"
+        guess = {"epsilon": "the noise (ε)", "sample": "the clean sample"}.get(self.prediction, "a velocity")
+        space = f"{'×'.join(map(str, self.shape))} {'pixels' if self._vae is None else 'latents'}"
+        guidance = f" With prompt guidance of {self._guidance:g}, a call is two network passes." * (self.passes == 2)
+        return f"This {self.kind} predicts {guess}. It works on {space}, and follows {schedule}.{guidance}"
 
     def __call__(self, x: Tensor, t: float) -> Tensor:
         if self.prediction == "flow":

@@ -1,4 +1,4 @@
-"""The four samplers behind one interface. All spend `steps × inner_steps` model calls on a sample."""
+"""The five samplers behind one interface. All spend `steps × inner_steps` model calls on a sample."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ from cutaway.engine.methods.glass import steps as step
 from cutaway.engine.methods.glass.rewards import Reward, estimate_value
 from cutaway.engine.methods.glass.steps import Denoiser, Watch, noise_like
 
-SamplerName = Literal["glass", "ode", "sde", "ancestral"]
+SamplerName = Literal["glass", "ode", "sde", "ancestral", "sde2"]
+LastCall = dict[float, Tensor]  # its time and its answer, or empty
 _FEW_INNER_STEPS = 4
 
 
@@ -25,7 +26,8 @@ class Sampler:
     """Samples with any `denoise(x, t)` that gives E[z | x_t = x], where x_t = t z + (1 − t) ε.
 
     `glass` makes `steps` transitions of `inner_steps` calls each. The others cross each of those intervals in
-    `inner_steps` steps of their own. `clock` lists times that the model counts as evenly spaced; it ends at 1.
+    `inner_steps` steps of their own: `ode` by DDIM, `sde` by Euler–Maruyama, `ancestral` by DDPM's step and `sde2` by
+    its second-order form. `clock` lists times that the model counts as evenly spaced; it ends at 1.
     `rho` is the correlation of the noise before and after a transition. `order` 1 is the paper's Euler step.
     """
 
@@ -69,17 +71,21 @@ class Sampler:
         z = self.posterior(denoise, x.repeat_interleave(draws, 0), t, generator)
         return estimate_value(reward, z, len(x))
 
+    @property
+    def collapses(self) -> bool:
+        """Whether so few inner steps at this rho would lose a third of the spread that DDPM's rho keeps."""
+        is_at_risk = self.name == "glass" and self.rho != "ddpm" and self.inner_steps <= _FEW_INNER_STEPS
+        return is_at_risk and self._spread() < replace(self, rho="ddpm")._spread() * 2 / 3
+
     def start(self, noise: Tensor) -> Tensor:
         """The state at the clock's first time, which a DDPM model puts just after 0."""
         if not isinstance(noise, Tensor) or not noise.is_floating_point() or noise.ndim == 0 or len(noise) == 0:
             raise CutawayError("The noise must be a float tensor with a row per sample, such as torch.randn(64, 2).")
-        if self.name == "glass" and self.rho != "ddpm" and self.inner_steps <= _FEW_INNER_STEPS:
-            spread = self._spread()
-            if spread < replace(self, rho="ddpm")._spread() * 2 / 3:
-                raise CutawayError(
-                    f"With rho={self.rho} and inner_steps={self.inner_steps}, samples collapse: those of a normal law "
-                    f'would keep {spread:.0%} of its spread. Raise inner_steps, or set rho to "ddpm".'
-                )
+        if self.collapses:
+            raise CutawayError(
+                f"With rho={self.rho} and inner_steps={self.inner_steps}, samples collapse: those of a normal law "
+                f'would keep {self._spread():.0%} of its spread. Raise inner_steps, or set rho to "ddpm".'
+            )
         return math.hypot(self.clock[0], 1 - self.clock[0]) * noise
 
     @torch.no_grad()
@@ -88,8 +94,9 @@ class Sampler:
         _require_interval(t, 1.0)
         # Euler–Maruyama's error grows with its longest step in t, so it does best on the plain clock.
         paced = replace(self, clock=(0.0, 1.0)) if self.name == "sde" else self
+        last: LastCall = {}
         for now, then in pairwise(paced.times(self.steps, t)):
-            x = self.transition(denoise, x, now, then, generator)
+            x = self.transition(denoise, x, now, then, generator, last=last)
         return x
 
     @torch.no_grad()
@@ -103,10 +110,12 @@ class Sampler:
         *,
         denoised: Tensor | None = None,
         watch: Watch | None = None,
+        last: LastCall | None = None,
     ) -> Tensor:
         """Move from t to t_next in `inner_steps` calls, or one fewer if `denoised` already holds D(x, t).
 
-        `watch` is given the state at each call: for GLASS, the inner flow's.
+        `watch` is given the state at each call: for GLASS, the inner flow's. `sde2` extrapolates from its last call,
+        which it keeps in `last`: give each transition of a sample the same dict.
         """
         _require_interval(t, t_next)
         denoised = denoise_checked(denoise, x, t) if denoised is None else denoised
@@ -114,14 +123,21 @@ class Sampler:
             noise, rho = noise_like(x, generator), self.correlation(t, t_next)
             x = step.glass_transition(denoise, x, t, t_next, rho, self.inner_steps, self.order, noise, denoised, watch)
         else:
+            last = {} if last is None else last
             for number, (now, then) in enumerate(pairwise(self.inner_times(t, t_next))):
                 if watch:
                     watch(x)
-                x = self._small_step(x, denoise(x, now) if number else denoised, now, then, generator)
+                guess = denoised = denoise(x, now) if number else denoised
+                if self.name == "sde2":
+                    if last:
+                        t_before, earlier = last.popitem()
+                        guess = step.extrapolated(denoised, earlier, t_before, now, then)
+                    last[now] = denoised
+                x = self._small_step(x, guess, now, then, generator)
         return _require_finite(x, f"between t = {t:.3g} and {t_next:.3g}")
 
     def correlation(self, t: float, t_next: float) -> float:
-        """The rho of the law that this sampler's transition aims at. Both SDE samplers aim at DDPM's."""
+        """The rho of the law that this sampler's transition aims at. The SDE samplers aim at DDPM's."""
         return step.ddpm_rho(t, t_next) if self.rho == "ddpm" or self.name != "glass" else float(self.rho)
 
     def times(self, count: int, start: float | None = None, end: float = 1.0) -> list[float]:

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.glass.rewards import Reward, score
-from cutaway.engine.methods.glass.sampler import Sampler, denoise_checked, require_count
+from cutaway.engine.methods.glass.sampler import LastCall, Sampler, denoise_checked, require_count
 from cutaway.engine.methods.glass.steps import Denoiser
 
 COLLAPSED_BELOW = 1.5  # effective particles
@@ -90,12 +90,12 @@ def steer(
     searches, particles = _search_shape(len(x), particles)
     if not math.isfinite(beta):
         raise CutawayError(f"beta cannot be {beta}. Choose a finite strength, such as 1.")
-    search, denoised = Search(), None
+    search, denoised, last = Search(), None, LastCall()
     parents = torch.arange(particles, device=x.device).expand(searches, -1)
     first_rows = torch.arange(searches, device=x.device)[:, None] * particles
     inherited = x.new_zeros(searches, particles)
     for t, t_next in pairwise(sampler.times(sampler.steps)):
-        x = sampler.transition(denoise, x, t, t_next, generator, denoised=denoised)
+        x = sampler.transition(denoise, x, t, t_next, generator, denoised=denoised, last=last)
         denoised = x if t_next == 1 else denoise_checked(denoise, x, t_next)
         rewards = score(reward, denoised).view(searches, particles)
         weights = (beta * (rewards - inherited)).softmax(-1)
@@ -108,6 +108,7 @@ def steer(
             parents = systematic_resample(weights, generator)
             rows = (first_rows + parents).flatten()
             x, denoised, inherited = x[rows], denoised[rows], rewards.gather(1, parents)
+            last = {time: answer[rows] for time, answer in last.items()}
     return search
 
 

@@ -104,6 +104,17 @@ def ancestral_step(x: Tensor, denoised: Tensor, t: float, t_next: float, noise: 
     return law.gamma * x + law.alpha * denoised + law.sigma * noise
 
 
+def extrapolated(denoised: Tensor, earlier: Tensor, t_before: float, t: float, t_next: float) -> Tensor:
+    """D at the middle of the step in log SNR, by the line through the call before.
+
+    `ancestral_step` on it is SDE-DPM-Solver++(2M) (Lu et al.). Log SNR is infinite at 0 and 1, so D stays as it is.
+    """
+    if t_before == 0 or t_next == 1:
+        return denoised
+    before, now, then = (math.log(time / (1 - time)) for time in (t_before, t, t_next))
+    return denoised + (then - now) / (now - before) / 2 * (denoised - earlier)
+
+
 def euler_maruyama_step(x: Tensor, denoised: Tensor, t: float, t_next: float, noise: Tensor) -> Tensor:
     """dx = (u + ½ ν² ∇log p) dt + ν dW, with ν² = 2 (1 − t) / t kept finite at 0. The last step adds no noise."""
     step = t_next - t

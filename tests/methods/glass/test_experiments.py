@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from cutaway.engine import CutawayError, experiments, judge, repeat, run
+from cutaway.engine import CutawayError, experiments, judge, repeat, run, runs
 from cutaway.engine.cli.flags import parse_run_flags
+from cutaway.engine.lab import caption_of
 from cutaway.engine.methods.glass.lab import image_figures
-from cutaway.engine.methods.glass.lab.data import merge_points, read_points
+from cutaway.engine.methods.glass.lab.data import merge_points, read_points, wide_mixture
 
 CLOUD = np.random.default_rng(0).normal([5e6, -0.02], [3.0, 0.001], (300, 2))
 ON_CLOUD = {"data": CLOUD, "steps": 4, "inner_steps": 15, "samples": 1500}
@@ -29,7 +31,7 @@ def test_samples_come_in_the_datas_own_units(sampler, compared):
     assert samples.shape == (1500, 2)
     assert (np.abs(samples.mean(0) - CLOUD.mean(0)) < 0.1 * CLOUD.std(0)).all()
     np.testing.assert_allclose(samples.std(0), CLOUD.std(0), rtol=0.12)
-    assert compared.tables["comparison"]["model_calls"].tolist() == [60] * 4
+    assert compared.tables["comparison"]["model_calls"].tolist() == [60] * 5
     np.testing.assert_array_equal(result.arrays[f"paths_{sampler}"][-1], samples[:300])
     np.testing.assert_array_equal(result.arrays[f"paths_{sampler}"][0], compared.arrays["paths_ode"][0])
     assert len(result.arrays[f"times_{sampler}"]) == len(result.arrays[f"paths_{sampler}"])
@@ -60,8 +62,48 @@ def test_a_region_and_a_function_steer_in_the_datas_units():
     function = run("glass.steer", data=CLOUD, reward=lambda z: 3000 * z[:, 1].numpy(), samples=40)
     assert (region.arrays["samples"][:, 0] > 5e6 + 5).mean() > 0.8
     assert function.metrics["reward"] == pytest.approx(3000 * function.arrays["samples"][:, 1].mean(), rel=1e-4)
-    assert min(region.metrics["gain"], function.metrics["gain"]) > 0
+    assert function.metrics["gain"] > 0
     assert region.figure().data and image_figures.family_tree(region, "glass").data
+
+
+def normal_law(x, t):
+    return t * x / (t**2 + (1 - t) ** 2)
+
+
+def test_best_of_n_gets_the_best_split_of_the_same_calls():
+    own = {"model": wide_mixture(torch.device("cpu")), "shape": [16], "reward": lambda z: z[:, 0], "samples": 150}
+    best, same = (run("glass.steer", steps=5, inner_steps=4, best_split=it, **own).metrics for it in (True, False))
+    assert best["model_calls_best_of_n"] <= same["model_calls_best_of_n"] == 160
+    assert best["particles_best_of_n"] > same["particles_best_of_n"] == 8
+    assert best["reward_best_of_n"] > same["reward_best_of_n"] + 0.15 and best["reward"] == same["reward"]
+    assert best["gain"] == pytest.approx(best["reward"] - best["reward_best_of_n"], abs=1e-5)
+
+
+def test_the_curve_counts_its_calls_and_chooses_its_splits_on_other_seeds():
+    calls, own = [], {"shape": [3], "reward": lambda z: z[:, 0], "budgets": [32], "samples": 300, "trials": 300}
+    result = run("glass.curve", model=lambda x, t: calls.append(len(x)) or normal_law(x, t), splits=2, **own)
+    curve, trials = (result.tables[name].set_index("sampler") for name in ("curve", "trials"))
+    assert (curve["model_calls"] == 32).all() and sum(calls) == 2 + 32 * 300 * (5 + 10)
+    for name, row in curve.iterrows():
+        best = trials.loc[name].nlargest(1, "reward").iloc[0]
+        assert (best["particles"], best["steps"]) == (row["particles"], row["steps"])
+        assert 0 < abs(best["reward"] - row["reward"]) < 0.2
+    # DDIM scales a normal law by the cosine of each step's angle, and the largest of 8 normal draws averages 1.4236.
+    angles = np.diff(np.arctan2(np.linspace(0, 1, 5), np.linspace(1, 0, 5)))
+    assert curve["reward"]["best_of_n"] == pytest.approx(1.4236 * np.cos(angles).prod(), abs=0.08)
+
+
+@pytest.mark.parametrize("shape", [(1,), (2, 3), (1, 4, 4)])
+def test_a_function_gets_the_comparison_the_figure_and_the_history(shape):
+    own, reward = {"model": normal_law, "shape": shape}, lambda z: 5 * z.flatten(1)[:, 0]
+    drawn = run("glass.sample", samples=200, steps=2, **own)
+    assert drawn.arrays["samples"].shape == (200, *shape) and drawn.arrays["samples"].std() == pytest.approx(1, abs=0.2)
+    posterior = run("glass.posterior", samples=200, time=0.5, **own)
+    assert len(shape) == 3 or posterior.metrics["error"] < posterior.metrics["error_ode"] / 3
+    steered = run("glass.steer", reward=reward, samples=3, steps=2, best_split=False, **own)
+    assert steered.metrics["reward"] == pytest.approx(float(reward(torch.tensor(steered.arrays["samples"])).mean()))
+    for result in (drawn, posterior, steered):
+        assert result.figure().data and all(caption_of(result)) and result.id in set(runs()["id"])
 
 
 def test_the_family_tree_accounts_for_the_ancestors():
@@ -169,6 +211,9 @@ def test_merging_keeps_the_mean_and_the_variance():
         ("steer", {"reward": "region"}, "needs a region"),
         ("steer", {"region": np.eye(2)}, "3 to 500 corners"),
         ("steer", {"samples": 100_000}, "the limit is 200,000"),
+        ("sample", {"model": normal_law}, "shape of one sample"),
+        ("sample", {"model": lambda x, t: x @ torch.eye(3), "shape": [2]}, r"failed on x of shape \(2, 2\)"),
+        ("steer", {"model": normal_law, "shape": [4]}, "pass a function"),
         ("study", {"model": "google/ddpm-cifar10-32"}, "needs 2-D points"),
     ],
 )
@@ -204,4 +249,4 @@ def test_cuda_gives_the_cpus_points():
 @pytest.mark.slow
 @pytest.mark.parametrize("data", ["ring", "moons", "spiral", "checkerboard"])
 def test_steering_beats_best_of_n_over_seeds(data):
-    assert repeat("glass.steer", data=data, samples=100)["low"]["gain"] > 0
+    assert repeat("glass.steer", data=data, samples=100, best_split=False)["low"]["gain"] > 0

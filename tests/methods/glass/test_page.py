@@ -43,9 +43,11 @@ def test_a_drawing_is_sampled_and_a_click_fans_out_its_futures(page):
     assert abs(samples[:, 0] - samples[:, 1]).mean() < 0.2 < samples[:, 0].std()
     expect(page.get_by_text("drawn-points.csv, exact denoiser")).to_be_visible()
     settle(page)
-    click_point(page, page.locator(".st-key-paths .subplot.x3y3 .trace").last.locator(".point").last)
+    click_point(page, page.locator(".st-key-paths .subplot.xy .trace").last.locator(".point").last)
     assert run_in(page, "futures").settings["sampler"] == "glass"
-    expect(page.get_by_text("The futures of one state")).to_be_visible()
+    expect(page.get_by_text("Where one state could go next")).to_be_visible()
+    page.get_by_role("radio", name="Second-order SDE").click()
+    expect(page.locator(".st-key-paths .annotation").first).to_contain_text("Second-order SDE · error")
 
 
 @pytest.mark.slow
@@ -77,4 +79,5 @@ def test_a_users_pipeline_is_steered(page, tmp_path):
     page.get_by_role("textbox", name="Model").fill(str(tmp_path))
     page.get_by_test_id("stBaseButton-primary").click()
     assert run_in(page, "image_steer").arrays["samples"].shape == (1, 8, 8, 3)
-    expect(page.get_by_text("predicts epsilon, linear betas, pixels 3×8×8")).to_be_visible()
+    page.get_by_text("How the model was read").click()
+    expect(page.get_by_text("predicts the noise (ε). It works on 3×8×8 pixels")).to_be_visible()

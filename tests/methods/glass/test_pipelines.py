@@ -15,6 +15,7 @@ from transformers import ResNetConfig, ResNetForImageClassification
 from cutaway.engine import CutawayError, Progress, run
 from cutaway.engine.inputs.checkpoints import read_checkpoint
 from cutaway.engine.inputs.formats.images import read_image
+from cutaway.engine.lab import caption_of
 from cutaway.engine.methods.glass import PipelineDenoiser, Sampler, class_reward, colour_reward, generate
 from cutaway.engine.methods.glass.lab.data import Mixture
 from cutaway.engine.methods.glass.lab.settings import CIFAR
@@ -202,11 +203,20 @@ def test_a_folder_is_sampled_while_its_image_grid_fills(folders):
     filled = []
     result = run("glass.sample", model=folders["sd"], prompt="a boat", samples=2, progress=Watcher(), **FEW)
     assert result.arrays["samples"].shape == (2, 16, 16, 3)
-    assert result.tables["comparison"]["model_calls"].tolist() == [4] * 4
+    assert result.tables["comparison"]["model_calls"].tolist() == [4] * 5
     assert result.metrics["network_passes_per_call"] == 2
-    assert "predicts epsilon, linear betas, latents 4×8×8" in result.details["pipeline"]
+    assert "the noise (ε). It works on 4×8×8 latents, and follows a linear noise" in result.details["pipeline"]
     assert filled == sorted(filled) and len(set(filled)) > 8
     assert result.figure().data[0].source.startswith("data:image/png")
+
+
+def test_one_image_search_gives_no_gain_and_a_curve_gives_an_interval():
+    pipeline = build("ddpm")[0]
+    one = run("glass.steer", model=pipeline, particles=2, steps=2, inner_steps=1)
+    assert "gain" not in one.metrics and "cannot rank" in caption_of(one)[0]
+    curve = run("glass.curve", model=pipeline, budgets=[8], samples=2, splits=1, rivals=["glass", "best_of_n"])
+    assert curve.metrics["gain_over_best_of_n_low"] < curve.metrics["gain_over_best_of_n"]
+    assert curve.arrays["strip_glass"].shape == (2, 8, 8, 3)
 
 
 def test_one_posterior_call_returns_the_mean_of_a_users_picture(folders, tmp_path):
@@ -253,7 +263,7 @@ def test_a_classifiers_class_is_a_reward(folders, tmp_path):
     result = run("glass.steer", model=folders["ddpm"], classifier=tmp_path, label=2, particles=3, **FEW)
     best = torch.tensor(result.arrays["samples"]).permute(0, 3, 1, 2) / 255
     assert result.metrics["reward"] == pytest.approx(float(class_reward("2", str(tmp_path))(best)), abs=0.01)
-    assert result.tables["comparison"]["model_calls"].tolist() == [12] * 4
+    assert result.tables["comparison"]["model_calls"].tolist() == [12] * 5
 
 
 @pytest.mark.gpu

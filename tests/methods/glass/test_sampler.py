@@ -16,7 +16,7 @@ from cutaway.engine.methods.glass.lab.comparison import Counted, SlicedWasserste
 from cutaway.engine.methods.glass.lab.data import Mixture, near_point, ring
 from cutaway.engine.methods.glass.steps import ddpm_rho
 
-SAMPLERS = ("glass", "ode", "sde", "ancestral")
+SAMPLERS = ("glass", "ode", "sde", "ancestral", "sde2")
 RING = Mixture(ring().means.double(), ring().log_weights.double(), 0.04)
 STATE = torch.tensor([0.3, -0.2], dtype=torch.float64)
 
@@ -102,12 +102,14 @@ def test_ddpms_rho_gives_the_reversal_of_the_forward_noising():
     assert_close(law / law.sum(), by_bayes / by_bayes.sum())
 
 
-@pytest.mark.parametrize(("name", "rho"), [*(("glass", r) for r in ("ddpm", 0, 0.4, 1)), ("sde", 0), ("ancestral", 0)])
+@pytest.mark.parametrize(
+    ("name", "rho"), [*(("glass", r) for r in ("ddpm", 0, 0.4, 1)), ("sde", 0), ("ancestral", 0), ("sde2", 0)]
+)
 def test_many_calls_reach_the_exact_transition_of_a_mixture(name, rho):
     sampler, generator = Sampler(name, 1, 64, rho), seed()
     law = RING.transition(STATE, 0.2, 0.6, sampler.correlation(0.2, 0.6))
     drawn = sampler.transition(RING, STATE.expand(20_000, 2), 0.2, 0.6, generator)
-    assert SlicedWasserstein(law, 20_000, generator).error(drawn) < (0.02 if name == "glass" else 0.03)
+    assert SlicedWasserstein(law.sample, 20_000, generator).error(drawn) < (0.02 if name == "glass" else 0.03)
 
 
 def test_one_transition_from_noise_is_plain_flow_matching():
@@ -140,7 +142,7 @@ def test_the_mixtures_denoiser_and_value_match_quadrature():
 
 def test_a_posterior_in_several_transitions_is_still_the_posterior():
     drawn = Sampler("glass", 4, 8, rho=1).posterior(RING, STATE.expand(10_000, 2), 0.4, seed())
-    assert SlicedWasserstein(RING.posterior(STATE, 0.4), 10_000, seed(1)).error(drawn) < 0.04
+    assert SlicedWasserstein(RING.posterior(STATE, 0.4).sample, 10_000, seed(1)).error(drawn) < 0.04
 
 
 def test_the_sliced_distance_is_the_mean_of_scipys():
@@ -149,7 +151,7 @@ def test_the_sliced_distance_is_the_mean_of_scipys():
     exact, mine = RING.sample(400, seed()), normal(100, 2)
     angles = [STATE.new_tensor([math.cos(n * math.pi / 32), math.sin(n * math.pi / 32)]) for n in range(32)]
     expected = sum(wasserstein_distance(exact @ angle, mine @ angle) for angle in angles) / 32
-    assert SlicedWasserstein(RING, 100, seed()).error(mine) == pytest.approx(expected)
+    assert SlicedWasserstein(RING.sample, 100, seed()).error(mine) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
@@ -198,3 +200,17 @@ def test_settings_under_which_samples_collapse_are_refused():
         lambda x, t: x * t / (t**2 + (1 - t) ** 2), torch.randn(20_000, 1, generator=random), random
     )
     assert float(samples.std()) == pytest.approx(sampler._spread(), rel=0.02)
+
+
+def test_the_second_order_sde_is_diffusers_sde_dpm_solver():
+    from diffusers import DPMSolverMultistepScheduler
+
+    scheduler = DPMSolverMultistepScheduler(algorithm_type="sde-dpmsolver++", prediction_type="sample")
+    scheduler.set_timesteps(6)
+    clock = (1 / (1 + scheduler.sigmas.double())).tolist()
+    noise, generator = normal(50, 2).float(), seed()
+    x, model = noise, ring()
+    for timestep, t in zip(scheduler.timesteps, clock, strict=False):
+        x = scheduler.step(model(x * math.hypot(t, 1 - t), t), timestep, x, generator=generator).prev_sample
+    ours = Sampler("sde2", 3, 2, clock=clock).sample(model, noise, seed())
+    torch.testing.assert_close(ours, x, atol=1e-3, rtol=0)

@@ -28,7 +28,10 @@ def test_weighted_particles_follow_the_tilted_law(beta, generator):
     search = steer(Sampler("glass", 10, 10), ring(), noise, REWARD, beta=beta, generator=generator)
     drawn = search.particles[0, systematic_resample(search.weights, generator)[0]]
     t = 1 / (1 + 0.7)  # tilting by that reward is the posterior after one noisy look
-    assert SlicedWasserstein(ring().posterior(t * TARGET, t) if beta else ring(), 20_000, generator).error(drawn) < 0.03
+    assert (
+        SlicedWasserstein((ring().posterior(t * TARGET, t) if beta else ring()).sample, 20_000, generator).error(drawn)
+        < 0.03
+    )
 
 
 def test_steering_costs_what_best_of_n_does_and_needs_a_random_sampler(generator):

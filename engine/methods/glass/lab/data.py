@@ -63,6 +63,10 @@ class Mixture:
         parts = (torch.cdist(part, self.means).square() / (-2 * self.variance) for part in points.split(1024))
         return torch.cat([exponent.clamp_min(-50).exp() @ weights for exponent in parts])
 
+    def log_density(self, points: Tensor) -> Tensor:
+        exponents = self.log_weights.log_softmax(0) - torch.cdist(points, self.means).square() / (2 * self.variance)
+        return exponents.logsumexp(-1) - self.means.shape[1] / 2 * math.log(2 * math.pi * self.variance)
+
     def posterior(self, x: Tensor, t: float) -> "Mixture":
         """p(z | x_t) for one state."""
         spread = t**2 * self.variance + (1 - t) ** 2
@@ -114,6 +118,10 @@ class Plane:
         if np.abs(standard).max() > 1000:
             raise CutawayError(f"{what} lies over 1,000 deviations from the points of {self.name}. Check its units.")
         return torch.tensor(standard).to(self.truth.means)
+
+    def shown(self, x: Tensor) -> np.ndarray:
+        """In half the bytes, unless the data lies so far from 0 that float32 would snap it to a lattice."""
+        return self.export(x).astype(np.float32 if (np.abs(self.centre) < 100 * self.scale).all() else float)
 
     def usual_state(self) -> Tensor:
         return self.truth.means.new_tensor([0.3, -0.2])
@@ -200,6 +208,12 @@ def ring(device: torch.device | None = None) -> Mixture:
     places = torch.arange(8.0, device=device)
     angles = places * math.pi / 4
     return Mixture(2 * torch.stack([angles.cos(), angles.sin()], 1), (8 - places).log(), 0.2**2)
+
+
+def wide_mixture(device: torch.device) -> Mixture:
+    """64 even Gaussians of deviation 0.5 in 16 dimensions, whose means are standard normal draws."""
+    means = torch.tensor(np.random.default_rng(0).normal(size=(64, 16)), dtype=torch.float32, device=device)
+    return Mixture(means, means.new_zeros(64), 0.5**2)
 
 
 def density_grid(law: Mixture, box: Tensor) -> np.ndarray:

@@ -15,6 +15,7 @@ from cutaway.engine.methods.glass.lab.settings import NAMES
 from cutaway.engine.plots import theme
 from cutaway.engine.plots.animation import animated
 
+SAMPLERS = ("glass", "ode", "sde", "ancestral", "sde2")
 TASKS = {"posterior": "Posterior", "transition": "One transition", "sample": "Whole samples", "value": "Value"}
 _STYLES = {
     "glass": ("solid", "circle"),
@@ -22,9 +23,13 @@ _STYLES = {
     "ode": ("dashdot", "diamond"),
     "sde": ("solid", "square"),
     "ancestral": ("dot", "triangle-up"),
+    "sde2": ("dash", "star"),
+    "best_of_n": ("dashdot", "diamond"),
 }
 Trace = dict[str, Any]
-_TRAILS = 4
+_THIN_PATHS = {"ode": 150, "glass": 24}  # an SDE's scribbles would hide the rest, so it has fewer
+_FEW_PATHS = 3
+_LARGE_SHARE = 0.52
 _FRAMES = 40
 _CLICK_GRID = 23
 
@@ -33,35 +38,45 @@ def is_images(result: Result) -> bool:
     return result.details["space"] == "images"
 
 
-def samples(result: Result, futures: Result | None = None) -> Figure:
-    """The samplers side by side from the same noise. `futures` is a glass.futures run to draw over them."""
+def samples(result: Result, futures: Result | None = None, sampler: str | None = None, alone: bool = False) -> Figure:
+    """One sampler's paths, large, with the others' beside it unless `alone`. `futures` is a glass.futures run."""
     if is_images(result):
         return image_figures.image_grid(result)
-    sde = "ancestral" if result.settings["sampler"] == "ancestral" else "sde"
-    names, traces = [name for name in ("ode", sde, "glass") if f"paths_{name}" in result.arrays], []
+    drawn = [name for name in SAMPLERS if f"paths_{name}" in result.arrays]
+    if (sampler := sampler or result.settings["sampler"]) not in drawn:
+        raise CutawayError(f"This run has no paths by {sampler!r}. {suggest(sampler, drawn)}")
+    names = [sampler, *(name for name in drawn if name != sampler and not alone)]
     times = np.linspace(0, 1, _FRAMES + 1)
-    clouds = [_resampled(result, name, times) for name in names]
-    for panel, (name, cloud) in enumerate(zip(names, clouds, strict=True), 1):
-        traces.append(_dots(cloud[-1], panel, colour_of(name), 4, 0.55))
+    clouds = [_resampled(result, name, times)[:, : None if name == sampler else 120] for name in names]
+    traces = [
+        _dots(cloud[-1], panel, colour_of(name), 5 if panel == 1 else 3, 0.6)
+        for panel, (name, cloud) in enumerate(zip(names, clouds, strict=True), 1)
+    ]
     for panel, name in enumerate(names, 1):
         traces += _trails(result, name, panel)
-        if futures:
-            traces += _fan(futures, name, panel)
-    titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
+    if futures and f"draws_{sampler}" in futures.arrays:
+        traces += _fan(futures, sampler, 1)
+    errors = [f"{result.metrics[f'error_{name}']:.3f}" for name in names]
+    titles = [f"{NAMES[name]} · {error}" for name, error in zip(names, errors, strict=True)]
+    titles[0] = f"<b>{NAMES[sampler]}</b> · error {errors[0]}"
     frames = {f"{t:.3f}".rstrip("0").rstrip("."): [_xy(cloud[n]) for cloud in clouds] for n, t in enumerate(times)}
-    return animated(_panels(result, traces, titles, 400), frames, "time t = ", 70)
+    figure = animated(_panels(result, traces, titles, 470, first_is_large=True), frames, "time t = ", 70)
+    return figure.update_layout(margin_t=20, sliders=[{"pad": {"t": 8}}], updatemenus=[{"pad": {"t": 26}}])
 
 
 def posterior(result: Result) -> Figure:
     if is_images(result):
         return image_figures.image_grid(result)
-    names = [name for name in ("sde", "ancestral", "glass") if f"draws_{name}" in result.arrays]
-    names, traces = names + ["ode"] * (result.settings["sampler"] == "ode"), []
+    names = [name for name in ("sde", "sde2", "glass") if f"draws_{name}" in result.arrays]
+    names, traces = list(dict.fromkeys([*names, result.settings["sampler"]])), []
     for panel, name in enumerate(names, 1):
-        traces.append(_outline(result, "exact", panel))
+        if "exact" in result.arrays:
+            traces.append(_outline(result, "exact", panel))
         traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.55))
         traces.append(_mark(result.details["mean"], panel, "posterior mean", "diamond-open"))
-        traces += [_mark(result.details["point"], panel, "noisy point"), _click_grid(result, panel)]
+        traces.append(_mark(result.details["point"], panel, "noisy point"))
+        if "exact" in result.arrays:
+            traces.append(_click_grid(result, panel))
     titles = [f"<b>{NAMES[name]}</b> · error {result.metrics[f'error_{name}']:.3f}" for name in names]
     return _panels(result, traces, titles, 340)
 
@@ -70,7 +85,7 @@ def steering(result: Result) -> Figure:
     if is_images(result):
         return image_figures.image_grid(result)
     own = result.settings["sampler"]
-    names = [name for name in dict.fromkeys(("best_of_n", "sde", "glass", own)) if f"draws_{name}" in result.arrays]
+    names = [name for name in dict.fromkeys(("best_of_n", "sde2", "glass", own)) if f"draws_{name}" in result.arrays]
     traces = []
     for panel, name in enumerate(names, 1):
         traces.append(_dots(result.arrays[f"draws_{name}"], panel, colour_of(name), 4, 0.5))
@@ -80,6 +95,34 @@ def steering(result: Result) -> Figure:
             traces.append(_lines(np.array([*corners, corners[0]])[:, None], panel, theme.ALERT, 2))
     titles = [f"<b>{NAMES[name]}</b> · reward {result.metrics[f'reward_{name}']:.2f}" for name in names]
     return _panels(result, traces, titles, 320)
+
+
+def reward_curves(result: Result, lit: Sequence[str] = ()) -> Figure:
+    """Reward against counted calls and, where the data's density is known, that of the winners. `lit` dims the rest."""
+    curve, traces = result.tables["curve"], []
+    has_density, budgets = "log_density" in curve, sorted(set(curve["budget"]))
+    for place, (name, rows) in enumerate(curve.groupby("sampler", sort=False)):
+        (dash, symbol), colour = _STYLES[name], colour_of(name)
+        x = rows["budget"].to_numpy() * 1.015 ** (place - 2)  # apart, so that the intervals do not hide each other
+        line = _line(x, rows["reward"].to_numpy(), NAMES[name], {"color": colour, "dash": dash, "width": 1.5})
+        line |= {"mode": "lines+markers", "marker": {"symbol": symbol, "size": 9}}
+        line["line"]["width"], line["opacity"] = 3 if name == "glass" else 1.5, 0.15 if lit and name not in lit else 1
+        line["customdata"] = np.column_stack([rows["particles"], rows["steps"] * rows["inner_steps"]])
+        split = "<br>%{customdata[0]} particles, at %{customdata[1]} calls each<extra></extra>"
+        bars = {"array": (rows["reward_high"] - rows["reward"]).to_numpy(), "thickness": 1, "width": 3, "color": colour}
+        traces.append(line | {"error_y": bars, "hovertemplate": f"{NAMES[name]}: reward %{{y:.3g}}{split}"})
+        if has_density:
+            beside = {"y": rows["log_density"].to_numpy(), "xaxis": "x2", "yaxis": "y2", "showlegend": False}
+            traces.append(line | beside | {"hovertemplate": f"{NAMES[name]}: log density %{{y:.3g}}{split}"})
+    across = {"type": "log", "title": {"text": "model calls for one search"}, "tickvals": budgets}
+    layout: dict[str, Any] = {"xaxis": across, "yaxis": {"title": {"text": "best reward (higher is better)"}}}
+    if has_density:
+        level = np.repeat(result.metrics["log_density_exact"], 2)
+        real = _line(np.array(budgets)[[0, -1]], level, "Real data", {"color": theme.GOOD, "dash": "dash"})
+        traces.append(real | {"xaxis": "x2", "yaxis": "y2"})
+        layout |= {"xaxis": across | {"domain": [0, 0.58]}, "xaxis2": across | {"domain": [0.68, 1], "anchor": "y2"}}
+        layout["yaxis2"] = {"title": {"text": "log density of the winners"}, "anchor": "x2"}
+    return theme.unchecked(traces, 400, showlegend=True, **layout)
 
 
 def futures(result: Result) -> Figure:
@@ -130,6 +173,7 @@ def error_curves(result: Result, task: str = "posterior") -> Figure:
     return theme.unchecked(
         traces,
         400,
+        margin={"t": 64},
         xaxis={"type": "log", "title": {"text": "model calls per sample"}, "tickvals": calls.tolist()},
         yaxis={"type": "log", "title": {"text": measure}, "dtick": "D2", "tickformat": "~g"},
     )
@@ -139,10 +183,13 @@ def inner_clock(result: Result) -> Figure:
     """The time t* at which the model is asked, at each inner time s."""
     calls, (_, t_next) = result.tables["inner_calls"], result.details["times"]
     asked = _line(
-        calls["inner_time"].to_numpy(), calls["model_time"].to_numpy(), "asked at t*", {"color": theme.METHOD}
+        calls["inner_time"].to_numpy(), calls["model_time"].to_numpy(), "model is asked", {"color": theme.METHOD}
     )
-    end = _line(np.array([0, 1]), np.array([t_next] * 2), "next time", {"color": theme.BASELINE, "dash": "dash"})
-    axes = {"xaxis": {"title": {"text": "inner time s"}}, "yaxis": {"range": [0, 1.02], "title": {"text": "time"}}}
+    end = _line(np.array([0, 1]), np.array([t_next] * 2), "jump ends", {"color": theme.BASELINE, "dash": "dash"})
+    axes = {
+        "xaxis": {"title": {"text": "share of the jump done"}},
+        "yaxis": {"range": [0, 1.02], "title": {"text": "time (1 is data)"}},
+    }
     return theme.unchecked([asked | {"mode": "lines+markers"}, end], 300, **axes)
 
 
@@ -164,9 +211,11 @@ def _line(x: np.ndarray, y: np.ndarray, name: str, line: dict[str, Any]) -> dict
     return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line} | labels
 
 
-def _panels(result: Result, traces: list[Trace], titles: Sequence[str], height: int) -> Figure:
+def _panels(
+    result: Result, traces: list[Trace], titles: Sequence[str], height: int, *, first_is_large: bool = False
+) -> Figure:
     """Square panels that share their range. Axes are equal unless the data's two units differ greatly."""
-    box, layout = result.arrays["box"], dict[str, Any]()
+    box, layout = result.arrays["box"] if "box" in result.arrays else _around(traces), dict[str, Any]()
     width, tall = box[1] - box[0]
     is_equal = 1 / 3 < width / tall < 3
     half = np.full(2, max(width, tall) / 2) if is_equal else np.array([width, tall]) / 2
@@ -180,14 +229,37 @@ def _panels(result: Result, traces: list[Trace], titles: Sequence[str], height: 
         layout[f"xaxis{axis}"]["title"] = {"text": x_name}
         layout[f"yaxis{axis}"] = style | {"range": y_range, "anchor": f"x{axis}", "showticklabels": number == 1}
         layout[f"yaxis{axis}"] |= {"scaleanchor": f"x{axis}", "scaleratio": float(half[0] / half[1])}
+        if first_is_large:
+            across, down = _beside_the_first(number, len(titles))
+            layout[f"xaxis{axis}"] |= {"domain": across, "showticklabels": False, "automargin": False}
+            layout[f"yaxis{axis}"]["domain"] = down
+            layout[f"xaxis{axis}"]["title"] = {"text": x_name * (number == 1), "standoff": 0}
     layout["yaxis"]["title"] = {"text": y_name}
     heading = {"x": 0.5, "y": 1, "yanchor": "bottom", "showarrow": False}
     layout["annotations"] = [
         heading | {"text": title, "xref": f"x{_suffix(n)} domain", "yref": f"y{_suffix(n)} domain"}
         for n, title in enumerate(titles, 1)
     ]
-    layout["images"] = _backdrops(result, len(titles))
+    layout["images"] = _backdrops(result, len(titles)) if "density" in result.arrays else []
     return theme.unchecked(traces, height, showlegend=False, uirevision=result.id, **layout)
+
+
+def _beside_the_first(number: int, count: int) -> tuple[list[float], list[float]]:
+    """A panel's domain across and down. The small ones stand two by two."""
+    if number == 1:
+        return [0, _LARGE_SHARE if count > 1 else 1], [0, 1]
+    (row, column), width = divmod(number - 2, 2), (1 - _LARGE_SHARE) / 2
+    return [_LARGE_SHARE + column * width + 0.01, _LARGE_SHARE + (column + 1) * width], [
+        0.535 - row * 0.535,
+        1 - row * 0.535,
+    ]
+
+
+def _around(traces: list[Trace]) -> np.ndarray:
+    points = np.concatenate([np.column_stack([trace["x"], trace["y"]]) for trace in traces])
+    low, high = np.nanquantile(points, [0.002, 0.998], axis=0).astype(float)
+    room = 0.08 * np.where(high > low, high - low, (high - low).max() or 1)
+    return np.stack([low - room, high + room])
 
 
 def _resampled(result: Result, name: str, times: np.ndarray) -> np.ndarray:
@@ -200,19 +272,26 @@ def _resampled(result: Result, name: str, times: np.ndarray) -> np.ndarray:
 
 
 def _trails(result: Result, name: str, panel: int) -> list[Trace]:
-    """A few whole paths, with a knot to click wherever a transition starts."""
-    steps, colour = result.settings["steps"], colour_of(name)
-    knots = _resampled(result, name, np.arange(steps) / steps)[:, :_TRAILS]
-    places = [(step, path) for step in range(steps) for path in range(knots.shape[1])]
-    marks: Trace = _dots(knots.reshape(-1, 2), panel, colour, 8, 1) | {
-        "customdata": [[name, path, step] for step, path in places],
-        "marker": {"color": colour, "size": 9, "line": {"width": 1, "color": "white"}},
-        "hoverinfo": "text",
-        "hovertext": [f"path {path + 1} · t = {step / steps:.2f}<br>Click for its futures" for step, path in places],
+    """Thin paths and one bold one. In the large panel it has a dot to click wherever a transition starts."""
+    paths, steps, colour = result.arrays[f"paths_{name}"], result.settings["steps"], colour_of(name)
+    count = _THIN_PATHS.get(name, _FEW_PATHS) // (1 if panel == 1 else 3)
+    thin = _lines(paths[:, : count + 1], panel, colour, 1) | {"opacity": 0.3}
+    is_scribble = name not in _THIN_PATHS
+    bold = _lines(paths[:, :1], panel, colour, (3 if panel == 1 else 2) / (1 + is_scribble))
+    if panel > 1:
+        return [thin, bold]
+    states = _resampled(result, name, np.arange(steps + 1) / steps)[:, 0]
+    ends = _dots(states[[0, -1]], panel, colour, 8, 1) | {
+        "mode": "markers+text",
+        "text": ["<b>noise</b>", "<b>sample</b>"],
     }
-    is_smooth = name in ("ode", "glass")  # an SDE's scribble would hide the rest
-    line = _lines(result.arrays[f"paths_{name}"][:, :_TRAILS], panel, colour, 1.5 if is_smooth else 0.7)
-    return [line, marks]
+    marks: Trace = _dots(states[:-1], panel, colour, 8, 1) | {
+        "customdata": [[name, 0, step] for step in range(steps)],
+        "marker": {"color": colour, "size": 12, "line": {"width": 1.5, "color": "white"}},
+        "hoverinfo": "text",
+        "hovertext": [f"The state at t = {step / steps:.2f}" for step in range(steps)],
+    }
+    return [thin, bold, ends | {"textposition": "top center"}, marks]
 
 
 def _fan(futures: Result, name: str, panel: int) -> list[Trace]:

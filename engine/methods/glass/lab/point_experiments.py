@@ -16,7 +16,6 @@ from cutaway.engine.methods.glass import Denoiser, Sampler, estimate_value, from
 from cutaway.engine.methods.glass.lab.comparison import (
     Counted,
     SlicedWasserstein,
-    open_plane,
     with_comparison,
     with_progress,
 )
@@ -30,6 +29,7 @@ from cutaway.engine.methods.glass.lab.data import (
     save_flow,
 )
 from cutaway.engine.methods.glass.lab.settings import SHOWN_DRAWS, FuturesSettings, StudySettings, TrainSettings
+from cutaway.engine.methods.glass.lab.spaces import open_plane
 from cutaway.engine.progress import Progress
 from cutaway.engine.references import locate
 from cutaway.engine.stats import mean_interval
@@ -47,7 +47,7 @@ _SAMPLES, _SHOWN = 3000, 1000
 
 def futures(settings: FuturesSettings, progress: Progress) -> Output:
     source, cpu = load(settings.run, "glass.sample"), torch.device("cpu")
-    if f"paths_{settings.sampler}" not in source.arrays:
+    if source.details["space"] != "points" or f"paths_{settings.sampler}" not in source.arrays:
         raise CutawayError(f"Run {source.id} holds no {settings.sampler} paths. Name a glass.sample run on points.")
     paths, times = source.arrays[f"paths_{settings.sampler}"], source.arrays[f"times_{settings.sampler}"]
     transitions = source.settings["steps"]
@@ -68,13 +68,13 @@ def futures(settings: FuturesSettings, progress: Progress) -> Output:
     generator, rows = Generator().manual_seed(settings.seed), []
     output, inner = plane.output(point=plane.export(x).tolist(), times=[t, t_next]), list[Tensor]()
     laws = {}
-    for sampler in (glass, *(replace(glass, name=name) for name in ("ode", "sde", "ancestral"))):
+    for sampler in (glass, *(replace(glass, name=name) for name in ("ode", "sde", "ancestral", "sde2"))):
         name = sampler.name
         denoise = with_progress(plane.denoise, name, sampler.inner_steps, progress)
         watch = (lambda state: inner.append(state[:_INNER_PATHS])) if sampler is glass else None
         later = sampler.transition(denoise, x.expand(_FUTURES, 2), t, t_next, generator, watch=watch)
         laws[name] = plane.truth.transition(x, t, t_next, sampler.correlation(t, t_next))
-        distance = SlicedWasserstein(laws[name], _FUTURES, generator)
+        distance = SlicedWasserstein(laws[name].sample, _FUTURES, generator)
         output.arrays[f"draws_{name}"] = plane.export(later[:SHOWN_DRAWS])
         calls = denoise.calls // _FUTURES
         rows.append({"sampler": name, "error": distance.error(later), "floor": distance.floor, "model_calls": calls})
@@ -122,7 +122,7 @@ def train_flow(settings: TrainSettings, progress: Progress) -> Output:
     plane, generator = plane_of(settings), torch.Generator().manual_seed(settings.seed)
     with seeded(settings.seed):
         network = FlowNetwork(settings.hidden).to(plane.truth.means.device)
-    output, distance = plane.output(), SlicedWasserstein(plane.truth, _SAMPLES, generator)
+    output, distance = plane.output(), SlicedWasserstein(plane.truth.sample, _SAMPLES, generator)
     noise = plane.noise(_SAMPLES, generator)
     due = set(np.geomspace(min(20, settings.training_steps), settings.training_steps, _SNAPSHOTS).round())
     snapshots, errors = [], []
@@ -171,11 +171,12 @@ def _samplers(settings: StudySettings, task: str) -> Iterator[tuple[str, Sampler
         yield "glass_euler", replace(glass, order=1)
         yield "sde", replace(glass, name="sde")
         yield "ancestral", replace(glass, name="ancestral")
+        yield "sde2", replace(glass, name="sde2")
 
 
 def _whole_sample(plane: Plane, settings: StudySettings, generator: Generator) -> Task:
     noise = plane.noise(settings.samples, generator)
-    distance = SlicedWasserstein(plane.truth, settings.samples, generator)
+    distance = SlicedWasserstein(plane.truth.sample, settings.samples, generator)
     return len(noise), {"floor": distance.floor}, lambda s, model: distance.error(s.sample(model, noise, generator))
 
 
@@ -184,7 +185,7 @@ def _transition(plane: Plane, settings: StudySettings, generator: Generator, t_n
     x, t = plane.usual_state(), settings.time
     end = t_next or (1 + t) / 2
     law = plane.truth.transition(x, t, end, Sampler(rho="ddpm").correlation(t, end))
-    distance = SlicedWasserstein(law, settings.samples, generator)
+    distance = SlicedWasserstein(law.sample, settings.samples, generator)
 
     def error(sampler: Sampler, denoise: Denoiser) -> float:
         return distance.error(sampler.transition(denoise, x.expand(settings.samples, 2), t, end, generator))

@@ -14,6 +14,7 @@ from cutaway.engine.lab import (
     Dtype,
     Experiment,
     Learns,
+    Match,
     Method,
     Recording,
     Reference,
@@ -28,27 +29,43 @@ if TYPE_CHECKING:
 
 _HERE = "cutaway.engine.methods.glass.lab"
 CIFAR = "google/ddpm-cifar10-32"
+_IMAGES: dict[str, Any] = {"model": CIFAR, "dtype": "bfloat16"}
 EXAMPLES = ("ring", "moons", "spiral", "checkerboard")
+WIDE_MIXTURE = "mixture16"
 MOST_POINTS = 200_000  # in one batch
 MOST_IMAGES = 256
 SHOWN_PATHS = 300
-SamplerName = Literal["glass", "ode", "sde", "ancestral"]
+SamplerName = Literal["glass", "ode", "sde", "ancestral", "sde2"]
+Rival = Literal["glass", "sde", "ancestral", "sde2", "best_of_n"]
 RewardName = Literal["auto", "point", "region", "colour", "class"]
 _POINT_FILES = (*TABLE_SUFFIXES, "npy", "npz", "safetensors", "mat")
 Steps = Annotated[int, Field(ge=1, le=200, title="Transitions (K)", description="Random jumps on the way to data.")]
 InnerSteps = Annotated[
     int,
-    Field(ge=1, le=500, title="Calls in each (M)", description="Every sampler gets K × M model calls for a sample."),
+    Field(
+        ge=1, le=500, title="Model calls in each (M)", description="Every sampler gets K × M model calls for a sample."
+    ),
 ]
 Rho = Annotated[
     float,
     Field(ge=-1, le=1, title="Noise kept (ρ)", description="The correlation of the noise before and after a jump."),
 ]
 DdpmRho = Annotated[
-    bool, Field(title="Use DDPM's ρ", description="In place of rho: the value at each jump that gives the SDE's law.")
+    bool,
+    Field(title="Use DDPM's ρ", description="In place of the noise kept: the value at each jump that matches the SDE."),
 ]
 Order = Annotated[
-    int, Field(ge=1, le=2, title="Inner order", description="1 is the paper's Euler step; 2 costs no more calls.")
+    int,
+    Field(ge=1, le=2, title="Order of GLASS's step", description="1 is the paper's Euler step; 2 costs no more calls."),
+]
+Beta = Annotated[
+    float | None,
+    Field(
+        ge=0,
+        le=1e6,
+        title="Strength (β)",
+        description="How strongly steering favours reward. Empty for 100 with a colour, and 1 with other rewards.",
+    ),
 ]
 Place = Annotated[tuple[float, ...] | None, Field(min_length=2, max_length=2)]
 SHOWN_DRAWS = 600
@@ -58,10 +75,13 @@ NAMES = {
     "ode": "ODE",
     "sde": "Euler–Maruyama SDE",
     "ancestral": "Ancestral SDE",
+    "sde2": "Second-order SDE",
     "best_of_n": "Best-of-N",
     "guided": "Reward guidance",
     "denoised": "Reward of the mean",
     "floor": "Exact draws",
+    "reference": "a long run, as the reference",
+    "state": "Noisy state",
     "original": "Original",
     "noisy": "Noisy",
     "mean": "Posterior mean",
@@ -90,7 +110,7 @@ class PointSettings(TableSettings):
         default=400,
         ge=1,
         le=20_000,
-        title="Most kernels",
+        title="Most points kept",
         description="Past this many points, near ones are merged for speed.",
     )
     seed: Seed = 0
@@ -101,22 +121,18 @@ class ModelSettings(PointSettings):
     model: Annotated[Any, Reference("model")] = Field(
         default=None,
         title="Model",
-        description="A diffusers id or folder, or a glass.train run as run:ID. Empty for the points' exact denoiser.",
+        description="A diffusers id or folder, a glass.train run as run:ID, or from Python a function denoise(x, t). "
+        "Empty for the points' exact denoiser.",
     )
 
 
-class SamplingSettings(ModelSettings):
-    sampler: SamplerName = Field(
-        default="glass", title="Sampler to keep", description="Whose samples to return. sde is Euler–Maruyama."
+class DenoiserSettings(ModelSettings):
+    shape: Annotated[tuple[Annotated[int, Field(ge=1)], ...] | None, Field(min_length=1, max_length=5)] = Field(
+        default=None, title="Shape of a sample", description="If the model is a Python function: 16, or 3, 32, 32."
     )
-    steps: Steps = 5
-    inner_steps: InnerSteps = 10
     rho: Rho = 0.4
     ddpm_rho: DdpmRho = False
     order: Order = 2
-    baselines: bool = Field(
-        default=True, title="Run the baselines", description="The other samplers, at the same calls."
-    )
     prompt: str | None = Field(default=None, max_length=5000, title="Prompt", description="For a text-to-image model.")
     negative_prompt: str | None = Field(
         default=None, max_length=5000, title="Negative prompt", description="What to avoid."
@@ -141,9 +157,26 @@ class SamplingSettings(ModelSettings):
     dtype: Dtype = "auto"
 
 
+class SamplingSettings(DenoiserSettings):
+    sampler: SamplerName = Field(
+        default="glass",
+        title="Sampler to keep",
+        description="Whose samples to return. sde is Euler–Maruyama, and sde2 the second-order SDE.",
+    )
+    steps: Steps = 5
+    inner_steps: InnerSteps = 10
+    baselines: bool = Field(
+        default=True, title="Run the baselines", description="The other samplers, at the same calls."
+    )
+
+
 class SampleSettings(SamplingSettings):
     samples: int | None = Field(
-        default=None, ge=1, le=MOST_POINTS, title="Samples", description="Empty for 2,000 points or 4 images."
+        default=None,
+        ge=1,
+        le=MOST_POINTS,
+        title="Samples",
+        description="Empty for 2,000 points, 500 vectors or 4 images.",
     )
 
 
@@ -205,7 +238,11 @@ class PosteriorSettings(RewardSettings, SamplingSettings):
     inner_steps: InnerSteps = 8
     ddpm_rho: DdpmRho = True
     samples: int | None = Field(
-        default=None, ge=1, le=MOST_POINTS, title="Draws", description="Empty for 20,000 points or 8 images."
+        default=None,
+        ge=1,
+        le=MOST_POINTS,
+        title="Draws",
+        description="Empty for 20,000 points, 500 vectors or 8 images.",
     )
 
 
@@ -213,12 +250,11 @@ class SteerSettings(RewardSettings, SamplingSettings):
     steps: Steps = 7
     inner_steps: InnerSteps = 3
     particles: int = Field(default=8, ge=1, le=50_000, title="Particles (N)", description="Candidates in each search.")
-    beta: float | None = Field(
-        default=None,
-        ge=0,
-        le=1e6,
-        title="Strength (β)",
-        description="Empty for 100 with a colour, and 1 with other rewards.",
+    beta: Beta = None
+    best_split: bool = Field(
+        default=True,
+        title="Best split for best-of-N",
+        description="It may trade calls a sample for more samples, by trials on other seeds. Off, N is the particles.",
     )
     reward_guidance: float = Field(
         default=0.0,
@@ -232,7 +268,47 @@ class SteerSettings(RewardSettings, SamplingSettings):
         ge=1,
         le=MOST_POINTS,
         title="Searches",
-        description="Each returns its best particle. Empty for 500 in 2-D, or 1 on images.",
+        description="Each returns its best particle. Empty for 500 in 2-D, 100 on vectors, or 1 on images.",
+    )
+
+
+class CurveSettings(RewardSettings, DenoiserSettings):
+    data: Annotated[Any, Reference("data", (WIDE_MIXTURE, *EXAMPLES), _POINT_FILES, schema=POINTS)] = Field(
+        default=WIDE_MIXTURE,
+        title="Points",
+        description="A table or an array with two numeric columns. mixture16 is 64 Gaussians in 16 dimensions.",
+    )
+    budgets: tuple[Annotated[int, Field(ge=8, le=10_000)], ...] = Field(
+        default=(20, 40, 80, 160, 320),
+        min_length=1,
+        max_length=12,
+        title="Budgets",
+        description="The model calls that one search may spend.",
+    )
+    rivals: tuple[Rival, ...] = Field(
+        default=get_args(Rival), min_length=1, title="Methods", description="Steering by each sampler, and best-of-N."
+    )
+    beta: Beta = None
+    samples: int | None = Field(
+        default=None,
+        ge=2,
+        le=10_000,
+        title="Searches",
+        description="Behind each point of the curve. Empty for 200, or 4 on images.",
+    )
+    trials: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        title="Trial searches",
+        description="Of each split, on other seeds, to choose one. Empty for half as many as the searches.",
+    )
+    splits: int | None = Field(
+        default=None,
+        ge=1,
+        le=20,
+        title="Splits to try",
+        description="Ways to divide a budget into particles and steps. Empty for all that fit, or 3 on images.",
     )
 
 
@@ -288,7 +364,7 @@ class TrainSettings(PointSettings, Learns["Denoiser"]):
 METHOD = Method(
     name="glass",
     title="GLASS Flows",
-    question="Can an ODE give a noisy sample many futures, and is it better at the same cost?",
+    question="Does a new way to branch find better diffusion samples at the same cost?",
     group="Generation",
     icon="alt_route",
     paper="GLASS Flows (Holderrieth, Singer, Jaakkola, Chen, Lipman and Karrer, ICLR 2026)",
@@ -324,6 +400,16 @@ METHOD = Method(
             tiny={"samples": 10},
         ),
         Experiment(
+            "glass.curve",
+            "Measure reward against model calls, with each sampler and best-of-N at its own best split of the calls.",
+            CurveSettings,
+            f"{_HERE}.curve:reward_curve",
+            f"{_HERE}.figures:reward_curves",
+            tiny={"data": "ring", "samples": 4, "budgets": (8, 16), "splits": 2},
+            lane="long",
+            headline=("reward_glass", "reward_sde2", "reward_best_of_n"),
+        ),
+        Experiment(
             "glass.futures",
             "Fan out the futures of one state on a path, over the exact transition.",
             FuturesSettings,
@@ -357,23 +443,28 @@ METHOD = Method(
         published="FLUX, 8 particles, 400 calls: ImageReward 1.40; best-of-N 1.31; SDE steering 1.19.",
         departure="The paper steers FLUX on images. This steers an exact denoiser on points in a plane.",
         experiment="glass.steer",
-        settings={"order": 1, "steps": 5, "inner_steps": 10},
+        settings={"order": 1, "steps": 5, "inner_steps": 10, "best_split": False},
         metric="reward_glass",
         baseline="reward_best_of_n",
         difference="gain",
         measure="Reward with GLASS steering",
-        against="Best-of-N",
+        against="Best of as many samples as there are particles",
+        match=Match(baseline=True),
+        checked="run beside ours",
     ),
     recordings=(
         Recording("glass-ring", "glass.sample"),
         Recording("glass-futures", "glass.futures"),
         Recording("glass-posterior", "glass.posterior"),
-        Recording("glass-steer", "glass.steer", {"order": 1, "steps": 5, "inner_steps": 10, "reward_guidance": 1.0}),
+        Recording("glass-steer", "glass.steer", {"reward_guidance": 1.0}),
+        Recording("glass-curve", "glass.curve"),
         Recording("glass-study", "glass.study"),
         Recording("glass-train", "glass.train"),
-        Recording("glass-images", "glass.sample", {"model": CIFAR, "inner_steps": 4}),
-        Recording("glass-image-posterior", "glass.posterior", {"model": CIFAR, "inner_steps": 10}),
-        Recording("glass-image-steer", "glass.steer", {"model": CIFAR}),
+        Recording("glass-images", "glass.sample", _IMAGES | {"inner_steps": 4, "samples": 3}),
+        Recording("glass-image-posterior", "glass.posterior", _IMAGES | {"inner_steps": 10}),
+        Recording("glass-image-steer", "glass.steer", _IMAGES | {"particles": 6, "steps": 6}),
     ),
     cover="glass-ring",
+    code="https://github.com/PeterHolderrieth/glass_flows_tutorial",
+    tour=f"{_HERE}.tour:TOUR",
 )
