@@ -1,22 +1,26 @@
-"""RAV: linked maps of each view, the comparison, and what the weights make of a bad view."""
+"""RAV: linked maps of each view, a card for each cluster, the comparison, and what the weights make of a bad view."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
 from cutaway.app.state.links import linked_choice, remember_rows, remembered_rows
 from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.exports import download
 from cutaway.app.widgets.maps import map_layout
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
-from cutaway.app.widgets.results import claim_line, footer, heading, origin
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab import Result
+from cutaway.engine.lab import Result, csv_bytes
 from cutaway.engine.methods.rav import read_views
 from cutaway.engine.methods.rav.lab import figures
 from cutaway.engine.methods.rav.lab.settings import METHOD, READING_SETTINGS
+from cutaway.engine.plots import theme
 
 _MOST_LISTED = 1000
 _MOST_CARDS, _CARDS_ACROSS = 12, 3
@@ -26,93 +30,149 @@ def render() -> None:
     heading("rav")
     panel = Panel("run", "rav.cluster", "rav-digits")
     result = panel.result
+    names = st.session_state.setdefault(f"rav.names.{result.id}", {})
     side, main = st.columns([1, 2.8], gap="medium")
     with main:  # first, so that the picture does not wait for the preview to read the data
-        st.markdown(figures.finding(result))
-        _maps(result, map_layout(result, "rav.map", "rav-map"))
+        with st.container(horizontal=True, vertical_alignment="center"):
+            with st.container():
+                finding(result)
+            with st.container(width="content"):
+                layout = map_layout(result, "rav.map", "rav-map")
+        _maps(result, layout, names)
     with side:
         panel.controls(["data", "clusters"], "Cluster", preview=_preview)
         origin(result)
     _comparison(result, panel)
     _weights(result, panel)
-    st.markdown("##### Who is near whom")
+    st.markdown("##### Which rows each view finds alike")
     chart(kept(figures.relation_matrices, result), "relations")
-    st.caption("A few rows against each other, sorted by cluster. Bright blocks mean that a view sees the clusters.")
-    footer(result)
+    st.caption(
+        "Each square compares some rows with each other, sorted by cluster. Bright blocks on the diagonal mean that "
+        "the view sees the clusters. Training asks each view's square to resemble the last one."
+    )
+    footer(result, {"assignments.csv": partial(_named_rows, result, names)})
 
 
 @st.fragment
-def _maps(result: Result, layout: Result | None) -> None:
+def _maps(result: Result, layout: Result | None, names: dict[int, str]) -> None:
     key, epochs = f"rav.rows.{result.id}", result.arrays["epochs"].tolist()
     table = result.without_carried("assignments")
     if "rav.linked" not in st.session_state:  # the link's rows belong to the link's run alone
         st.session_state["rav.linked"] = st.session_state[key] = remembered_rows("rows", len(table))
     picture = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-        epoch = linked_choice(st.select_slider, "Epoch", epochs, epochs[-1], name="epoch", key=f"epoch.{result.id}")
+        epoch = linked_choice(
+            st.select_slider, "Training epoch", epochs, epochs[-1], name="epoch", key=f"epoch.{result.id}"
+        )
         rows = st.session_state.get(key, [])
         remember_rows("rows", rows)
         st.button("Clear the selection", on_click=st.session_state.pop, args=[key, None], disabled=not rows)
+        download("Rows with their clusters", partial(_named_rows, result, names), "assignments.csv")
     with picture:
-        figure = kept(figures.linked_maps, result, epochs.index(epoch), tuple(rows), layout)
+        figure = kept(figures.linked_maps, result, epochs.index(epoch), tuple(rows), layout, names=tuple(names.items()))
         chart(figure, "view-maps", lambda picked: st.session_state.update({key: picked}), lasso=True)
-        st.caption("Each dot is a row, placed by what that view's network learnt. Lasso some to light them in all.")
+        reading(result)
+        say("**Drag around some dots**, or click a cluster below, to light the same rows in every map.", "reading")
 
-    _cards(result, table, key)
+    _cards(result, table, key, names)
     if rows:
-        title, listed = "The selected rows", table.loc[sorted(set(rows))]
+        title, listed = "The selected rows", result.tables["assignments"].loc[sorted(set(rows))]
+        listed = listed.sort_values("typicality", ascending=False) if "typicality" in table else listed
     else:
-        title, listed = (
-            "Rows the views disagree on",
-            table[table["dissenting_views"] > 0].sort_values("confidence"),
-        )
+        title = "Rows the views disagree on"
+        listed = table[table["dissenting_views"] > 0].sort_values("confidence")
     st.markdown(f"##### {title} ({len(listed):,} of {len(table):,})")
-    confidence = st.column_config.NumberColumn(format="%.2f")
     st.dataframe(
         listed.head(_MOST_LISTED).rename(lambda row: row + 1).rename_axis("row"),
         height=215,
-        column_config={"confidence": confidence},
+        column_config=dict.fromkeys(("confidence", "typicality"), st.column_config.NumberColumn(format="%.2f")),
     )
 
 
-def _cards(result: Result, table: pd.DataFrame, key: str) -> None:
-    if "descriptions" not in result.tables or result.metrics["structure_p"] >= 0.05:
+def _cards(result: Result, table: pd.DataFrame, key: str, names: dict[int, str]) -> None:
+    if "clusters" not in result.tables or result.details["no_structure"]:
         return
-    st.markdown("##### What sets each cluster apart")
-    described, members = result.tables["descriptions"], table.groupby("cluster").indices
-    largest = sorted(members, key=lambda cluster: -len(members[cluster]))[:_MOST_CARDS]
-    for start in range(0, len(largest), _CARDS_ACROSS):
-        for column, cluster in zip(st.columns(_CARDS_ACROSS), largest[start:], strict=False):
-            top, rows = described[described["cluster"] == cluster].head(3), members[cluster].tolist()
+    st.markdown("##### What each cluster is")
+    say(
+        "Each card gives a cluster's stability, its most typical rows, and the columns in which it differs most from "
+        "the other rows. Names that you type go into the download, and last until you reload the page.",
+        "reading",
+    )
+    clusters = result.tables["clusters"].sort_values("rows", ascending=False, kind="stable").to_dict("records")
+    if len(clusters) > _MOST_CARDS and not st.toggle(f"Show all {len(clusters)}, not only the {_MOST_CARDS} largest"):
+        clusters = clusters[:_MOST_CARDS]
+    pictures, described = figures.typical_images(result), result.tables["descriptions"]
+    typical = table.iloc[result.arrays["typical_rows"]]
+
+    def rename(cluster: int, widget: str) -> None:
+        names[cluster] = st.session_state[widget].strip()
+
+    for start in range(0, len(clusters), _CARDS_ACROSS):
+        for column, about in zip(st.columns(_CARDS_ACROSS), clusters[start:], strict=False):
+            cluster, widget = about["cluster"], f"rav.name.{result.id}.{about['cluster']}"
+            rows = table.index[table["cluster"] == cluster].tolist()
             with column.container(border=True, height="stretch", gap="xsmall"):
+                swatch = f':color[●]{{foreground="{theme.GROUPS[cluster % len(theme.GROUPS)]}"}}'
                 light: dict[str, Any] = {"on_click": st.session_state.update, "args": [{key: rows}], "type": "tertiary"}
-                st.button(f"**Cluster {cluster}** · {len(rows):,} rows", icon=":material/visibility:", **light)
-                lines = [f"- {plain(f'{row.view}: {row.summary}')}" for row in top.itertuples()]
-                st.caption("\n".join(lines) or "No single column differs by more than chance.")
-    st.caption("Click a cluster to light its rows in the maps. The table `descriptions`, at the foot, has more.")
+                st.button(f"{swatch} **Cluster {cluster}** · {len(rows):,} rows", key=f"{widget}.light", **light)
+                naming: dict[str, Any] = {
+                    "key": widget,
+                    "on_change": rename,
+                    "args": [cluster, widget],
+                    "max_chars": 60,
+                }
+                naming |= {"placeholder": "Name it", "label_visibility": "collapsed"}
+                st.text_input(f"Name of cluster {cluster}", names.get(cluster, ""), **naming)
+                if cluster in pictures:
+                    address = figures.png_address(np.hstack(list(pictures[cluster])))
+                    st.html(f'<img src="{address}" alt="Typical rows of cluster {cluster}" style="max-width:100%">')
+                st.caption(_card_text(about, typical[typical["cluster"] == cluster], described))
+
+
+def _card_text(about: dict[Any, Any], typical: pd.DataFrame, described: pd.DataFrame) -> str:
+    has_ids = typical.columns[0] != "cluster"
+    rows = [str(each)[:20] for each in (typical.iloc[:3, 0] if has_ids else typical.index[:3] + 1)]
+    top = described[described["cluster"] == about["cluster"]].head(3)
+    lines = [f"- {plain(f'{row.summary} ({row.view})')}" for row in top.itertuples()]
+    stability = "–" if np.isnan(about["stability"]) else f"{about['stability']:.2f}"
+    opening = f"Stability **{stability}** · typical rows: {plain(', '.join(rows))}"
+    return f"{opening}\n\n" + ("\n".join(lines) or "No single column differs by more than chance.")
+
+
+def _named_rows(result: Result, names: dict[int, str]) -> bytes:
+    table = result.tables["assignments"].copy()
+    if any(names.values()):
+        called = table["cluster"].map(names).fillna("")
+        table.insert(list(table).index("cluster") + 1, "cluster_name", called, allow_duplicates=True)
+    return csv_bytes(table)
 
 
 def _comparison(result: Result, panel: Panel) -> None:
-    st.markdown("##### Beside simple methods, on the same prepared views")
+    st.markdown("##### Against simple methods, on the same views")
     table, curve = st.columns([2, 1], gap="medium")
     with table:
         st.dataframe(figures.comparison(result), hide_index=True)
-        st.caption(
-            f"Higher is better. Seeds: {result.settings['repeats']} (± is their standard deviation). "
-            "Modularity needs no labels, but the start is chosen by it, so it favours RAV."
+        scores = "Accuracy, NMI, ARI and purity compare the clusters with the labels. " * ("acc" in result.metrics)
+        seeds = result.settings["repeats"]
+        say(
+            f"Higher is better. {scores}Modularity needs no labels, but the start is chosen by it, so it favours RAV. "
+            + f"The figures are means of {seeds} seeds, ± their standard deviation." * (seeds > 1),
+            "reading",
         )
     with curve:
         if "cluster_counts" in result.tables:
             chart(kept(figures.count_curve, result), "cluster-counts")
+            st.caption("The number suggested is the lowest that comes within 1% of the peak.")
         else:
             chart(kept(figures.loss_curve, result), "losses")
-            st.caption("The loss steps up where the joint terms are added.")
-    if "random_start_over_kmeans" in result.metrics and result.settings["weighting"] == "paper":
+            st.caption("The networks first learn the start. The loss jumps when they must also agree with each other.")
+    if "over_ablated" in result.metrics and METHOD.claim.settings.items() <= result.settings.items():
         claim_line([result])
     else:
         st.button(
             "Test the paper's claim on this data",
-            help="Five seeds with the paper's weights, from a random start, against k-means.",
+            help="Five seeds from a random start, with the paper's view weights and with even ones. It needs labels, "
+            "and trains 70 times.",
             on_click=panel.start,
             kwargs=result.settings | dict(METHOD.claim.settings) | {"keep": True},
             disabled=bool(panel.job) or "acc" not in result.metrics,
@@ -128,16 +188,21 @@ def _weights(result: Result, panel: Panel) -> None:
             st.segmented_control, "Pairs of views", list(titles), "neighbours", name="pairs", format_func=titles.get
         )
         chart(kept(figures.weight_graph, result, shown), "pair-weights")
+        st.caption("A thicker line means that training asks those two views to agree more.")
     with bars:
         chart(kept(figures.weight_bars, result), "view-weights")
-        st.caption("The paper's distance ignores which row is which, so it is no measure of a view's quality.")
+        st.caption(
+            "Our weights (blue) count the nearest neighbours that views share. The paper's (grey) ignore which row "
+            "is which, so they do not measure a view's quality."
+        )
     with test:
         st.markdown("Shuffle one view's rows, and see which weighting notices.")
         view = st.selectbox("View", result.details["views"])
         share = st.slider("Rows shuffled", 0.1, 1.0, 1.0, 0.1, "percent")
         same = result.settings | {"clusters": result.metrics["clusters"], "repeats": 1, "corruption": share}
+        same |= {"search_weights": False, "ablation": None}  # or each click would train 14 times
         busy = bool(panel.job)
-        st.button("Corrupt it", on_click=panel.start, kwargs=same | {"corrupt": view}, disabled=busy, width="stretch")
+        st.button("Shuffle it", on_click=panel.start, kwargs=same | {"corrupt": view}, disabled=busy, width="stretch")
         if result.settings["corrupt"]:
             st.button(
                 "Restore it", on_click=panel.start, kwargs=same | {"corrupt": None}, disabled=busy, width="stretch"
@@ -148,7 +213,10 @@ def _weights(result: Result, panel: Panel) -> None:
 
 def _preview(values: dict[str, Any]) -> None:
     if values["data"] == NOT_CHOSEN:
-        st.caption("A .mat or .npz file, a workbook with a sheet per view, one wide table, or a table per view:")
+        st.caption(
+            "A .mat or .npz file, a workbook with a sheet per view, one wide table, or a table per view. Add a zip "
+            "of images that are named by id to make them a view too."
+        )
         st.dataframe(
             pd.DataFrame({"id": ["a", "b", "c"], "height": [1.6, 1.8, 1.7], "age": [31, 58, 44]}), hide_index=True
         )
@@ -170,5 +238,5 @@ def _summarise(data: Any, changed: list[Any], options: dict[str, Any]) -> tuple[
     found = f"{read.rows:,} rows, {'with' if read.labels is not None else 'without'} labels."
     plans = {"missing": "Missing values take their column's mean.", "constant": "Constant columns are left out."}
     odd = [name for name in plans if summary[name].any()]
-    text = ["Text is embedded by a model."] * bool((summary["kind"] == "text").any())
+    text = [f"A model embeds the {kind}." for kind in ("text", "images") if (summary["kind"] == kind).any()]
     return summary[["view", "columns", *odd]], [found, *read.notes, *(plans[name] for name in odd), *text]

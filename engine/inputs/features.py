@@ -125,13 +125,18 @@ def as_words(column: pd.Series) -> pd.Series:
     return cells.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
+def image_columns(frame: pd.DataFrame) -> list[str]:
+    """Those that mostly hold the paths of images."""
+    words = {name: as_words(frame[name]) for name in frame.select_dtypes(exclude="number")}
+    return [name for name, cells in words.items() if 2 * cells.str.contains(_IMAGE).sum() > (cells != "").sum()]
+
+
 def require_no_image_paths(frame: pd.DataFrame) -> None:
-    for name in frame.select_dtypes(exclude="number"):
-        if 2 * (cells := as_words(frame[name])).str.contains(_IMAGE).sum() > (cells != "").sum():
-            raise InputError(
-                f"{name!r} holds paths of images, such as {str(frame[name][cells != ''].iloc[0])[-60:]!r}, and these "
-                "are not opened. Give the images' embeddings in their place, or leave them out."
-            )
+    for name in image_columns(frame):
+        raise InputError(
+            f"{name!r} holds paths of images, such as {str(frame[name][as_words(frame[name]) != ''].iloc[0])[-60:]!r}, "
+            "and these are not opened. Give the images' embeddings in their place, or leave them out."
+        )
 
 
 def _is_few(cells: pd.Series) -> bool:

@@ -2,9 +2,9 @@
 
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -35,6 +35,13 @@ class Images:
                 with _decoding(f"{name[-120:]} in {self.path.name}"), open_member(member) as file:
                     image = _as_rgb(_opened(file))
                 yield image
+
+    def only(self, names: Sequence[str]) -> "Images":
+        """These images, in this order."""
+        members = dict(zip(self.names, self._members, strict=True))
+        if absent := [name for name in names if name not in members]:
+            raise CutawayError(f"{self.path.name} holds no {listing(absent, 4)}. Check the names.")
+        return replace(self, names=list(names), _members=[members[name] for name in names])
 
     def check(self) -> None:
         """Read every header, so that a file that is no image is named before any costly work."""

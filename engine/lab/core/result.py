@@ -32,6 +32,7 @@ class Output:
     details: dict[str, Any] = field(default_factory=dict)  # small JSON facts that are not numbers
     warnings: list[str] = field(default_factory=list)
     provenance: dict[str, Any] = field(default_factory=dict)
+    reusable: bool = True  # False if the run read files that no setting names, whose changes its key would miss
 
 
 class _Lazy(Mapping[str, T]):

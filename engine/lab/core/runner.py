@@ -133,7 +133,7 @@ def compute(
         "versions": versions(),
         "seconds": round(time.perf_counter() - started, 3),
     }
-    return output, key_of(experiment, settings, inputs)
+    return output, key_of(experiment, settings, inputs) if output.reusable else None
 
 
 def repeat(experiment: str, /, seeds: Iterable[int] = range(5), **settings: Any) -> pd.DataFrame:

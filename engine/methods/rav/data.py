@@ -13,12 +13,14 @@ import pandas as pd
 
 from cutaway.engine.context import read_options, reading_with
 from cutaway.engine.errors import InputError, counted, listing
-from cutaway.engine.inputs.features import require_no_image_paths, typed_columns
+from cutaway.engine.inputs.features import image_columns, typed_columns
 from cutaway.engine.inputs.formats.arrays import is_array_file, read_arrays, read_variables
+from cutaway.engine.inputs.formats.images import is_image_folder
 from cutaway.engine.inputs.formats.rows import distinct_names
 from cutaway.engine.inputs.schema import LABELS_APART, VIEWS, plain_name
 from cutaway.engine.inputs.schemas.samples import find_id, row_numbers
 from cutaway.engine.inputs.table import Table, read_table, read_tables, table_of
+from cutaway.engine.methods.rav import images
 from cutaway.engine.methods.rav.layout import LEFT_OVER, Views, as_labels, as_matrix, require_aligned
 from cutaway.engine.methods.rav.variables import LABEL_NAMES, label_vector, views_in
 from cutaway.engine.references import locate
@@ -26,6 +28,7 @@ from cutaway.engine.references import locate
 _VARIABLES = (".mat", ".npz")
 _UNNAMED = ("array", "sparse", "table")  # what the lab calls data that came from memory
 _DIRECTIONS = 8
+ImageCells = dict[str, dict[str, list[str]]]  # by table and column
 
 
 def read_views(
@@ -39,6 +42,7 @@ def read_views(
 ) -> Views:
     """The views in `data`: an example's name, one file or DataFrame that holds them all, or a list with one per view.
 
+    A folder or a zip of images is a view too, matched by id or by a table's column of file names.
     `labels` names a file of labels. `column_groups` splits one table, as in `["size=height,weight", "genes=gene_*"]`.
     `samples` says whether a matrix has a sample in each of its "rows" or "columns". Pass `.views` to `RAV.fit`.
     """
@@ -66,10 +70,12 @@ def _read(sources: list[Any], groups: Sequence[str], samples: str, *, has_labels
     if len(paths) == 1 and paths[0].suffix.lower() in _VARIABLES:
         return views_in(read_variables(paths[0]), paths[0].name, label, samples)
     names = distinct_names([f"X{n}" if p.stem in _UNNAMED else p.stem for n, p in enumerate(paths, 1)])
-    matrices, tables = {}, {}
+    matrices, tables, folders, notes = {}, {}, {}, list[str]()
     for name, source, path in zip(names, sources, paths, strict=True):
         if isinstance(source, pd.DataFrame):
             tables[name] = table_of(source.reset_index() if any(source.index.names) else source, name, VIEWS)
+        elif is_image_folder(source):
+            folders[name] = images.folder_cells(os.fspath(source), notes)
         elif is_array_file(path):
             matrix = _only_matrix(path)
             matrices[name] = as_matrix(matrix.T if samples == "columns" else matrix, name)
@@ -78,12 +84,68 @@ def _read(sources: list[Any], groups: Sequence[str], samples: str, *, has_labels
         else:
             sheets = read_tables(source, VIEWS)
             tables = sheets if len(sheets) > 1 else {name: sheets.popitem()[1]}
-    read = _views_of_tables(tables, groups) if tables else Views({})
+    homes = {name: paths[names.index(name) if len(paths) > 1 else 0].parent for name in tables}
+    for table in tables.values():
+        _take_labels(table)
+    cells, names_files = _find_images(tables, homes, folders, notes)
+    read = _views_of_tables(tables, cells, groups) if tables else Views({})
+    _add_folders(read, folders, notes, has_matrices=bool(matrices))
+    read.notes, read.names_files = read.notes + notes, names_files
     if label not in (None, "none") and read.labels is None:
         raise InputError(f"No table has a column {label!r}. Check label_column.")
     read.views |= matrices
     read.views = {name: read.views[name] for name in names if name in read.views} | read.views
     return read
+
+
+def _find_images(
+    tables: dict[str, Table], homes: dict[str, Path], folders: dict[str, pd.Series], notes: list[str]
+) -> tuple[ImageCells, bool]:
+    """Sets apart each column of image paths, which would pass for ids. One that several tables share is their id.
+
+    A lone column takes a lone folder as the place of its files. Also says whether a column leads anywhere else.
+    """
+    columns = [
+        (name, column)
+        for name, table in tables.items()
+        for column in image_columns(table.frame[table.unused])
+        if sum(column in other.frame for other in tables.values()) == 1
+    ]
+    found: ImageCells = {}
+    is_elsewhere = False
+    for name, column in columns:
+        table = tables[name]
+        if len(columns) == len(folders) == 1:
+            title, files = folders.popitem()
+            cells = images.matched(files, list(as_labels(table.frame[column])), title, notes)
+        else:
+            cells = images.beside(table.frame[column], homes[name])
+            if not any(map(images.exists, cells)):
+                if table.unused == [column]:
+                    raise images.none_found(cells)
+                continue  # they may well be ids
+            is_elsewhere = True
+        found.setdefault(name, {})[column] = list(cells)
+        if table.chosen.get("id") != column:
+            table.use("images", [*table.roles.get("images", ()), column])
+    return found, is_elsewhere
+
+
+def _add_folders(read: Views, folders: dict[str, pd.Series], notes: list[str], *, has_matrices: bool) -> None:
+    if not folders:
+        return
+    if not read.tables and not has_matrices:
+        stems = (file.rpartition(".")[0] for files in folders.values() for file in files.index)
+        read.ids = pd.Series(list(dict.fromkeys(stems)), name="id")
+        read.table = table_of(read.ids.to_frame(), "the views")
+        read.table.use("id", ["id"])
+    if read.ids is None or read.is_numbered:
+        raise InputError(
+            f"The images in {listing(folders)} are matched to rows by their file names, and no table has ids. "
+            "Add a column of ids or of file names, or name one as id_column."
+        )
+    for name, files in folders.items():
+        read.views[name] = images.matched(files, list(as_labels(read.ids)), name, notes).to_frame(name)
 
 
 def _only_matrix(path: Path) -> Any:
@@ -123,12 +185,8 @@ def _read_labels(source: str, read: Views) -> np.ndarray:
     return np.where(places < 0, "", labels[places])
 
 
-def _views_of_tables(tables: dict[str, Table], groups: Sequence[str]) -> Views:
+def _views_of_tables(tables: dict[str, Table], cells: ImageCells, groups: Sequence[str]) -> Views:
     read = Views({})
-    for table in tables.values():
-        _take_labels(table)
-        if len(table.unused) == 1 and sum(table.unused[0] in other.frame for other in tables.values()) == 1:
-            require_no_image_paths(table.frame[table.unused])  # they would otherwise pass for ids
     ids, places = _match(tables, read)
     frames, carried = {}, [] if ids is None else [ids]
     for name, table in tables.items():
@@ -136,8 +194,9 @@ def _views_of_tables(tables: dict[str, Table], groups: Sequence[str]) -> Views:
         if read.labels is None and (label := table.column("label")):
             read.labels, read.label_column = as_labels(whole[label]), label
             read.notes.append(f"Labels are from column {label!r} of {name}.")
-        if table.unused:
-            frames[name] = typed_columns(table, table.unused, np.inf).reindex(places[name]).reset_index(drop=True)
+        if table.unused or name in cells:
+            frame = typed_columns(table, table.unused, np.inf).assign(**cells.get(name, {}))
+            frames[name] = frame.reindex(places[name]).reset_index(drop=True)
         carried.append(whole.drop(columns=table.columns("id") if table.column("id") else []))
     if groups and len(frames) > 1:
         raise InputError("column_groups splits one table, and there are several. Leave it empty.")
@@ -249,17 +308,27 @@ def digits() -> Views:
     from sklearn.datasets import load_digits
 
     loaded = load_digits()
-    images = loaded.images
-    down, across = np.gradient(images, axis=(1, 2))
+    pixels = loaded.images
+    down, across = np.gradient(pixels, axis=(1, 2))
     direction = np.round(np.arctan2(down, across) / (2 * np.pi) * _DIRECTIONS) % _DIRECTIONS
     strokes = np.hypot(down, across)[..., None] * (direction[..., None] == np.arange(_DIRECTIONS))
     views = {
-        "pixels": images,
+        "pixels": pixels,
         "strokes": strokes.reshape(-1, 2, 4, 2, 4, _DIRECTIONS).sum((2, 4)),
-        "outline": np.hstack([images.sum(1), images.sum(2)]),
-        "frequencies": np.abs(np.fft.rfft2(images)),
+        "outline": np.hstack([pixels.sum(1), pixels.sum(2)]),
+        "frequencies": np.abs(np.fft.rfft2(pixels)),
     }
-    return Views({name: view.reshape(len(images), -1) for name, view in views.items()}, as_labels(loaded.target))
+    quarters = ("top left", "top right", "bottom left", "bottom right")
+    names = {
+        "pixels": [f"ink at row {row}, column {column}" for row in range(1, 9) for column in range(1, 9)],
+        "strokes": [f"edges at {45 * turn}° in the {part}" for part in quarters for turn in range(_DIRECTIONS)],
+        "outline": [f"ink in {line} {number}" for line in ("column", "row") for number in range(1, 9)],
+        "frequencies": [f"wave {min(a, a - 8, key=abs)} down, {b} across" for a in range(8) for b in range(5)],
+    }
+    flat = {name: view.reshape(len(pixels), -1) for name, view in views.items()}
+    return Views(
+        flat, as_labels(loaded.target), pictures=(255 - pixels * 255 / 16).astype(np.uint8), column_names=names
+    )
 
 
 def tumours() -> Views:
@@ -268,7 +337,8 @@ def tumours() -> Views:
 
     loaded = load_breast_cancer()
     views = dict(zip(("mean", "error", "worst"), np.split(loaded.data, 3, axis=1), strict=True))
-    return Views(views, as_labels(loaded.target_names[loaded.target]))
+    columns = dict(zip(views, loaded.feature_names.reshape(3, -1).tolist(), strict=True))
+    return Views(views, as_labels(loaded.target_names[loaded.target]), column_names=columns)
 
 
 EXAMPLES = {"digits": digits, "tumours": tumours}

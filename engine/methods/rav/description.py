@@ -29,7 +29,8 @@ def describe_clusters(views: Views | pd.DataFrame, clusters: Any, most: int = 10
         raise InputError(f"There are {len(clusters):,} clusters for {read.rows:,} rows. Give one for each row.")
     labels, codes = np.unique(clusters, return_inverse=True)
     member = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-    blocks = {name: _features(read, name, view) for name, view in read.layout.apply(read.views).items()}
+    parted = read.layout.apply(read.views)
+    blocks = {name: _features(read, name, view) for name, view in parted.items() if name not in read.layout.images}
     bar = -ndtri(0.025 / max(1, sum(len(names) for _, names, _ in blocks.values())))
     rows = []
     for view, (values, names, kinds) in blocks.items():
@@ -54,7 +55,8 @@ def _features(read: Views, name: str, view: Any) -> tuple[Any, list[str], list[K
         return words.fit_transform(view), list(words.get_feature_names_out()), ["word"] * len(words.vocabulary_)
     encoder, width = read.layout.parts[name][1], view.shape[1]
     if encoder is None:
-        return view, [f"column {number}" for number in range(1, width + 1)], ["number"] * width
+        names = read.column_names.get(name) or [f"column {number}" for number in range(1, width + 1)]
+        return view, names, ["number"] * width
     return view, encoder.features, ["number" if j < len(encoder.numbers) else "category" for j in range(width)]
 
 

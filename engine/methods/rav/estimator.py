@@ -1,8 +1,10 @@
 """RAV as a scikit-learn estimator."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import product
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
 
@@ -15,8 +17,9 @@ from sklearn.utils import Tags, TransformerTags
 from cutaway.engine.artifacts import ArtifactFormat
 from cutaway.engine.errors import InputError, listing
 from cutaway.engine.inputs import estimators as checks
-from cutaway.engine.methods.rav import training
+from cutaway.engine.methods.rav import graph, training
 from cutaway.engine.methods.rav.data import read_views
+from cutaway.engine.methods.rav.images import embed_images
 from cutaway.engine.methods.rav.layout import Layout, Views, without_shared_ids
 from cutaway.engine.methods.rav.preparation import PreparedViews, Scaling, prepare_views
 from cutaway.engine.methods.rav.training import RECIPES, Network
@@ -26,19 +29,22 @@ from cutaway.engine.training.loop import seeded
 
 Columns = Sequence[str] | Sequence[int]
 _FORMAT = ArtifactFormat("rav-estimator", 1, "fitted RAV", "rav.cluster")
+_CONTRAST_WEIGHTS, _ALIGNMENT_WEIGHTS = (0.1, 1.0, 10.0), (0.001, 1.0)
+_LEAST_SHARE = 0.01  # so that no cluster is ruled out by the neighbours alone
 
 
 class Encoding(NamedTuple):
     codes: np.ndarray  # (V, n, width)
     by_view: np.ndarray  # (V, n, K) cluster probabilities
-    vote: np.ndarray  # (n, K) their weighted mean
+    vote: np.ndarray  # (n, K) their weighted mean, times the clusters' shares among the row's neighbours
 
 
 class RAV(ClusterMixin, BaseEstimator):
     """Clusters samples that are described in several views, by making an autoencoder per view agree with the others.
 
     `RAV(3).fit([x1, x2]).labels_`. The views come as a list or a dict. Each is an array, a sparse matrix, a DataFrame
-    or a list of texts, with a row per sample and NaN for what is missing. One DataFrame is parted as `read_views` does.
+    or a list of texts or of images' paths, with a row per sample and NaN for what is missing. One DataFrame is parted
+    as `read_views` does.
     New rows of a DataFrame are read by their columns' names, with the categories and the embedding of the fit.
 
     Args:
@@ -50,10 +56,13 @@ class RAV(ClusterMixin, BaseEstimator):
         start: What the heads learn first. None takes the preset's.
         reconstruction, alignment, contrast: Whether each loss is used.
         contrast_weight, alignment_weight: The paper's λ₁ and λ₂.
+        search_weights: Tries six pairs of them instead, and keeps the one whose clusters have the highest modularity.
         epochs: Of pre-training, and again of joint training. None takes the preset's.
         model: The encoder for a view of texts. None is all-MiniLM-L6-v2.
+        image_model: The encoder for a view of images. None is dinov2-small, and "pixels" needs no model.
 
     Fitting sets `labels_`, `clusters_`, `view_names_`, `layout_`, `recipe_` and `losses_` (one for each epoch).
+    `weight_search_` has a row for each pair of weights that was tried.
     `structure_p_` is the chance that views with shuffled rows would agree as well. From 0.05 up, the clusters mean
     little, and their number is 2 unless you chose it.
     """
@@ -71,8 +80,10 @@ class RAV(ClusterMixin, BaseEstimator):
         contrast: bool = True,
         contrast_weight: float = 1.0,
         alignment_weight: float = 1.0,
+        search_weights: bool = False,
         epochs: int | None = None,
         model: Any = None,
+        image_model: str | os.PathLike[str] | None = None,
         seed: int = 0,
         device: str = "auto",
     ) -> None:
@@ -86,8 +97,10 @@ class RAV(ClusterMixin, BaseEstimator):
         self.contrast = contrast
         self.contrast_weight = contrast_weight
         self.alignment_weight = alignment_weight
+        self.search_weights = search_weights
         self.epochs = epochs
         self.model = model
+        self.image_model = image_model
         self.seed = seed
         self.device = device
 
@@ -100,7 +113,10 @@ class RAV(ClusterMixin, BaseEstimator):
         return self.predict_proba(views).argmax(1)
 
     def predict_proba(self, views: Any) -> np.ndarray:
-        """(n, K): the mean of the views' heads. A view that is all NaN in a row does not count in it."""
+        """(n, K): the mean of the views' heads, times each cluster's share among the neighbours of the row.
+
+        A view that is all NaN in a row does not count in it. From a random start, the heads alone decide.
+        """
         return self.encode(self._inputs(views)).vote
 
     def score(self, views: Any, y: object = None) -> float:
@@ -116,9 +132,10 @@ class RAV(ClusterMixin, BaseEstimator):
         return self.fit(views).transform(views)
 
     def matrices(self, views: Any, progress: Progress = SILENT) -> dict[str, Any]:
-        """The views as matrices of numbers, by name, with any texts embedded."""
+        """The views as matrices of numbers, by name, with any texts and images embedded."""
         named = self._named(views)
-        return self._numeric(self._layout(views, named).apply(named), progress)
+        layout = self._layout(views, named)
+        return self._numeric(layout.apply(named), layout, progress)
 
     def prepare(self, views: Any, progress: Progress = SILENT) -> PreparedViews:
         """The first half of `fit`: scale the views, find their neighbours and a spectral start."""
@@ -126,7 +143,7 @@ class RAV(ClusterMixin, BaseEstimator):
         named = self._named(views)
         layout = self._layout(views, named)
         prepared = prepare_views(
-            self._numeric(layout.apply(named), progress),
+            self._numeric(layout.apply(named), layout, progress),
             clusters=self.clusters,
             reduce=RECIPES[self.preset].reduces,
             weigh_views=self.weighting == "neighbours",
@@ -147,17 +164,18 @@ class RAV(ClusterMixin, BaseEstimator):
         """The second half of `fit`: train. `after_epoch(epoch, epochs)` may call `encode`."""
         self._check_parameters()
         device, count, usual = choose_device(self.device), len(prepared.names), RECIPES[self.preset]
+        contrast, alignment = self._loss_weights(prepared, progress, stage)
         self.recipe_ = replace(
             usual,
             start=self.start or usual.start,
             reconstruction=float(self.reconstruction),
-            contrast=self.contrast * self.contrast_weight,
-            alignment=self.alignment * self.alignment_weight,
+            contrast=self.contrast * contrast,
+            alignment=self.alignment * alignment,
             epochs=(self.epochs, self.epochs) if self.epochs else usual.epochs,
         )
         self.view_names_, self.clusters_, self.layout_ = prepared.names, prepared.clusters, prepared.layout
         self._scalings, self._bases, self._view_weights = prepared.scalings, prepared.bases, prepared.view_weights
-        self.structure_p_ = prepared.structure_p
+        self.structure_p_, self._neighbourhoods = prepared.structure_p, dict[str, np.ndarray]()
         self._keep_columns(prepared.table)
         with seeded(self.seed):
             self._network = Network([x.shape[1] for x in prepared.inputs], self.clusters_, self.recipe_).to(device)
@@ -177,16 +195,21 @@ class RAV(ClusterMixin, BaseEstimator):
             stage=stage,
             after_epoch=after_epoch,
         )
+        if start is not None:
+            # A head sees one view of one row. Where clusters are not convex, only the neighbours can tell them apart.
+            codes = self._pooled([x[prepared.sample] for x in prepared.inputs])[2]
+            shares = graph.neighbour_shares(prepared.nearest, prepared.start, self.clusters_)
+            self._neighbourhoods = {"known_codes": codes.astype(np.float16), "known_shares": shares.astype(np.float16)}
         self.labels_ = self.encode(prepared.inputs).vote.argmax(1)
         return self
 
     def encode(self, inputs: Sequence[np.ndarray]) -> Encoding:
         """Each view's codes and cluster probabilities, and their vote, for rows of `PreparedViews.inputs`."""
         checks.require_fitted(self, "clusters_")
-        device = self._network.head.weight.device
-        codes, q = self._network.encode([torch.as_tensor(x, device=device) for x in inputs])
-        weights = self._view_weights[:, None] * np.stack([x.any(1) for x in inputs]) + 1e-9
-        return Encoding(codes, q, np.einsum("vn,vnk->nk", (weights / weights.sum(0)).astype(np.float32), q))
+        codes, q, mean_code, vote = self._pooled(inputs)
+        if known := self._neighbourhoods:
+            vote *= training.interpolate(mean_code, known["known_codes"], known["known_shares"]) + _LEAST_SHARE
+        return Encoding(codes, q, vote / vote.sum(1, keepdims=True))
 
     def relations(self, codes: np.ndarray) -> np.ndarray:
         """(V + 1, n, n): the relationship matrix of each view's codes, then the global one."""
@@ -199,7 +222,7 @@ class RAV(ClusterMixin, BaseEstimator):
         return training.distance_weights(torch.tensor(codes)).numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As one safetensors file. A text encoder is saved by its name."""
+        """As one safetensors file. Encoders of texts and images are saved by their names."""
         checks.require_fitted(self, "clusters_")
         weights = self._network.state_dict()
         arrays = {name: weight.cpu().numpy() for name, weight in weights.items() if not name.startswith("decoders")}
@@ -208,11 +231,12 @@ class RAV(ClusterMixin, BaseEstimator):
             arrays |= {f"view{view}.{name}": part for name, part in parts.items()}
         params = self.get_params(deep=False) | {"device": "auto"}
         params["model"] = checks.saved_model(self.model)
+        params["image_model"] = self.image_model and os.fspath(self.image_model)
         if self.column_groups is not None and not isinstance(self.column_groups, Integral):
             params["column_groups"] = {name: list(group) for name, group in _by_name(self.column_groups).items()}
         facts = {"params": params, "views": self.view_names_, "layout": self.layout_ and asdict(self.layout_)}
         facts["columns"] = [self.n_features_in_, checks.fitted_names(self)]
-        _FORMAT.save(path, facts, arrays | {"trust": self._view_weights})
+        _FORMAT.save(path, facts, arrays | self._neighbourhoods | {"trust": self._view_weights})
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
@@ -221,6 +245,7 @@ class RAV(ClusterMixin, BaseEstimator):
             loaded, views = cls(**facts["params"]), range(len(facts["views"]))
             loaded.view_names_, loaded.clusters_ = facts["views"], len(arrays["head.bias"])
             loaded._view_weights = arrays["trust"]
+            loaded._neighbourhoods = {name: arrays[name] for name in arrays if name.startswith("known_")}
             loaded.layout_ = Layout.from_json(facts["layout"]) if facts.get("layout") else None
             fields = Scaling.__dataclass_fields__
             loaded._scalings = [Scaling(*(arrays[f"view{v}.{name}"] for name in fields)) for v in views]
@@ -243,9 +268,30 @@ class RAV(ClusterMixin, BaseEstimator):
         checks.require_choices(
             self, weighting=("neighbours", "paper", "even"), preset=RECIPES, start=("spectral", "random", None)
         )
-        checks.require_choices(self, **dict.fromkeys(("reconstruction", "alignment", "contrast"), (True, False)))
+        switches = ("reconstruction", "alignment", "contrast", "search_weights")
+        checks.require_choices(self, **dict.fromkeys(switches, (True, False)))
         checks.require_ranges(self, clusters=(1, 200), epochs=(1, 5000), optional=("clusters", "epochs"))
         checks.require_ranges(self, contrast_weight=(0.0, 1e3), alignment_weight=(0.0, 1e3), seed=(0, 2**32 - 1))
+
+    def _loss_weights(self, prepared: PreparedViews, progress: Progress, stage: str) -> tuple[float, float]:
+        pairs = product(_CONTRAST_WEIGHTS if self.contrast else [0.0], _ALIGNMENT_WEIGHTS if self.alignment else [0.0])
+        tried = []
+        for contrast, alignment in pairs if self.search_weights else ():
+            trial = copy.copy(self).set_params(
+                contrast_weight=contrast, alignment_weight=alignment, search_weights=False
+            )
+            trial.fit_prepared(prepared, progress, f"{stage}, trying λ₁ = {contrast:g} and λ₂ = {alignment:g}")
+            tried.append((contrast, alignment, prepared.modularity(trial.labels_[prepared.sample])))
+        self.weight_search_ = pd.DataFrame(tried, columns=["contrast_weight", "alignment_weight", "modularity"])
+        return max(tried, key=lambda each: each[2])[:2] if tried else (self.contrast_weight, self.alignment_weight)
+
+    def _pooled(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """Each view's codes and probabilities, then the mean of either over the views that a row has."""
+        device = self._network.head.weight.device
+        codes, q = self._network.encode([torch.as_tensor(x, device=device) for x in inputs])
+        weights = self._view_weights[:, None] * np.stack([x.any(1) for x in inputs]) + 1e-9
+        weights = (weights / weights.sum(0)).astype(np.float32)
+        return codes, q, np.einsum("vn,vnd->nd", weights, codes), np.einsum("vn,vnk->nk", weights, q)
 
     def _keep_columns(self, table: tuple[int, list[str] | None] | None) -> None:
         names = self.layout_.columns if self.layout_ else None
@@ -265,10 +311,11 @@ class RAV(ClusterMixin, BaseEstimator):
         sources = list(dict.fromkeys(name.partition(": ")[0] for name in self.view_names_))
         if not self.layout_ and len(named) == len(sources) and set(named) != set(sources):
             named = dict(zip(sources, named.values(), strict=True))
-        parted = (self.layout_ or Layout.fit(named, [])).apply(named)
+        layout = self.layout_ or Layout.fit(named, [])
+        parted = layout.apply(named)
         if set(parted) == set(self.view_names_):
             parted = {name: parted[name] for name in self.view_names_}
-        given = list(self._numeric(parted).values())
+        given = list(self._numeric(parted, layout).values())
         found, fitted = [view.shape[1] for view in given], [int(each.width[0]) for each in self._scalings]
         if found != fitted:
             raise InputError(f"The views have {found} columns, and it was fitted on {fitted}. Pass the same views.")
@@ -292,13 +339,15 @@ class RAV(ClusterMixin, BaseEstimator):
     def _layout(views: Any, named: dict[str, Any]) -> Layout:
         return views.layout if isinstance(views, Views) else Layout.fit(named, [])
 
-    def _numeric(self, views: dict[str, Any], progress: Progress = SILENT) -> dict[str, Any]:
-        def embedded(texts: pd.Series) -> np.ndarray:
+    def _numeric(self, views: dict[str, Any], layout: Layout, progress: Progress = SILENT) -> dict[str, Any]:
+        def embedded(name: str, cells: list[str]) -> np.ndarray:
+            if name in layout.images:
+                return embed_images(cells, self.image_model, self.device, progress)
             from cutaway.engine.models.embedding import embed
 
-            return embed(texts.tolist(), checks.model_at_hand(self.model), self.device, progress)
+            return embed(cells, checks.model_at_hand(self.model), self.device, progress)
 
-        return {name: embedded(view) if isinstance(view, pd.Series) else view for name, view in views.items()}
+        return {name: embedded(name, v.tolist()) if isinstance(v, pd.Series) else v for name, v in views.items()}
 
     @staticmethod
     def _table(x: Any) -> Any:

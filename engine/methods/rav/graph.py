@@ -17,6 +17,9 @@ _DENSE_ROWS = 600
 NEIGHBOURS = 10
 _ROWS_AT_ONCE = 512
 _SHUFFLES = 99
+_AGREEING = 4  # of the 16 candidates
+_OWN_SHARE = 0.25
+_RESAMPLES, _KEPT_SHARE = 5, 0.8
 
 
 def spectrum(graph: sparse.csr_array, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -47,10 +50,11 @@ def spectral_clustering(rows: np.ndarray, clusters: int, seed: int, restarts: in
 
 
 def starting_clusters(neighbours: np.ndarray, clusters: int, seed: int) -> np.ndarray:
-    """The most modular of several spectral clusterings, each refined.
+    """The consensus of the most modular of several spectral clusterings, each refined.
 
     Plain spectral clustering spends an eigenvector on any clique of near-copies, and then joins two
-    real groups. The candidates with spare eigenvectors do not.
+    real groups. The candidates with spare eigenvectors do not. Very different partitions can tie in modularity, so
+    the single best would change with the seed.
     """
     candidates = []
     for size in GRAPH_SIZES:
@@ -59,7 +63,35 @@ def starting_clusters(neighbours: np.ndarray, clusters: int, seed: int) -> np.nd
             points = unit_rows(vectors[:, :width] * values[:width].clip(min=0) ** _WALK_STEPS)
             candidates += [kmeans(points, clusters, (2 * seed + again) % 2**32, 2) for again in range(2)]
     graph, random = graph_of(neighbours[:, :NEIGHBOURS]), np.random.default_rng(seed)
-    return max((refine(graph, each, random) for each in candidates), key=lambda each: modularity(graph, each))
+    ranked = sorted((refine(graph, each, random) for each in candidates), key=lambda each: -modularity(graph, each))
+    memberships = np.hstack([np.eye(clusters, dtype=np.float32)[each] for each in ranked[:_AGREEING]])
+    return refine(graph, kmeans(memberships, clusters, seed, 5), random)
+
+
+def neighbour_shares(neighbours: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray:
+    """(n, count): each cluster's share among a row's neighbours and the row itself, which has a quarter of it."""
+    graph, member = graph_of(neighbours[:, :NEIGHBOURS]), np.eye(count)[clusters]
+    return (1 - _OWN_SHARE) * (graph @ member) / graph.sum(1)[:, None] + _OWN_SHARE * member
+
+
+def stability(neighbours: np.ndarray, clusters: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """(count,): Hennig's clusterwise stability, which is NaN for an empty cluster.
+
+    A random 80% of the rows are clustered anew on their own graph, five times. A cluster scores its mean Jaccard
+    overlap with the closest new one. `neighbours` must list enough for 20 to remain.
+    """
+    rows, random, overlaps = len(neighbours), np.random.default_rng([seed, 2]), []
+    for _ in range(_RESAMPLES):
+        kept = np.sort(random.permutation(rows)[: max(count, round(_KEPT_SHARE * rows))])
+        place = np.full(rows, -1)
+        place[kept] = np.arange(len(kept))
+        near = place[neighbours[kept]]
+        near = np.take_along_axis(near, np.argsort(near < 0, 1, kind="stable"), 1)[:, : max(GRAPH_SIZES)]
+        again = starting_clusters(near[:, (near >= 0).all(0)], count, int(random.integers(2**31)))
+        both = np.eye(count)[clusters[kept]].T @ np.eye(count)[again]
+        either = both.sum(1)[:, None] + both.sum(0) - both
+        overlaps.append(np.ma.masked_where(both.sum(1) == 0, (both / either.clip(min=1)).max(1)))
+    return np.ma.stack(overlaps).mean(0).filled(np.nan)
 
 
 def refine(graph: sparse.csr_array, clusters: np.ndarray, random: np.random.Generator) -> np.ndarray:

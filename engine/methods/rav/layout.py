@@ -14,11 +14,12 @@ from cutaway.engine.errors import InputError, listing
 from cutaway.engine.inputs.features import (
     TableEncoder,
     id_columns,
+    image_columns,
     prose_columns,
-    require_no_image_paths,
     typed_columns,
 )
 from cutaway.engine.inputs.table import Table, table_of
+from cutaway.engine.methods.rav import images
 
 MOST_VIEWS = 16
 LEFT_OVER = "left over"  # in the attrs of a view whose columns fell into no group. They last through slices and lists.
@@ -27,7 +28,9 @@ _LEAST_GAPS = 0.3  # between words, in a cell of free text
 
 @dataclass
 class Views:
-    """A view is a matrix with a row per sample (NaN where missing), or a DataFrame of numbers, categories and text."""
+    """A view is a matrix with a row per sample (NaN where missing), or a DataFrame of numbers, categories, text and
+    the paths of images.
+    """
 
     views: dict[str, Any]
     labels: np.ndarray | None = None  # text; empty where unknown. They only ever score a result.
@@ -37,6 +40,9 @@ class Views:
     table: Table | None = None  # all their columns, with the rows matched
     label_column: str | None = None
     is_numbered: bool = False  # the ids only count the rows
+    pictures: np.ndarray | None = None  # of an example's rows, as uint8
+    column_names: dict[str, list[str]] = field(default_factory=dict)  # of an example's matrices
+    names_files: bool = False  # a column leads to images that lie outside the sources
 
     @property
     def rows(self) -> int:
@@ -53,7 +59,16 @@ class Views:
         return layout
 
     def summary(self) -> pd.DataFrame:
-        return pd.DataFrame({"view": name, **_describe(view)} for name, view in self.layout.apply(self.views).items())
+        return pd.DataFrame(
+            {"view": name, **_describe(view)} | ({"kind": "images"} if name in self.layout.images else {})
+            for name, view in self.layout.apply(self.views).items()
+        )
+
+    def thumbnails(self, rows: np.ndarray) -> np.ndarray | None:
+        """Small pictures of these rows, from the first view of images if there is one."""
+        if self.layout.images:
+            return images.thumbnails(self.layout.apply(self.views)[self.layout.images[0]].iloc[rows].tolist())
+        return None if self.pictures is None else self.pictures[rows]
 
 
 @dataclass(frozen=True)
@@ -63,24 +78,27 @@ class Layout:
     sources: list[str]
     parts: dict[str, tuple[str, TableEncoder | None]]
     is_one_table: bool  # every view comes from columns, and a column's name means the same in all
+    images: list[str] = field(default_factory=list)  # the views whose texts are the paths of images
 
     @classmethod
     def fit(cls, given: Mapping[str, Any], notes: list[str]) -> Self:
-        """A table's numbers and categories are one view, and each column of free text is another."""
+        """A table's numbers and categories are one view, and each column of text or of images is another."""
         parts: dict[str, tuple[str, TableEncoder | None]] = {}
         for name, view in given.items():
             encoders = _encoders(name, view, notes, len(given) == 1) if isinstance(view, pd.DataFrame) else {name: None}
             parts |= {title: (name, encoder) for title, encoder in encoders.items()}
+        pictured = [title for title, (name, encoder) in parts.items() if _holds_images(given[name], encoder)]
         if not all(isinstance(view, pd.DataFrame) for view in given.values()):
-            return cls(list(given), parts, is_one_table=False)
+            return cls(list(given), parts, False, pictured)
         seen: dict[str, pd.Series] = {}
         columns = (column for view in given.values() for column in table_of(view, "").frame.items())
-        return cls(list(given), parts, all(seen.setdefault(str(name), cells).equals(cells) for name, cells in columns))
+        is_one_table = all(seen.setdefault(str(name), cells).equals(cells) for name, cells in columns)
+        return cls(list(given), parts, is_one_table, pictured)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         parts = {view: (name, encoder and TableEncoder(**encoder)) for view, (name, encoder) in saved["parts"].items()}
-        return cls(saved["sources"], parts, saved["is_one_table"])
+        return cls(saved["sources"], parts, saved["is_one_table"], saved.get("images", []))
 
     @property
     def columns(self) -> list[str] | None:
@@ -89,7 +107,7 @@ class Layout:
         return list(dict.fromkeys(names)) if self.is_one_table else None
 
     def apply(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Each view as a matrix, or as a Series of texts. Columns are found by name, and anything else by place."""
+        """Each view as a matrix, or a Series of texts or paths. Columns go by name, and anything else by place."""
         sources = self.sources
         frames = [table_of(view, "").frame for view in given.values() if isinstance(view, pd.DataFrame)]
         if len(frames) < len(given) == len(self.parts) != len(sources):  # a table that the caller has parted already
@@ -109,7 +127,7 @@ class Layout:
                 view = whole if len(given) != len(sources) or _holds(whole, encoder) else view
             if encoder and (frame := encoder.select(view)) is not None:
                 view = encoder.text(frame).str.strip() if encoder.texts else encoder.transform(frame)
-            views[name] = _texts(view, name) if _holds_text(view) else as_matrix(view, name)
+            views[name] = _texts(view) if _holds_text(view) else as_matrix(view, name)
         require_aligned(views)
         return views
 
@@ -133,13 +151,17 @@ def _encoders(name: str, view: pd.DataFrame, notes: list[str], is_alone: bool) -
     if is_left_over and len(constant := frame.columns[frame.nunique() <= 1]):
         notes.append(f"Left out, as constant: {listing(constant)}.")
         frame = frame.drop(columns=constant)
-    whole = TableEncoder.fit(frame, prose_columns(frame, _LEAST_GAPS))
-    if is_alone or not whole.columns:
-        require_no_image_paths(frame.drop(columns=whole.columns))
+    paths = image_columns(frame)
+    found = [column for column in paths if any(map(images.exists, frame[column].dropna().astype("str").str.strip()))]
+    plain = frame.drop(columns=paths)
+    whole = TableEncoder.fit(plain, prose_columns(plain, _LEAST_GAPS))
+    whole = replace(whole, texts=[*whole.texts, *found])
+    if (lost := [column for column in paths if column not in found]) and (is_alone or not whole.columns):
+        raise images.none_found(frame[lost[0]])
     if not whole.columns and not is_left_over:
         raise InputError(f"View {name} holds no numbers, categories or text to cluster on. Leave it out.")
     if len(unused := frame.columns.difference(whole.columns, sort=False)):
-        notes.append(f"In {name}, these look like codes, dates or file names, and were left out: {listing(unused)}.")
+        notes.append(f"In {name}, these look like codes, dates or absent files, and were left out: {listing(unused)}.")
     notes += [f"In {name}, these were read as categories: {listing(whole.categories)}."] * bool(whole.categories)
     if is_alone and whole.numbers and whole.categories and not whole.texts:
         notes.append("The numbers are one view and the categories another. Set column_groups to group them otherwise.")
@@ -163,10 +185,14 @@ def _holds_text(view: Any) -> bool:
     return is_list and any(isinstance(cell, str | os.PathLike) for cell in view)
 
 
-def _texts(view: Any, name: str) -> pd.Series:
-    texts = pd.Series(list(view), dtype="str").fillna("")
-    require_no_image_paths(texts.to_frame(name))
-    return texts
+def _holds_images(view: Any, encoder: TableEncoder | None) -> bool:
+    if encoder:
+        return bool(encoder.texts and image_columns(table_of(view, "").frame[encoder.texts]))
+    return _holds_text(view) and bool(image_columns(_texts(view).to_frame()))
+
+
+def _texts(view: Any) -> pd.Series:
+    return pd.Series(list(view), dtype="str").fillna("")
 
 
 def require_aligned(views: dict[str, Any]) -> None:

@@ -19,6 +19,7 @@ _RESTARTS = 10
 _WIDEST = 128
 _ROWS_AT_ONCE = 2000
 _SPARSE_SHARE = 0.8
+_MOST_NEIGHBOURS = 48
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class PreparedViews:
     shared: np.ndarray  # (V, V) shares of common neighbours
     structure_p: float  # the chance that views with shuffled rows share as many
     view_weights: np.ndarray  # (V,) in the start and in the final vote
-    nearest: np.ndarray  # each row's neighbours in all views together
+    nearest: np.ndarray  # each row's neighbours in all views together, nearest first
     clusters: int
     modularities: dict[int, float]  # by number of clusters, if one had to be suggested
     start: np.ndarray
@@ -52,7 +53,19 @@ class PreparedViews:
 
     def modularity(self, clusters: np.ndarray) -> float:
         """Of a clustering of the sample, on the graph of its neighbours."""
-        return graph.modularity(graph.graph_of(self.nearest), clusters)
+        return graph.modularity(graph.graph_of(self.nearest[:, : max(graph.GRAPH_SIZES)]), clusters)
+
+    def stability(self, clusters: np.ndarray) -> np.ndarray:
+        """For each cluster of the sample, from 0 to 1, how well it comes back when a fifth of the rows is left out."""
+        return graph.stability(self.nearest, clusters, self.clusters, self.seed)
+
+    def typicality(self, clusters: np.ndarray) -> np.ndarray:
+        """For every row, its cosine with the mean of its cluster, in all views together."""
+        member, total = sparse.csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters))))), 0.0
+        for view, weight in zip(self.inputs, self.view_weights, strict=True):
+            unit = graph.unit_rows(view)
+            total += weight * np.einsum("nd,nd->n", unit, graph.unit_rows(member @ unit).astype(np.float32)[clusters])
+        return np.asarray(total / self.view_weights.sum())
 
     def kmeans(self, view: int | None = None) -> np.ndarray:
         """The sample's clusters by k-means, on one view or on all of them joined."""
@@ -100,9 +113,10 @@ def prepare_views(
     lists = graph.neighbours_by_view(reduced, seed)
     shared, structure_p = graph.shared_neighbours(reduced, lists), graph.agreement_p(lists, seed)
     weights = graph.view_weights(graph.agreement(shared, len(sample))) if weigh_views else np.ones(len(views))
-    nearest = graph.nearest(graph.joined(scaled, weights), max(graph.GRAPH_SIZES), seed)
+    nearest = graph.nearest(graph.joined(scaled, weights), _MOST_NEIGHBOURS, seed)
     progress.stage("Finding a start")
-    modularities = {} if clusters or structure_p >= PreparedViews.LEVEL else graph.modularity_by_count(nearest, seed)
+    is_suggested = not clusters and structure_p < PreparedViews.LEVEL
+    modularities = graph.modularity_by_count(nearest[:, : max(graph.GRAPH_SIZES)], seed) if is_suggested else {}
     clusters = clusters or (graph.suggest_count(modularities) if modularities else 2)
     return PreparedViews(
         names=list(views),

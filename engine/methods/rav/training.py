@@ -19,6 +19,7 @@ from cutaway.engine.training.loop import batches, train
 
 _ROWS_AT_ONCE = 4096
 _WEIGHT_ROWS = 256
+_INTERPOLATED = 10
 TEMPERATURE = 0.5  # both of the paper's, tau_F and tau_L
 
 
@@ -232,6 +233,17 @@ class Network(nn.Module):
         )
         codes = torch.cat(list(parts), 1)
         return codes.cpu().numpy(), self.head(codes).softmax(-1).cpu().numpy()
+
+
+def interpolate(codes: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Shepard's mean of `values` over the nearest `known` codes. At a known code it is that code's own value."""
+    points, found = torch.tensor(known).float(), []
+    lengths, values_at = points.square().sum(1), torch.tensor(values).float()
+    for part in torch.tensor(codes).split(1024):
+        near = torch.addmm(lengths, part, points.T, alpha=-2).topk(min(_INTERPOLATED, len(points)), largest=False)[1]
+        weights = 1 / ((points[near] - part[:, None]).square().sum(-1) + 1e-6 * lengths.mean() + 1e-12)
+        found.append((normalize(weights, 1)[..., None] * values_at[near]).sum(1))
+    return torch.cat(found).numpy()
 
 
 def _layers(widths: Sequence[int]) -> nn.Sequential:

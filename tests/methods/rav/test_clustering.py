@@ -1,13 +1,18 @@
 """The estimator and the experiment, on views whose clusters are known."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import sparse
 from sklearn.base import clone
 
 from cutaway.engine import CutawayError, run
-from cutaway.engine.methods.rav import RAV, preparation
+from cutaway.engine.lab import caption_of
+from cutaway.engine.methods.rav import RAV, preparation, read_views
 from cutaway.engine.methods.rav.lab.experiments import scores
 from cutaway.engine.methods.rav.lab.settings import TrainingSettings
 from cutaway.engine.models.embedding import embed
@@ -60,11 +65,90 @@ def test_the_losses_alone_find_the_clusters_and_each_switch_matters():
     assert len({RAV(3, epochs=2, **change).fit_prepared(prepared).losses_[-1] for change in changes}) == len(changes)
 
 
-def test_assignments_come_from_the_heads_and_not_from_the_start():
-    untrained = run(
-        "rav.cluster", data=blobs(120, clusters=8)[0], labels=blobs(120, clusters=8)[1], clusters=8, epochs=1
-    )
-    assert untrained.metrics["acc"] < untrained.metrics["acc_start"] == 1
+def test_training_mends_rows_that_the_start_and_their_neighbours_have_wrong():
+    prepared = RAV(3).prepare(VIEWS)
+    start, nearest = prepared.start.copy(), prepared.nearest.copy()
+    start[0], nearest[0] = start[1], nearest[1]
+    nearest[nearest == 0] = 3
+    nearest[0, :4] = 3, 6, 9, 12  # four neighbours of ten are still of its own kind
+    misled = replace(prepared, start=start, nearest=nearest)
+    assert accuracy(RAV(3, epochs=1).fit_prepared(misled).labels_) < accuracy(RAV(3).fit_prepared(misled).labels_) == 1
+
+
+@pytest.mark.slow
+def test_training_does_not_end_below_its_start_on_the_digits():
+    read, rav = read_views("digits"), RAV(10)
+    rav.fit_prepared(prepared := rav.prepare(read))
+    assert accuracy(rav.labels_, read.labels) >= accuracy(prepared.start, read.labels) - 0.005 > 0.93
+
+
+@pytest.mark.slow
+def test_the_search_keeps_the_most_modular_weights_and_the_ablation_is_compared():
+    views, labels = blobs(60, (4, 4), noise=2.0)
+    settings = {"clusters": 3, "epochs": 5, "start": "random"}
+    result = run("rav.cluster", data=views, labels=labels, search_weights=True, ablation="alignment", **settings)
+    best = result.tables["weight_search"].nlargest(1, "modularity").iloc[0]
+    assert result.metrics["modularity"] == best["modularity"] > result.tables["weight_search"]["modularity"].min()
+    alone = RAV(**settings, **best.drop("modularity")).fit_predict(views)
+    assert result.tables["assignments"]["cluster"].tolist() == alone.tolist()
+    plain = RAV(**settings, alignment=False, search_weights=True).fit_predict(views)
+    assert result.metrics["acc_ablated"] == accuracy(plain, labels)
+
+
+def test_two_views_of_noise_have_no_groups_and_no_suggested_number():
+    result = run("rav.cluster", data=list(np.random.default_rng(0).normal(size=(2, 100, 4))), epochs=1)
+    assert "No shared groups" in caption_of(result)[0] and "suggested" not in " ".join(result.warnings)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """Thirty photos, in the colour of their row's group. The last row has none, and one photo has no row."""
+    (tmp_path / "photos").mkdir()
+    for row in (*range(29), 99):
+        colour = 200 * np.eye(3, dtype=int)[row % 3] + row // 3
+        Image.new("RGB", (9, 7), tuple(colour.tolist())).save(tmp_path / "photos" / f"{row:03}.png")
+    shutil.make_archive(str(tmp_path / "photos"), "zip", tmp_path, "photos")
+    return pd.DataFrame(VIEWS[0][:30]).add_prefix("size").assign(id=range(30))[::-1]
+
+
+@pytest.mark.parametrize("form", ["folder", "paths", "names in a zip", pytest.param("zip", marks=pytest.mark.slow)])
+def test_images_are_a_view_and_are_matched_by_id(form, shop, tmp_path):
+    if form in ("paths", "names in a zip"):
+        shop.insert(0, "photo", [f"photos/{row:03}.png" * (row < 29) for row in shop["id"]])
+    shop.to_csv(tmp_path / "shop.csv", index=False)
+    data = [tmp_path / name for name in ("shop.csv", "photos" + ".zip" * ("zip" in form))[: 1 + (form != "paths")]]
+    result = run("rav.cluster", data=data, image_model="pixels", clusters=3, epochs=2)
+    table, pictures = result.tables["assignments"], result.arrays["typical_images"]
+    assert accuracy(table["cluster"], shop["id"] % 3) == 1 and table.iloc[:, -1].isna().tolist() == [1] + [0] * 29
+    ids = table["id"].to_numpy(int)[result.arrays["typical_rows"]]
+    assert (pictures[:, 0, 0].argmax(1) == ids % 3)[ids < 29].all() and result.figure().layout.images
+    assert result.artifact().predict(read_views(data)).tolist() == table["cluster"].tolist()
+    if form == "paths":  # the table is the same when its images change
+        assert run("rav.cluster", **result.settings).id != result.id
+    else:
+        assert "matched no row" in " ".join(result.warnings)
+
+
+def test_images_are_never_paired_by_a_guess(shop, tmp_path):
+    photos = tmp_path / "photos"
+    for table, message in (
+        (shop.drop(columns="id"), "no table has ids"),
+        (shop.assign(id=range(500, 530)), "No image"),
+    ):
+        with pytest.raises(CutawayError, match=message):
+            read_views([table.reset_index(drop=True), photos])
+    shutil.copy(photos / "001.png", photos / "001.jpg")
+    with pytest.raises(CutawayError, match="all match '1'"):
+        read_views([shop, photos])
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+def test_the_default_encoder_tells_the_photos_apart(shop, tmp_path):
+    table = shop.assign(photo=[str(tmp_path / "photos" / f"{row:03}.png") for row in shop["id"]])[1:]
+    vectors = RAV().matrices(table)["table: photo"]
+    nearest = np.linalg.norm(vectors[:, None] - vectors, axis=2).argsort(1)[:, 1]
+    assert vectors.shape == (29, 384) and (table["id"].to_numpy()[nearest] % 3 == table["id"] % 3).mean() > 0.9
 
 
 def test_the_papers_recipe_trains():

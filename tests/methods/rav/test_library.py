@@ -108,7 +108,11 @@ def test_tables_that_share_names_are_never_mixed_up():
         (lambda: RAV(weighting="neighbors").fit(VIEWS), ValueError, "Did you mean 'neighbours'"),
         (lambda: RAV().fit(TABLE.to_numpy()), ValueError, "column_groups"),
         (lambda: RAV().fit(FRAMES["a"]), ValueError, "only one view"),
-        (lambda: RAV().fit([VIEWS[0], [f"my cats/{n}.JPG" for n in range(90)]]), ValueError, "paths of images"),
+        (
+            lambda: RAV().fit([VIEWS[0], [f"my cats/{n}.JPG" for n in range(90)]]),
+            CutawayError,
+            "no file 'my cats/0.JPG'",
+        ),
         (
             lambda: RAV().fit(FRAMES["a"].assign(photo=[f"{n}.png" for n in range(90)])),
             ValueError,
@@ -136,6 +140,13 @@ def test_planted_differences_come_first_in_the_descriptions():
     gap = (income[groups == 0].mean() - income[groups != 0].mean()) / income.std(ddof=0)
     assert found["effect"].iloc[0] == pytest.approx(gap) and "averages 49,000, against 40," in found["summary"].iloc[0]
     assert not found["feature"].isin(["a", "b", "c", "d"]).any()
+
+
+def test_stability_is_high_for_real_groups_and_low_for_a_cut_through_one():
+    views, labels = blobs(150, (8, 8), clusters=2)
+    cut = np.where(labels == 0, 0, 1 + np.arange(150) // 2 % 2)
+    assert RAV(2).prepare(views).stability(labels).tolist() == [1, 1]
+    assert (RAV(3).prepare(views).stability(cut)[1:] < 0.6).all()
 
 
 def test_structure_is_claimed_in_few_trials_on_noise():

@@ -2,6 +2,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -28,6 +29,23 @@ def test_a_lasso_in_one_map_lights_the_same_rows_in_all(page):
     expect(page.get_by_text("Rows the views disagree on")).to_be_visible()
 
 
+def test_a_card_lights_its_cluster_and_its_name_goes_into_the_download(page):
+    page.goto("/rav")
+    settle(page)
+    page.get_by_role("textbox", name="Name of cluster 3").fill("=loops")
+    page.keyboard.press("Enter")
+    expect(page.locator(".st-key-view-maps .annotation", has_text="=loops")).to_be_visible()
+    page.get_by_role("button", name=re.compile("Cluster 3")).click()
+    expect(page.get_by_text("The selected rows")).to_be_visible()
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Rows with their clusters").click()
+    table = pd.read_csv(saved.value.path())
+    named = table["cluster_name"].notna()
+    assert named.equals(table["cluster"] == 3) and set(table["cluster_name"][named]) == {"'=loops"}
+    lit = "count => document.querySelector('.js-plotly-plot').data.every(map => map.selectedpoints?.length === count)"
+    page.wait_for_function(lit, arg=int(named.sum()))
+
+
 def test_an_upload_is_previewed_clustered_and_corrupted(page, wide_table):
     page.goto("/rav")
     page.get_by_text("Upload", exact=True).click()
@@ -39,5 +57,5 @@ def test_an_upload_is_previewed_clustered_and_corrupted(page, wide_table):
         page.keyboard.press("Enter")
     page.get_by_test_id("stBaseButton-primary").click()
     expect(page.get_by_text("RAV puts 90 rows into 3 clusters")).to_be_visible()
-    page.get_by_role("button", name="Corrupt it").click()
+    page.get_by_role("button", name="Shuffle it").click()
     expect(page.get_by_text(re.compile("rows of view a were shuffled"))).to_be_visible()

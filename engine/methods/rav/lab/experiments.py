@@ -23,6 +23,8 @@ _FRAMES = 10
 _CODE_COMPONENTS = 10
 _RELATION_ROWS = 80
 _WEIGHT_ROWS = 1000
+_TYPICAL = 6
+_ABLATIONS: dict[str, dict[str, Any]] = {"weights": {"weighting": "even"}, "alignment": {"alignment": False}}
 
 
 def cluster(settings: ClusterSettings, progress: Progress) -> Output:
@@ -49,10 +51,15 @@ def cluster(settings: ClusterSettings, progress: Progress) -> Output:
         arrays=snapshots.arrays() | {"losses": estimator.losses_},
         files={"rav.safetensors": estimator.save},
         artifact="rav",
-        details={"views": prepared.names},
+        details={"views": prepared.names, "no_structure": prepared.structure_p >= prepared.LEVEL},
         warnings=read.notes + _warnings(read, prepared, assignments, settings),
         provenance={"device": str(choose_device(settings.device))},
+        reusable=not read.names_files,
     )
+    output.tables["clusters"], pictures = _clusters(assignments, prepared, read, progress)
+    output.arrays |= pictures
+    if settings.search_weights:
+        output.tables["weight_search"] = estimator.weight_search_
     output.tables["descriptions"] = describe_clusters(read, estimator.labels_)
     output.metrics["structure_p"] = prepared.structure_p
     output.metrics["disagreement"] = (assignments["dissenting_views"] > 0).mean()
@@ -100,6 +107,10 @@ def _compare_all(
         from_random = _estimator(settings, start="random").fit_prepared(
             prepared, progress, "Training from a random start"
         )
+    ablated = {}
+    if settings.ablation:
+        plain = _estimator(settings, **_ABLATIONS[settings.ablation])
+        ablated["ablated"] = plain.fit_prepared(prepared, progress, "Training the ablation").labels_[prepared.sample]
     progress.stage("Running the baselines")
     own = {
         "rav": estimator.labels_[prepared.sample],
@@ -107,7 +118,7 @@ def _compare_all(
         "random_start": from_random.labels_[prepared.sample],
     }
     labels = None if read.labels is None else read.labels[prepared.sample]
-    return _compare(prepared, own, labels).assign(seed=settings.seed)
+    return _compare(prepared, own | ablated, labels).assign(seed=settings.seed)
 
 
 def _metrics(by_seed: pd.DataFrame) -> dict[str, float]:
@@ -123,6 +134,8 @@ def _metrics(by_seed: pd.DataFrame) -> dict[str, float]:
     if "acc" in by_seed and by_seed["seed"].nunique() > 1:
         accuracy = by_seed.pivot(index="seed", columns="method", values="acc")
         metrics |= mean_interval(accuracy["random_start"] - accuracy["kmeans"]).as_metrics("random_start_over_kmeans")
+        for rival in accuracy.columns.intersection(["start", "ablated"]):
+            metrics |= mean_interval(accuracy["rav"] - accuracy[rival]).as_metrics(f"over_{rival}")
         metrics |= {
             f"{score}_sd": by_seed[score][by_seed["method"] == "rav"].std() for score in ("acc", "nmi", "ari", "purity")
         }
@@ -134,10 +147,26 @@ def _assignments(estimator: RAV, prepared: PreparedViews, read: Views) -> pd.Dat
     by_view = pd.DataFrame(q.argmax(2).T, columns=[f"cluster in {name}" for name in prepared.names], dtype="Int16")
     by_view = by_view.where(np.stack([view.any(1) for view in prepared.inputs], 1))
     table = pd.DataFrame({"cluster": estimator.labels_, "confidence": vote.max(1)})
+    table["typicality"] = prepared.typicality(estimator.labels_).astype(np.float32)
     table["dissenting_views"] = by_view.ne(table["cluster"], axis=0).sum(axis=1).astype(int)
     if read.labels is not None:
         table["label"] = pd.array(read.labels, "str")
     return table.join(by_view)
+
+
+def _clusters(
+    assignments: pd.DataFrame, prepared: PreparedViews, read: Views, progress: Progress
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """A row for each cluster that holds any, and the pictures of their most typical rows, one cluster after another."""
+    progress.stage("Clustering again with rows left out")
+    stability = prepared.stability(assignments["cluster"].to_numpy()[prepared.sample])
+    typical = assignments.sort_values("typicality", ascending=False).groupby("cluster").head(_TYPICAL)
+    typical = typical.sort_values("cluster", kind="stable")
+    table = assignments.groupby("cluster").size().rename("rows").reset_index()
+    table["stability"] = stability[table["cluster"]]
+    rows = typical.index.to_numpy(np.int32)
+    pictures = read.thumbnails(rows)
+    return table, {"typical_rows": rows} | ({} if pictures is None else {"typical_images": pictures})
 
 
 def _carried(assignments: pd.DataFrame, read: Views) -> pd.DataFrame:
@@ -148,7 +177,7 @@ def _carried(assignments: pd.DataFrame, read: Views) -> pd.DataFrame:
 def _warnings(read: Views, prepared: PreparedViews, assignments: pd.DataFrame, settings: ClusterSettings) -> list[str]:
     warnings = []
     for view in read.summary().itertuples():
-        if view.missing:
+        if view.missing and view.kind != "images":
             warnings.append(f"View {view.view}: {counted(view.missing, 'missing value')} took the column's mean.")
         if view.constant:
             warnings.append(f"View {view.view}: {counted(view.constant, 'constant column')} left out.")
@@ -227,6 +256,7 @@ class _Snapshots:
     def arrays(self) -> dict[str, np.ndarray]:
         """Panels are the views, then their consensus."""
         epochs, maps, clusters = map(np.array, zip(*self._frames, strict=True))
+        clusters[-1] = self._estimator.labels_[self._prepared.sample]  # the neighbours count once training is over
         codes = self._estimator.encode(self._inputs).codes
         reduced = np.stack([pca(panel, _CODE_COMPONENTS) for panel in self._panels(codes)])
         by_cluster = np.argsort(clusters[-1], kind="stable")

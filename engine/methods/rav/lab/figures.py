@@ -1,12 +1,15 @@
-"""A clustering in pictures, and a sentence and a table that say how it compares."""
+"""A clustering in pictures, and a table that says how it compares."""
 
-from collections.abc import Sequence
+import base64
+import io
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from PIL import Image
 
 from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
@@ -16,36 +19,67 @@ _SYMBOLS = np.array(["circle", "diamond", "square", "triangle-up", "x"])
 _CONSENSUS_SHARE = 0.46
 METHODS = {
     "rav": "RAV",
-    "start": "Graph clustering with no training",
+    "start": "RAV's start, before training",
     "random_start": "RAV from a random start",
+    "ablated": "RAV's ablation",
     "spectral": "Spectral clustering",
     "kmeans": "k-means on the joined views",
     "best_view": "k-means on the best single view",
 }
-_SCORES = {"acc": "ACC", "nmi": "NMI", "ari": "ARI", "purity": "Purity", "modularity": "Modularity"}
+_ABLATIONS = {"weights": "RAV with even view weights", "alignment": "RAV with no alignment loss"}
+_SCORES = {"acc": "Accuracy", "nmi": "NMI", "ari": "ARI", "purity": "Purity", "modularity": "Modularity"}
 
 
 def linked_maps(
-    result: Result, frame: int = -1, selected: Sequence[int] = (), layout: Result | None = None
+    result: Result,
+    frame: int = -1,
+    selected: Sequence[int] = (),
+    layout: Result | None = None,
+    cluster: int | None = None,
+    names: Sequence[tuple[int, str]] = (),
 ) -> go.Figure:
-    """The consensus and each view, coloured by the clusters at a frame. A point's customdata is its row.
+    """All views together and each alone, coloured by the clusters at a frame. A point's customdata is its row.
 
+    `selected` rows, or those of one `cluster`, are lit. `names` pairs clusters with what to call them.
     With `layout`, a rav.map run, the points keep their final UMAP places and only the colours change.
     """
     maps = layout.arrays["maps"] if layout else result.arrays["maps"][frame]
-    return _panels(
-        maps, result.arrays["map_clusters"][frame], result.arrays["sample"], result.details["views"], selected
-    )
+    rows, final = result.arrays["sample"], result.arrays["map_clusters"][-1]
+    selected = selected if cluster is None else rows[final == cluster].tolist()
+    pictures = {each: strip[0] for each, strip in typical_images(result).items()}
+    clusters, views = result.arrays["map_clusters"][frame], result.details["views"]
+    return _panels(maps, clusters, rows, views, selected, dict(names), pictures)
+
+
+def typical_images(result: Result) -> dict[int, np.ndarray]:
+    """For each cluster, the pictures of its most typical rows, if the rows have any."""
+    if "typical_images" not in result.arrays:
+        return {}
+    clusters = result.tables["assignments"]["cluster"].to_numpy()[result.arrays["typical_rows"]]
+    return {int(each): result.arrays["typical_images"][clusters == each] for each in np.unique(clusters)}
+
+
+def png_address(pixels: np.ndarray) -> str:
+    """A small picture is enlarged with hard edges, since a browser would blur it."""
+    image, content = Image.fromarray(pixels), io.BytesIO()
+    image.resize([side * ceil(48 / image.height) for side in image.size], Image.Resampling.NEAREST).save(content, "PNG")
+    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
 
 
 def umap_maps(result: Result) -> go.Figure:
     return _panels(
-        result.arrays["maps"], result.arrays["clusters"], result.arrays["sample"], result.details["views"], ()
+        result.arrays["maps"], result.arrays["clusters"], result.arrays["sample"], result.details["views"], (), {}, {}
     )
 
 
 def _panels(
-    maps: np.ndarray, clusters: np.ndarray, rows: np.ndarray, names: list[str], selected: Sequence[int]
+    maps: np.ndarray,
+    clusters: np.ndarray,
+    rows: np.ndarray,
+    names: list[str],
+    selected: Sequence[int],
+    called: Mapping[int, str],
+    pictures: Mapping[int, np.ndarray],
 ) -> go.Figure:
     across = ceil(len(names) / 2) if len(names) <= 8 else 4
     down, width = ceil(len(names) / across), (1 - _CONSENSUS_SHARE) / across
@@ -66,9 +100,16 @@ def _panels(
         "opacity": 0.85,
     }
     traces, titles = [], []
-    layout: dict[str, Any] = {}
+    hover = [f"row {row + 1} · cluster {cluster}" for row, cluster in zip(rows, clusters, strict=True)]
+    layout: dict[str, Any] = {"images": []}
     for number, (points, name, (x, y)) in enumerate(
-        zip(maps.astype(np.float32), [*names, "All views"], boxes, strict=True), 1
+        zip(
+            maps.astype(np.float32),
+            [*(f"{name[:22]} alone" for name in names), "All views together"],
+            boxes,
+            strict=True,
+        ),
+        1,
     ):
         axis = "" if number == 1 else str(number)
         traces.append(
@@ -83,8 +124,8 @@ def _panels(
                 "selectedpoints": np.flatnonzero(np.isin(rows, selected)).tolist() if len(selected) else None,
                 "unselected": {"marker": {"opacity": 0.08}},
                 "customdata": rows,
-                "hovertemplate": "row %{customdata} · cluster %{text}<extra></extra>",
-                "text": clusters.astype(str),
+                "hovertemplate": "%{text}<extra></extra>",
+                "text": hover,
             }
         )
         frame = {
@@ -102,19 +143,45 @@ def _panels(
         titles.append(
             _note(theme.literal(name[:28]), x[0], y[1], xanchor="left", yanchor="bottom", xref="paper", yref="paper")
         )
-    for cluster in np.unique(clusters)[:30]:
-        centre = np.median(maps[-1][clusters == cluster].astype(float), 0)
-        titles.append(
-            _note(
-                f"<b>{cluster}</b>", *centre, xref=f"x{len(maps)}", yref=f"y{len(maps)}", font={"size": 14}, yshift=16
-            )
-        )
+    on_last = {"xref": f"x{len(maps)}", "yref": f"y{len(maps)}"}
+    width, height = (0.085 * np.ptp(maps[-1].astype(float), axis=0)).tolist()
+    lit = clusters[np.isin(rows, selected)] if len(selected) else clusters
+    for cluster in np.unique(lit)[:30].tolist():
+        x, y = np.median(maps[-1][clusters == cluster].astype(float), 0).tolist()
+        tag = {
+            "bgcolor": "white",
+            "bordercolor": theme.GROUPS[cluster % colours],
+            "font": {"size": 12, "color": "#1B2430"},
+        }
+        text = theme.literal(called.get(cluster, "")[:24]) or f"{'#' * bool(pictures)}{cluster}"
+        if cluster in pictures:
+            place = {"x": x, "y": y, "sizex": width, "sizey": height, "xanchor": "center", "yanchor": "middle"}
+            layout["images"].append(on_last | place | {"source": png_address(pictures[cluster])})
+            y -= height / 2
+        titles.append(_note(text, x, y, yanchor="top" if pictures else "middle", borderpad=0, **on_last, **tag))
     margin = {"l": 2, "r": 2, "t": 14, "b": 2}
     return theme.unchecked(traces, max(420, 130 * down), showlegend=False, annotations=titles, margin=margin, **layout)
 
 
 def _note(text: str, x: float, y: float, **placing: Any) -> dict[str, Any]:
     return {"text": text, "x": x, "y": y, "showarrow": False, **placing}
+
+
+def score_bars(result: Result, lit: Sequence[str] = ("rav",)) -> go.Figure:
+    """Each method's accuracy, or its modularity if there are no labels."""
+    table = result.tables["comparison"]
+    score = "acc" if "acc" in table else "modularity"
+    means, titles = table.groupby("method")[score].mean().sort_values(), _titles(result)
+    bars = {"type": "bar", "orientation": "h", "x": means.to_numpy(), "y": [titles[name] for name in means.index]}
+    bars["marker"] = {"color": [theme.METHOD if name in lit else theme.BASELINE for name in means.index]}
+    bars |= {"texttemplate": "%{x:.3f}", "textposition": "outside", "cliponaxis": False, "hoverinfo": "skip"}
+    title = {"text": f"{_SCORES[score]} (higher is better)"}
+    return theme.unchecked([bars], 320, xaxis={"title": title}, margin={"r": 40})
+
+
+def _titles(result: Result) -> dict[str, str]:
+    titles = METHODS | {"ablated": _ABLATIONS.get(result.settings.get("ablation", ""), "")}
+    return {name: title for name, title in titles.items() if name in result.tables["comparison"]["method"].tolist()}
 
 
 def relation_matrices(result: Result) -> go.Figure:
@@ -185,7 +252,7 @@ def weight_graph(result: Result, weighting: str = "neighbours") -> go.Figure:
 
 def weight_bars(result: Result) -> go.Figure:
     views = result.tables["views"]
-    names = [theme.literal(name[:20]) + " (corrupted)" * (name == result.settings["corrupt"]) for name in views["view"]]
+    names = [theme.literal(name[:20]) + " (shuffled)" * (name == result.settings["corrupt"]) for name in views["view"]]
     figure = go.Figure()
     for (weighting, title), colour in zip(WEIGHTINGS.items(), (theme.METHOD, theme.BASELINE), strict=True):
         hover = f"{title}: %{{y:.1%}}<extra></extra>"
@@ -215,28 +282,10 @@ def count_curve(result: Result) -> go.Figure:
     return theme.styled(figure, 260, xaxis_title="Clusters", yaxis_title="Modularity (higher is better)")
 
 
-def finding(result: Result) -> str:
-    metrics, table = result.metrics, result.tables["comparison"]
-    score, name = ("acc", "accuracy") if "acc" in table else ("modularity", "modularity")
-    means = table.groupby("method")[score].mean()
-    if metrics.get("structure_p", 0) >= 0.05:
-        chance = f"p = {metrics['structure_p']:.2f}"
-        return f"**No shared groups were found.** The views agree no more than shuffled rows would ({chance})."
-    rival = means[["start", "spectral", "kmeans", "best_view"]].idxmax()
-    ahead = round(means[rival], 3) > round(means["rav"], 3)
-    beside = (
-        f"**{METHODS[rival]} does better**, at" if ahead else f"The best simple method, {METHODS[rival].lower()}, has"
-    )
-    return (
-        f"RAV puts {metrics['rows']:,} rows into {metrics['clusters']} clusters with {name} **{means['rav']:.3f}**. "
-        f"{beside} {means[rival]:.3f}. All views agree on {1 - metrics['disagreement']:.0%} of the rows."
-    )
-
-
 def comparison(result: Result) -> pd.DataFrame:
     """Each score's mean, and its standard deviation where there are several seeds."""
     by_method = result.tables["comparison"].groupby("method")
-    table = pd.DataFrame({"Method": METHODS})
+    table = pd.DataFrame({"Method": _titles(result)})
     for score, title in _SCORES.items():
         if score in result.tables["comparison"]:
             spread = by_method[score].std().map(" ± {:.3f}".format).replace(" ± nan", "")

@@ -11,6 +11,7 @@ from cutaway.engine.lab import (
     Device,
     Experiment,
     Learns,
+    Match,
     Method,
     Recording,
     Reference,
@@ -49,7 +50,9 @@ class TrainingSettings(Settings):
         description="paper has large networks, 400 epochs and a random start, and is slow.",
     )
     start: Literal["spectral", "random"] | None = Field(
-        default=None, title="Start", description="What the heads learn first. Empty for the recipe's own."
+        default=None,
+        title="Start",
+        description="spectral first teaches the networks a clustering of the neighbour graph. Empty for the recipe's.",
     )
     reconstruction: bool = Field(
         default=True, title="Autoencoder loss", description="Each view's code must rebuild it."
@@ -64,6 +67,11 @@ class TrainingSettings(Settings):
     alignment_weight: float = Field(
         default=1.0, gt=0, le=1e3, title="Alignment weight (λ₂)", description="Its share of the loss."
     )
+    search_weights: bool = Field(
+        default=False,
+        title="Search the two weights",
+        description="Tries six pairs of λ₁ and λ₂, and keeps the most modular clusters. It uses no labels.",
+    )
     epochs: int | None = Field(
         default=None,
         ge=1,
@@ -74,16 +82,25 @@ class TrainingSettings(Settings):
     model: Annotated[Any, Reference("model")] = Field(
         default=None, title="Text encoder", description="Embeds columns of text. Empty for all-MiniLM-L6-v2."
     )
+    image_model: Annotated[Any, Reference("model", examples=("pixels",))] = Field(
+        default=None,
+        title="Image encoder",
+        description="Embeds a view of images. Empty for facebook/dinov2-small; pixels needs no model.",
+    )
     seed: Seed = 0
     device: Device = "auto"
 
 
 class ClusterSettings(TrainingSettings, TableSettings, Learns["RAV"]):
     data: Annotated[
-        Any, Reference("data", examples=("digits", "tumours"), suffixes=_SUFFIXES, many=True, schema=VIEWS)
-    ] = Field(default="digits", title="Views", description="One file that holds every view, or a file for each.")
+        Any, Reference("data", examples=("digits", "tumours"), suffixes=(*_SUFFIXES, "zip"), many=True, schema=VIEWS)
+    ] = Field(
+        default="digits",
+        title="Views",
+        description="One file that holds every view, or one for each. Images come as a zip or a folder.",
+    )
     labels: Annotated[Any, Reference("data", suffixes=_SUFFIXES[2:], schema=LABELS_APART)] = Field(
-        default=None, title="Labels, if apart", description="A vector or a table. Labels only score the result."
+        default=None, title="File of labels", description="A vector or a table. Labels only score the result."
     )
     label_column: str | None = Field(
         default=None, title="Label column", description="Or variable. Found by its name if empty."
@@ -102,8 +119,13 @@ class ClusterSettings(TrainingSettings, TableSettings, Learns["RAV"]):
     repeats: int = Field(
         default=1, ge=1, le=20, title="Seeds to score", description="More seeds give each score a spread."
     )
-    corrupt: str | None = Field(default=None, title="View to corrupt", description="Its rows are shuffled, as a test.")
-    corruption: float = Field(default=1.0, gt=0, le=1, title="Share corrupted", description="Of that view's rows.")
+    ablation: Literal["weights", "alignment"] | None = Field(
+        default=None,
+        title="Ablation",
+        description="Also train without one of the paper's two additions: its view weights, or its alignment loss.",
+    )
+    corrupt: str | None = Field(default=None, title="View to shuffle", description="Its rows are shuffled, as a test.")
+    corruption: float = Field(default=1.0, gt=0, le=1, title="Share shuffled", description="Of that view's rows.")
 
 
 class MapSettings(Settings):
@@ -121,9 +143,9 @@ METHOD = Method(
     icon="workspaces",
     paper="Relationship Alignment for View-aware Multi-view Clustering (Peng, Chen, Xu and Wu, ICLR 2026)",
     link="https://openreview.net/forum?id=uRA9cT4MK6",
-    summary="A view is one description of your samples, such as their genes or their clinical notes. RAV clusters the"
-    " samples without labels, by training a small network for each view until the views agree on who is near "
-    "whom.",
+    summary="A view is one description of your samples, such as their measurements, their notes or their pictures. "
+    "RAV groups the samples without labels. It trains a small network for each view, until the views agree on which "
+    "samples are close and on the clusters.",
     experiments=(
         Experiment(
             "rav.cluster",
@@ -149,23 +171,27 @@ METHOD = Method(
         ),
     ),
     claim=Claim(
-        sentence="Trained from a random start, RAV clusters more accurately than k-means on the joined views.",
-        published="Accuracy 0.980 on NGs and 0.592 on Cora, against 0.936 and 0.567 for the best rival method.",
-        departure="No code is published. The paper searches both loss weights and has other rivals. Our k-means "
-        "baseline would beat its published figure too.",
+        sentence="Weighing each pair of views by their similarity makes clusters more accurate than even weights do.",
+        published="Accuracy on NGs is 0.980, against 0.966 with even view weights and 0.936 for the best rival.",
+        departure="The networks are small and train briefly, on views that are scaled our way. The paper does not give "
+        "its two loss weights, so each side takes the best of six pairs, chosen without labels.",
         experiment="rav.cluster",
-        settings={"weighting": "paper", "repeats": 5},
-        metric="acc_random_start",
-        baseline="acc_kmeans",
-        difference="random_start_over_kmeans",
-        measure="Accuracy from a random start",
-        against="k-means",
+        settings={"start": "random", "weighting": "paper", "search_weights": True, "ablation": "weights", "repeats": 5},
+        metric="acc",
+        baseline="acc_ablated",
+        difference="over_ablated",
+        measure="Accuracy with the paper's view weights, from a random start",
+        against="The same with even weights",
         seeds=1,
         public={"data": "multiview/NGs.mat"},
+        match=Match(measure=True, baseline=True, data=True),
+        checked="none published",
     ),
     recordings=(
         Recording("rav-digits", "rav.cluster", {"clusters": 10, "repeats": 5}),
         Recording("rav-map", "rav.map"),
+        Recording("rav-tumours", "rav.cluster", {"data": "tumours", "clusters": 2, "repeats": 5}, with_files=False),
     ),
     cover="rav-map",
+    tour=f"{_HERE}.tour:TOUR",
 )
