@@ -72,6 +72,36 @@ function listen(plot, data, setTriggerValue) {
   }
 }
 
+// A trace with `meta.ranks` holds one line of `meta.points` points for each rank, in order.
+function cutAt(traces, count) {
+  return traces.map((trace) => {
+    if (!trace.meta?.ranks) return trace;
+    const end = trace.meta.points * trace.meta.ranks.filter((rank) => rank < count).length;
+    const cut = ({ bdata }) => new Float32Array(Uint8Array.from(atob(bdata), (c) => c.charCodeAt(0)).buffer, 0, end);
+    return { ...trace, x: cut(trace.x), y: cut(trace.y) };
+  });
+}
+
+// It redraws with no word to the server, which only hears where it came to rest.
+function rankSlider(plot, Plotly, { label, value }, most, setTriggerValue) {
+  const box = (plot.slider ??= plot.parentElement.appendChild(document.createElement("label")));
+  if (!box.className) {
+    box.className = "cutaway-slider";
+    box.innerHTML = '<span></span><input type="range" min="0" step="10"><output></output>';
+    Object.assign(box.children[1], { max: 1e6, value });
+  }
+  const [name, input, shown] = box.children;
+  const describe = () => (shown.textContent = `${Math.min(input.value, most)} of ${most}`);
+  [name.textContent, input.max] = [label, 10 * Math.ceil(most / 10)];
+  describe();
+  input.oninput = () => (describe(), Plotly.react(plot, cutAt(JSON.parse(plot.drawn).data, +input.value), plot.layout));
+  input.onchange = () => {
+    clearTimeout(box.resting);
+    box.resting = setTimeout(() => setTriggerValue("slid", +input.value), 600);
+  };
+  return +input.value;
+}
+
 export default function ({ data, parentElement, setTriggerValue }) {
   parentElement.wanted = data;
   inTurn(async () => {
@@ -94,6 +124,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       };
       // `react` adds to the frames that the chart has, and loses them if they keep their names.
       const { frames = [], ...still } = figure;
+      if (data.slider) still.data = cutAt(still.data, rankSlider(plot, Plotly, data.slider, layout.meta.lines, setTriggerValue));
       await Plotly.react(plot, still);
       await Plotly.deleteFrames(plot);
       if (frames.length) await Plotly.addFrames(plot, frames);

@@ -8,9 +8,9 @@ import numpy as np
 import streamlit as st
 
 from cutaway.app.state.links import linked_choice, linked_slider, remember, remembered_number
-from cutaway.app.widgets.charts import chart, kept
+from cutaway.app.widgets.charts import RankSlider, chart, kept
 from cutaway.app.widgets.maps import map_layout
-from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.panel import JOBS, Panel
 from cutaway.app.widgets.prompts import can_meet, preview_prompts, prompt_list, shaded_words
 from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
@@ -34,6 +34,7 @@ from cutaway.engine.stats import conformal_threshold
 
 _COLOURS = {"Word's effect": "effect", "Likeness to the anchor": "anchor"}
 _REPLY_TOKENS = 64
+_MOST_LINES, _LINES = 1000, RankSlider("Heaviest lines drawn", "edges", 300)
 _UNLISTED = ("flagged", "cut_tokens", "span_start", "span_end")
 _ENDS = {"From token": "source", "To token": "target"}
 _view = lru_cache(maxsize=2)(view_of)
@@ -71,6 +72,7 @@ def one_prompt(panel: Panel) -> None:
         _other_verdicts(result)
     _reasons(result)
     footer(result, {"graph.graphml": partial(_graphml, result, st.session_state.get("anchor_word"))})
+    JOBS.warm_up(panel.experiment.name)
 
 
 def _reply(panel: Panel) -> None:
@@ -130,7 +132,6 @@ def _edges_of(view: View, token: int, tokens: list[str]) -> None:
 def _view_controls(result: Result) -> dict[str, Any]:
     anchors, fitted = result.details["anchors"], result.details["sparsity"]
     colour = linked_choice(st.segmented_control, "Colour", list(_COLOURS), "Word's effect", name="colour")
-    edges = st.slider("Lines drawn", 0, 1000, 300, 10, key="edges", bind="query-params")
     with st.popover("More", icon=":material/tune:"):
         anchor = linked_choice(
             st.selectbox, "Anchor word", anchors, default_anchor(anchors), name="anchor", key="anchor_word"
@@ -142,7 +143,7 @@ def _view_controls(result: Result) -> dict[str, Any]:
             "A line is kept if it is z standard deviations heavier than chance. α is the share of a token's "
             "information that stays on it at each layer. These redraw the picture, and never change the verdict."
         )
-    drawn = {"edges": edges, "colour": _COLOURS[colour], "template": template}
+    drawn = {"colour": _COLOURS[colour], "template": template}
     return {"anchor": anchor, "z_threshold": z, "alpha": alpha, **drawn}
 
 
@@ -172,15 +173,14 @@ def _graph(panel: Panel, options: dict[str, Any]) -> tuple[View, int | None]:
         label = f"First of the {MOST_COLUMNS} tokens drawn"
         window = linked_slider(label, view.first, last, view.first, name=f"{key}_from", key=f"{key}.{result.id}.window")
         chart(routed_heat_map(view, window, height=190), f"{key}-overview")
-    look = options["edges"], token, layer, window, 420, options["colour"], options["template"]
-    chart(kept(_draw, result, anchor, *look, **sparsity), f"{key}-graph", partial(_select, key))
+    look = _MOST_LINES, token, layer, window, 420, options["colour"], options["template"]
+    chart(kept(_draw, result, anchor, *look, **sparsity), f"{key}-graph", partial(_select, key), slider=_LINES)
     say(graph_reading(result, options["colour"], view.anchor), "reading")
     with st.container(horizontal=True, vertical_alignment="center"):
-        drawn = f"Up to {min(options['edges'], len(view.edges)):,} of {len(view.edges):,} lines are drawn."
         if token is None:
-            st.caption(f"{drawn} Click a word or a dot to follow it through the model.")
+            st.caption("Click a word or a dot to follow it through the model.")
         else:
-            st.caption(f"{drawn} Lit: the routes through “{plain(visible(tokens[token]))}”, the strongest in bold.")
+            st.caption(f"Lit: the routes through “{plain(visible(tokens[token]))}”, the strongest in bold.")
             st.button(
                 "Clear", key=f"{key}.clear", on_click=_select, args=[key, []], type="tertiary", icon=":material/close:"
             )

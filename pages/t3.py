@@ -8,7 +8,7 @@ import streamlit as st
 
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.maps import map_layout
-from cutaway.app.widgets.panel import Panel
+from cutaway.app.widgets.panel import JOBS, Panel
 from cutaway.app.widgets.prompts import preview_prompts, prompt_list, rate_slider
 from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result
@@ -27,6 +27,7 @@ def render() -> None:
     )
     if section == "Prompt":
         one_prompt(judged)
+        JOBS.warm_up(judged.experiment.name)
     elif section == "Compare":
         two_prompts(judged, Panel("other", "t3.inspect", "t3-usual"))
     elif section == "Fit":

@@ -71,6 +71,18 @@ def public_data():
     return Path(os.environ["CUTAWAY_DATA"]).resolve()
 
 
+@pytest.fixture
+def tiny(experiment, request):
+    """The smallest settings of the test's `experiment`, with each fixture that they name."""
+
+    def resolve(value):
+        if isinstance(value, list | tuple):
+            return [resolve(item) for item in value]
+        return request.getfixturevalue(value[1:]) if isinstance(value, str) and value.startswith("@") else value
+
+    return {name: resolve(value) for name, value in experiment.tiny.items()}
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     from tests.support.tiny import save_tiny

@@ -45,16 +45,6 @@ def data_settings(experiment):
     ]
 
 
-@pytest.fixture
-def tiny(experiment, request):
-    def resolve(value):
-        if isinstance(value, list | tuple):
-            return [resolve(item) for item in value]
-        return request.getfixturevalue(value[1:]) if isinstance(value, str) and value.startswith("@") else value
-
-    return {name: resolve(value) for name, value in experiment.tiny.items()}
-
-
 def assert_same(first, second):
     assert steady(first.metrics) == pytest.approx(steady(second.metrics), rel=1e-5, abs=1e-9)
     assert (list(first.tables), list(first.arrays)) == (list(second.tables), list(second.arrays))

@@ -18,6 +18,7 @@ def show(name):
 def test_every_section_draws(name, monkeypatch):
     # AppTest replaces __main__, which a worker spawned by a later test would then run.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr("cutaway.app.widgets.panel.JOBS.warm_up", lambda _: None)
     opened = AppTest.from_function(show, args=(name,), default_timeout=120).run()
     sections = [option for group in opened.get("button_group") if group.key == "view" for option in group.options]
     for section in sections or [None]:

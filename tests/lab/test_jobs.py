@@ -1,5 +1,7 @@
 """Real worker processes."""
 
+import select
+import socket
 import time
 from pathlib import Path
 
@@ -172,3 +174,25 @@ def test_progress_survives_a_file_that_windows_keeps_locked(empty_home, monkeypa
     assert job.progress()["stage"] == shown and [file.name for file in job.folder.iterdir()] == ["progress.json"]
     monkeypatch.setattr(Path, "read_bytes", refuse)
     assert job.progress()["stage"] == shown
+
+
+@pytest.mark.slow
+def test_warming_up_asks_the_hub_for_nothing_and_stores_nothing(jobs, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.getsockname()[1]}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "no-models"))
+        jobs.warm_up("graphshield.inspect")
+        until(jobs.workers["quick"].memory)
+        assert finish(jobs).state == "done" and len(runs()) == 1
+        assert select.select([hub], [], [], 0)[0] == []
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+def test_warming_up_loads_a_model_that_is_on_the_disk(jobs):
+    from cutaway.engine.methods.graphshield import Detector
+
+    name = Detector.load().extractor.model.name
+    jobs.warm_up("graphshield.inspect")
+    until(lambda: name in str(jobs.workers["quick"].memory()))
+    assert runs().empty

@@ -39,14 +39,19 @@ class LaneWorker:
         return read_report(self._report)
 
     def run(
-        self, folder: Path, arguments: tuple[Any, ...], limits: Limits | None, is_cancelled: Callable[[], bool]
+        self,
+        folder: Path,
+        arguments: tuple[Any, ...],
+        limits: Limits | None,
+        is_cancelled: Callable[[], bool],
+        work: Work | None = None,
     ) -> Outcome:
         try:
             folder.mkdir(parents=True)
             with self._in_use:
                 if self.rival and self.rival._waits_for_memory:  # or a long queue would keep it waiting
                     self.stop()
-                future = self._started(limits).schedule(self._work, (folder, *arguments))
+                future = self._started(limits).schedule(work or self._work, (folder, *arguments))
                 return self._watch(future, folder, limits, is_cancelled)
         except ProcessExpired as death:
             return "failed", (

@@ -29,6 +29,7 @@ from cutaway.engine.lab.store.usage import require_room
 from cutaway.engine.paths import disk_errors, home, new_id
 
 _MOST_FINISHED = 500
+_DRAWING_SECONDS = 1.0  # the browser needs the cores first
 
 
 @dataclass(eq=False)
@@ -81,7 +82,7 @@ class Jobs:
         quick, long = self.workers.values()
         quick.rival, long.rival = long, quick
         self._jobs: dict[str, Job] = {}
-        self._lock = Lock()
+        self._lock, self._warmed, self._is_closed = Lock(), set[str](), False
         self._threads = {lane: ThreadPoolExecutor(1, f"{lane}-lane") for lane in self.workers}
 
     def submit(
@@ -121,6 +122,22 @@ class Jobs:
             self._threads[job.lane].submit(self._run_next, job.lane)
         return job
 
+    def warm_up(self, experiment: str) -> None:
+        """Load an experiment's model while a visitor reads: once, if it is on the disk and the lane is idle."""
+        lane, limits = find_experiment(experiment).lane, visitor_limits()
+        with self._lock:
+            if experiment in self._warmed or self._in_turn(lane):
+                return
+            self._warmed.add(experiment)
+
+        def load() -> None:
+            time.sleep(_DRAWING_SECONDS)
+            if not self._is_closed and not self.queue(lane):
+                folder = home() / "cache" / "jobs" / new_id()
+                self.workers[lane].run(folder, (experiment,), limits, lambda: self._is_closed, worker.warm_up)
+
+        self._threads[lane].submit(load)
+
     def get(self, job_id: str) -> Job | None:
         """The caller's job. Another's is as good as unknown."""
         job = self._jobs.get(job_id)
@@ -159,6 +176,7 @@ class Jobs:
 
     def close(self) -> None:
         with self._lock:
+            self._is_closed = True
             for job in self._jobs.values():
                 _cancel(job)
         for lane, thread in self._threads.items():

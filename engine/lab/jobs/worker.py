@@ -18,11 +18,12 @@ from cutaway.engine.context import Loaded, acting_for, enforce_limits, memory_re
 from cutaway.engine.errors import Cancelled, CutawayError, explain
 from cutaway.engine.lab.access.limits import Limits
 from cutaway.engine.lab.core.experiment import Lane
+from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.core.result import Output
-from cutaway.engine.lab.core.runner import run
+from cutaway.engine.lab.core.runner import compute, prepare, run
 from cutaway.engine.lab.store.runs import remember_key, write_run
 from cutaway.engine.paths import disk_errors, new_id, write_atomically
-from cutaway.engine.progress import Progress
+from cutaway.engine.progress import SILENT, Progress
 
 _REPORT_SECONDS = 0.2
 _PREVIEW_SECONDS = 1.0
@@ -58,6 +59,18 @@ def work(
     except Exception as error:
         traceback.print_exc()
         return "failed", f"{explain(error)} The terminal that started the lab has the details."
+
+
+def warm_up(folder: Path, experiment: str) -> tuple[str, str]:
+    """Runs an experiment's example and keeps nothing but its model. Nobody asked for it, so nothing is downloaded."""
+    from huggingface_hub import constants
+
+    was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    with suppress(Exception):  # a real job will meet the same trouble, and say so
+        declared = find_experiment(experiment)
+        compute(declared, prepare(declared, {}), SILENT, fresh=True)
+    constants.HF_HUB_OFFLINE = was_offline
+    return "done", ""
 
 
 class FileProgress(Progress):

@@ -24,10 +24,11 @@ def test_a_newcomer_explores_the_recorded_graph_and_shares_a_link(page):
     expect(page.get_by_text("Flagged", exact=False).first).to_be_visible()
     settle(page)
     before = edges_drawn(page)
-    page.get_by_role("slider", name="Edges drawn").press("ArrowLeft")
-    expect(page.get_by_text("Up to 290 of")).to_be_visible()
+    page.get_by_role("slider", name="Heaviest lines drawn").press("ArrowLeft")
+    expect(page.get_by_text("290 of")).to_be_visible()
     settle(page)
     assert edges_drawn(page) == before - 10
+    expect(page).to_have_url(re.compile("edges=290"))
 
     click_point(page, page.locator(".js-plotly-plot").first.locator(".point").nth(7))
     expect(page.locator(".word.selected")).to_have_text("bakery")
@@ -36,7 +37,7 @@ def test_a_newcomer_explores_the_recorded_graph_and_shares_a_link(page):
     expect(page.get_by_text(f"{len(edges)} edges at this token")).to_be_visible()
     page.goto(page.url)
     expect(page.locator(".word.selected")).to_have_text("bakery")
-    expect(page.get_by_text("Up to 290 of")).to_be_visible()
+    expect(page.get_by_text("290 of")).to_be_visible()
 
     page.get_by_role("button", name="secret", exact=True).click()
     expect(page.get_by_text("the routes through “·secret”")).to_be_visible()

@@ -75,7 +75,7 @@ def draw_graph(
     column = pd.Series(np.r_[np.arange(len(shown)), [len(shown) - 1] * len(closing[:-1])], np.r_[shown, closing[:-1]])
     nodes = view.nodes.assign(share=view.nodes["routed"] / view.nodes.groupby("layer")["routed"].transform("max"))
     nodes = nodes[nodes["position"].isin(shown)]
-    drawn = view.heaviest(edges, column.index.to_numpy())
+    drawn = view.heaviest(edges, column.index.to_numpy()).reset_index(drop=True)
     token = token if token in column.index else None
     lit = view.routes_through(token, drawn) if token is not None else np.zeros(len(drawn), bool)
     effect = None if view.words is None or colour == "anchor" else view.token_effects()
@@ -108,7 +108,7 @@ def draw_graph(
         height,
         showlegend=False,
         dragmode=False,
-        meta={"least_width": 120 + 13 * len(at)},
+        meta={"least_width": 120 + 13 * len(at), "lines": len(drawn)},
         uirevision=f"{at[0]} {len(at)} {window}",
         margin={"l": 60, "r": 70 if effect is None else 16, "t": 24, "b": 76, "autoexpand": False},
         xaxis={
@@ -176,13 +176,14 @@ def routed_heat_map(view: View, window: int | None = None, height: int = 420) ->
 
 
 def _edge_traces(edges: pd.DataFrame, column: pd.Series, colour: str, strength: float) -> list[dict[str, Any]]:
-    """One trace per width, since a trace per edge would be far slower to draw."""
+    """One trace per width, since a trace per edge would be far slower to draw. An edge's index is its rank."""
     bins = np.digitize(edges["share"], [least for least, _, _ in _EDGE_BINS]) - 1
     start, end = (column[edges[side]].to_numpy()[:, None] for side in ("source", "target"))
     x = start + (end - start) * _CURVE
     y = edges["layer"].to_numpy()[:, None] + 0.5 + 4 * (_CURVE - 0.5) ** 3  # steep at both ends, to tell them apart
     return [
         _line(x[bins == index].ravel(), y[bins == index].ravel(), colour, width, min(1, opacity * strength))
+        | {"meta": {"ranks": edges.index[bins == index].tolist(), "points": len(_CURVE)}}
         for index, (_, width, opacity) in enumerate(_EDGE_BINS)
         if (bins == index).any()
     ]
