@@ -16,7 +16,7 @@ def rows():
     call(CUTAWAY, *stored)()
     works = {
         "`cutaway --help` answers in ≤ 1 s": (call(CUTAWAY, "--help"), 1),
-        "`cutaway list` answers in ≤ 1 s": (call(CUTAWAY, "list"), 1),
+        "`cutaway list` answers in ≤ 0.5 s": (call(CUTAWAY, "list"), 0.5),
         "`cutaway run` gives a stored run back in ≤ 1.5 s": (call(CUTAWAY, *stored), 1.5),
         "`run()` in a new Python gives it back in ≤ 1.5 s": (call(sys.executable, "-c", in_python), 1.5),
     }

@@ -52,7 +52,9 @@ def choose() -> tuple[list[str], Shelf]:
         experiment = st.selectbox(
             "Method or experiment", names, None, placeholder="Any", key="of", width=230, **options
         )
-        tab = st.segmented_control("Shelf", list(_SHELVES), default="Yours", required=True, key="shelf", **options)
+        tab = st.segmented_control(
+            "Runs to show", list(_SHELVES), default="Yours", required=True, key="shelf", **options
+        )
     shelf = _SHELVES[tab or "Yours"]
     found, folded = find_runs(search, experiment=experiment, shelf=shelf), dict[str, list[str]]()
     chosen = _ticked(shelf)

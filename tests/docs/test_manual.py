@@ -12,7 +12,7 @@ from cutaway.engine.cli.flags import parse_run_flags
 from cutaway.engine.lab.core.registry import methods
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD
 from tests.docs.manual import PAGES, blocks, prose_of, text_of
-from tools import glossary_page, record_studies
+from tools import api_page, glossary_page, record_studies
 from tools import settings_page as record_settings
 
 COMMANDS = [
@@ -69,3 +69,7 @@ def test_the_glossary_is_the_pages_own():
 
 def test_the_settings_reference_follows_the_declarations():
     assert text_of("settings") == record_settings.page(), "Run: python -m tools.settings_page"
+
+
+def test_the_api_reference_follows_the_docstrings():
+    assert text_of("api") == api_page.page(), "Run: python -m tools.api_page"

@@ -29,7 +29,6 @@ from cutaway.engine.lab.store.leases import leasing
 from cutaway.engine.paths import disk_errors, home
 from cutaway.engine.progress import SILENT, Progress
 from cutaway.engine.references import WITHHELD
-from cutaway.engine.stats import mean_interval
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,6 +141,8 @@ def repeat(experiment: str, /, seeds: Iterable[int] = range(5), **settings: Any)
     The runs' ids are in the table's `attrs["ids"]`.
     """
     import pandas as pd
+
+    from cutaway.engine.stats import mean_interval
 
     if "seed" in settings:
         raise CutawayError("repeat sets the seed itself. Pass seeds=[…] in place of seed.")
