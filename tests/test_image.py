@@ -1,4 +1,4 @@
-"""The Dockerfile, without Docker: linted, and its own commands run in an empty folder."""
+"""The Dockerfile: linted, and built and run with buildah on a base image that debootstrap stands in for."""
 
 import json
 import os
@@ -10,8 +10,10 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from cutaway.engine.cli.main import _parser
 
@@ -31,37 +33,66 @@ def test_the_image_is_well_formed():
     assert service["volumes"] == [f"data:{LAST['VOLUME']}"]
 
 
+@pytest.fixture
+def buildah(tmp_path):
+    """The command, with a store of its own."""
+    if not (shutil.which("buildah") and shutil.which("debootstrap") and os.geteuid() == 0):
+        pytest.skip("Building the image takes root, buildah and debootstrap.")
+    store = tmp_path / "store"
+    yield ["buildah", "--root", store / "root", "--runroot", store / "run", "--storage-driver", "vfs"]
+    shutil.rmtree(store, ignore_errors=True)  # gigabytes, which pytest would keep
+
+
+def stand_in_for_the_base(buildah, root):
+    """Debian with its own Python 3.11, this machine's certificates and its settings for pip."""
+    targets = subprocess.check_output(["apt-get", "indextargets", "--format", "$(RELEASE) $(REPO_URI)"], text=True)
+    mirror = re.search(r"^bookworm (\S+)", targets, re.MULTILINE)[1]
+    packages = "--include=python3-pip,python-is-python3,ca-certificates"
+    subprocess.run(["debootstrap", "--variant=minbase", packages, "bookworm", root, mirror], check=True)
+    (root / "usr/lib/python3.11/EXTERNALLY-MANAGED").unlink()
+    shutil.copy("/etc/ssl/certs/ca-certificates.crt", root / "etc/ssl/certs")
+    settings = [f"--env={name}={value}" for name, value in os.environ.items() if name.startswith("PIP_")]
+    for words in (
+        ["from", "--name", "base", "scratch"],
+        ["copy", "base", root, "/"],
+        ["config", *settings, "base"],
+        ["commit", "--rm", "base", "stand-in"],
+    ):
+        subprocess.run([*buildah, *words], check=True)
+    shutil.rmtree(root)
+
+
 @pytest.mark.slow
-def test_its_commands_install_a_lab_that_starts(tmp_path):
-    build, data = tmp_path / "build", tmp_path / "data"
-    build.mkdir(), data.mkdir()
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "CUTAWAY"))}
-    environment |= {"PATH": f"{tmp_path}/venv/bin:/usr/bin:/bin", "TORCH_INDEX": ""}
-    for kind, words in STEPS:
-        if kind == "COPY":
-            *sources, target = words.split()
-            for source in sources:
-                (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, build / target)
-        elif kind == "RUN" and words.startswith("pip"):
-            subprocess.run(words, shell=True, check=True, cwd=build, env=environment)
-    environment |= dict(pair.replace("/data", str(data)).split("=") for pair in LAST["ENV"].split())
+@pytest.mark.browser
+@pytest.mark.real_model
+def test_the_image_starts_a_demo_as_its_own_user_and_traces_a_prompt(buildah, browser, tmp_path):
+    stand_in_for_the_base(buildah, tmp_path / "base")
+    wheels = [f"--volume={each}:{each}:ro" for each in os.environ.get("PIP_FIND_LINKS", "").split() if each[0] == "/"]
+    build = ["build", "--isolation=chroot", "--format=docker", "--from=stand-in", "--build-arg=TORCH_INDEX=", *wheels]
+    subprocess.run([*buildah, *build, "--tag=cutaway", ROOT], check=True)
+    subprocess.run([*buildah, "from", "--name", "lab", "cutaway"], check=True)
+    image = json.loads(subprocess.check_output([*buildah, "inspect", "--type=image", "cutaway"]))["Docker"]["config"]
+    hub = [f"--env={name}={value}" for name, value in os.environ.items() if name.startswith(("HF_HUB_", "SSL_CERT_"))]
+    inside = [*buildah, "run", "--isolation=chroot", *hub, "lab", "--"]
+    assert subprocess.check_output([*inside, "id", "--user"], text=True).strip() == "1000"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
 
-    def here(command):
-        return json.loads(command.replace("0.0.0.0", "127.0.0.1").replace("8501", port))
-
-    health = here(LAST["HEALTHCHECK"].partition("CMD ")[2])
+    def on_loopback(words):  # under chroot, the container has this machine's network
+        return [*inside, *(word.replace("0.0.0.0", "127.0.0.1").replace("8501", port) for word in words)]
 
     def is_healthy():
-        return subprocess.run(health, env=environment, capture_output=True).returncode == 0
+        return subprocess.run(on_loopback(image["Healthcheck"]["Test"][1:]), capture_output=True).returncode == 0
 
     assert not is_healthy()
-    with subprocess.Popen(here(LAST["ENTRYPOINT"]) + here(LAST["CMD"]), cwd=data, env=environment) as lab:
+    with subprocess.Popen(on_loopback(image["Entrypoint"] + image["Cmd"])) as lab:
         try:
             assert any(time.sleep(1) or is_healthy() for _ in range(90))
+            with browser.new_page() as page:
+                page.goto(f"http://127.0.0.1:{port}/graphshield")
+                page.get_by_role("textbox", name="Prompt").fill("Is the rye vegan?")
+                page.get_by_test_id("stBaseButton-primary").click()
+                expect(page.get_by_text(re.compile("Passed.*scores"))).to_be_visible(timeout=300_000)
         finally:
-            lab.terminate()
-    subprocess.run(["cutaway", "run", "glass.sample", "--samples", "50"], check=True, cwd=data, env=environment)
-    assert len(list((data / "cutaway" / "runs").iterdir())) == 1
+            for process in psutil.Process(lab.pid).children(recursive=True):
+                process.terminate()
