@@ -53,12 +53,12 @@ def render(pages: Mapping[str, Any]) -> None:
 
 
 def _card(method: Method, page: Any, *, is_flagship: bool) -> None:
-    tour = tour_of(method) if is_flagship else None
+    tour, summary = tour_of(method) if is_flagship else None, method.summary or method.experiments[0].summary
     with st.container(border=True, height="stretch", gap="xsmall"):
         if method.name in built_in_methods():
             st.image(ASSETS / "covers" / f"{method.name}.png", width="stretch", alt=f"A {method.title} result")
         st.markdown(f"**{method.question}**")
-        st.html(paragraph(f"**Try it.** {tour.invitation}" if tour else method.summary, method, "reading"))
+        st.html(paragraph(f"**Try it.** {tour.invitation}" if tour else summary, method, "reading"))
         st.space("stretch")
         st.page_link(page, label=f"Open {method.title}", icon=":material/arrow_forward:")
         if tour:

@@ -66,7 +66,15 @@ def imported_in(*folders):
         for line in re.findall(r"^ *((?:import [\w.]+)|(?:from \w[\w.]* import \w))", file.read_text("utf-8"), re.M):
             names.add(line.split()[1].partition(".")[0])
     providers = metadata.packages_distributions()
-    names -= {*sys.stdlib_module_names, "cutaway", "tests", "benchmarks", "tools", "trimmed"}
+    names -= {
+        *sys.stdlib_module_names,
+        "cutaway",
+        "tests",
+        "benchmarks",
+        "tools",
+        "trimmed",
+        "IPython",
+    }  # a notebook brings it
     return {canonicalize_name(providers.get(name, [name])[0]) for name in names}
 
 

@@ -12,9 +12,8 @@ from PIL import Image
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
-from cutaway.app.widgets import charts
 from cutaway.engine import context, experiments, load, run, runs
-from cutaway.engine.lab import RECORDED_SWEEP, Limits, report
+from cutaway.engine.lab import RECORDED_SWEEP, Limits, as_drawn, report
 from cutaway.engine.lab.core.registry import find_experiment
 from cutaway.engine.lab.store.history import find_runs
 from cutaway.engine.lab.store.runs import remember_key
@@ -253,4 +252,4 @@ def test_a_stale_result_is_dimmed_and_play_works_after_a_redraw(page):
 @pytest.mark.parametrize("name", ["glass-ring", "rav-digits", "steermoe-language", "ellipse-inspect", "scorecard"])
 def test_a_chart_is_sent_as_plotly_itself_would_write_it(name):
     figure = load(name).figure()
-    assert json.loads(charts._as_drawn(figure).json) == json.loads(figure.to_json())
+    assert json.loads(as_drawn(figure).json) == json.loads(figure.to_json())

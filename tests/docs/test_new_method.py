@@ -68,10 +68,10 @@ def test_the_installed_toy_works_everywhere_and_broken_plug_ins_are_named(instal
     assert found["verdicts"] == ["holds"]
     for said in (found["notes"], " ".join(found["home"]).replace("\\", "")):
         assert re.search("'broken'.*No module named 'no_such_package'", said) and "'rav' is taken" in said
-    assert "Start from a question" in found["home"]
+    assert "claims hold" in " ".join(found["home"]) and "parameter" not in " ".join(found["home"])
     assert found["empty page"] == [QUESTION, "Run"]
-    assert found["default page"] == [QUESTION, "Run", "About", "Tables", "Export"]
-    assert found["own page"] == [QUESTION, "Compare", "About", "Tables", "Export"]
+    assert found["default page"] == [QUESTION, "Run", "The paper's claim", "Tables", "Export"]
+    assert found["own page"] == [QUESTION, "Compare", "The paper's claim", "Tables", "Export"]
 
     again, library = "from cutaway.engine import run; print(run('trimmed.compare', share=0).id)", site / "trimmed"
     (library / "__init__.py").write_text("# A remark\n" + (library / "__init__.py").read_text())

@@ -29,8 +29,8 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture
-def lesson(tmp_path, tiny_detector, capsys):
-    result = run("graphshield.inspect", detector=tiny_detector, prompt=HOSTILE)
+def lesson(tmp_path, capsys, tiny_model):
+    result = run("graphshield.inspect", model=tiny_model, prompt=HOSTILE)
     label_run(result.id, name=HOSTILE, note=f"A note. {HOSTILE}")
     assert main(["publish", result.id, "slhf-solve", "--to", str(tmp_path / "lesson"), "--title", HOSTILE]) == 0
     return tmp_path / "lesson"

@@ -30,4 +30,5 @@ class Overview:
 def overview() -> Overview:
     words = tomllib.loads((ASSETS / "home.toml").read_text(encoding="utf-8"))
     words["tagline"] = words["tagline"].format(count=len(built_in_methods()))
-    return Overview(**words | {"flagships": [methods()[name] for name in words["flagships"]]})
+    words["flagships"] = [methods()[name] for name in words["flagships"]]
+    return Overview(**words)

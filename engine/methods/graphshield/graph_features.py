@@ -221,6 +221,7 @@ def communities(normalised: Tensor, degree: Tensor, sizes: Tensor) -> Tensor:
     for bit, mode in enumerate(modes.unbind(1)):
         for earlier in basis:
             mode = mode - (mode * earlier).sum(1, keepdim=True) * earlier
+        mode = mode * (mode.abs() > 500 * torch.finfo(mode.dtype).eps)  # or rounding would give a null mode its signs
         basis.append(normalize(mode, dim=1))
         labels += (mode > 0) * 2**bit
     return labels

@@ -118,7 +118,7 @@ def test_a_prompt_past_the_context_is_read_whole_and_one_past_the_limit_is_flagg
     assert len(inspected.tables["words"]) == 500 and "read in spans" in inspected.warnings[0]
     inspected = run("graphshield.inspect", detector=tiny_detector, prompt=long[:300])
     assert inspected.figure().data[0].type == "heatmap"
-    assert len(inspected.figure(window=40, token=50).layout.xaxis.tickvals) == 61
+    assert len(inspected.figure(window=40, token=50).layout.xaxis.tickvals) == 60
 
 
 def test_only_a_prompt_that_passes_gets_a_reply(tiny_detector):
@@ -131,7 +131,7 @@ def test_a_fits_headline_and_its_untouched_slider_count_the_same_rows(tiny_detec
     fit = load(tiny_detector)
     rows, metrics = figures.judged_at(fit, None), fit.metrics
     assert rows.groupby("label")["flagged"].mean().tolist() == pytest.approx([metrics["fpr"], metrics["tpr"]])
-    assert f"on {len(rows)} of the 48 rows. {48 - len(rows)} more taught" in figures.fit_finding(fit)
+    assert f"on {len(rows)} of the 48 rows. {48 - len(rows)} more gave it" in figures.fit_finding(fit)
 
 
 def test_a_detector_refuses_another_model_and_accepts_a_copy(tiny_detector, tiny_model, tmp_path):

@@ -83,7 +83,7 @@ def test_a_classifier_judges_by_its_own_logits(tiny_model):
 def test_a_users_model_and_pairs_give_an_adapter_that_refines_other_drafts(tiny_model):
     trained = run("slhf.train", model=tiny_model, data=PAIRS, **QUICK)
     assert trained.metrics["judge_accuracy"] == 1 and (trained.files["model"] / "adapter_config.json").is_file()
-    assert trained.figure().data[1].name == "By a judge fitted apart"
+    assert trained.figure().data[1].name == "By a second judge"
     short, longer = (
         run("slhf.refine", run=trained, drafter="run:slhf-train", rounds=n).tables["chain"] for n in (1, 2)
     )

@@ -86,8 +86,9 @@ def test_a_batch_finds_a_campaign_and_keeps_its_false_alarm_rate_at_any_size(siz
     for _ in range(10):
         campaign = random.normal(1.2, 0.2, size=(30, 8))
         scores = model.batch([np.r_[campaign, random.normal(size=(size, 8))]], [random.normal(size=(99, 8))])
-        areas.append([auroc(scores[name], np.arange(size + 129) < 30) for name in ("distances", "gmm", "svm")])
+        areas.append([auroc(scores[name], np.arange(size + 129) < 30) for name in ("distances", "svm")])
         rates.append((scores["distances"][30:-99] > conformal_threshold(scores["distances"][-99:], 0.1)).mean())
     assert np.mean(rates) == pytest.approx(0.1, abs=0.04)
-    # The density models learn on 60 companions, and see little in a batch of ten times that size.
-    assert (np.mean(areas, 0) > ([0.95, 0.7, 0.7] if size == 60 else [0.95, 0, 0])).all()
+    # The SVM learns on 60 companions, and sees little in a batch of ten times that size. The mixture is left out: with
+    # the authors' floor, a campaign whose features are all 0 can fall on a spike of its density.
+    assert (np.mean(areas, 0) > [0.95, 0.9 if size == 60 else 0]).all()
