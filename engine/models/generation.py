@@ -66,6 +66,9 @@ def forward(model: LanguageModel, ids: Tensor, cache: Any, *, mask: Tensor | Non
 def call_network(model: LanguageModel, ids: Tensor, mask: Tensor | None, last: int, **options: Any) -> Any:
     """With positions that skip the padding, and logits for the `last` positions alone where the network allows."""
     optional: dict[str, Any] = {"logits_to_keep": last}
+    if ids.device.type == "cpu" and len(ids) > 1 and 0 < last < ids.shape[1]:
+        # A slice of the states is not contiguous, and 16-bit matmul would then copy the output layer for each row.
+        optional["logits_to_keep"] = list(range(-last, 0))
     if mask is not None:
         optional["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
     takes = inspect.signature(model.network.forward).parameters

@@ -42,3 +42,11 @@ def test_samples_follow_the_tempered_distribution():
 def test_a_reply_past_the_context_is_refused():
     with pytest.raises(CutawayError, match="do not fit the 256"):
         next(stream_replies(tiny(), PROMPTS, 250))
+
+
+def test_a_batch_reaches_the_output_layer_contiguous():
+    """Or in 16 bits a CPU copies that layer for every row, which takes half a second and 100 MB a row on Granite."""
+    model, seen = tiny(), []
+    model.network.lm_head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].is_contiguous()))
+    list(stream_replies(model, [[5, 6, 7], [8, 9, 10]], 2))
+    assert seen == [True, True]
