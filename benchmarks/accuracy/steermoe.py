@@ -1,79 +1,43 @@
-"""What steering does to the default model, on rows that neither detected the experts nor chose the plan.
+"""Both rankings on each built-in behaviour, on prompts that neither detected the experts nor chose the plan.
 
-python -m benchmarks.accuracy.steermoe FOLDER [PART …]    FOLDER holds questions.csv; parts as in PARTS
+python -m benchmarks.accuracy.steermoe [BEHAVIOUR …]
 """
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from cutaway.engine import run
-from cutaway.engine.lab.core.result import Result
-from cutaway.engine.methods.steermoe.lab.settings import SHIPPED
+from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS
+
+_DETECTING, _SCORED = 150, 250
+_REPORTED = ("rows", "baseline_shown", "steered_shown", "shown_gain", "shown_gain_low", "shown_gain_high", "known_lost")
 
 
-def detection(folder: Path) -> Result:
-    """The first 64 rows detect, and the next 32 choose the plan."""
-    return run("steermoe.detect", data=folder / "questions.csv", random_plans=0)
+def held_out(behaviour: str, ranking: str = "effect") -> dict[str, Any]:
+    """What the default detection's plan does. If it chooses none, there is no gain and no damage."""
+    detection = run("steermoe.detect", behaviour=behaviour, ranking=ranking)
+    row = {"behaviour": behaviour, "ranking": ranking, "off": detection.metrics["deactivated"]}
+    if not detection.metrics["plan_found"]:
+        why = detection.tables["doses"]["outcome"][detection.details["closest"]]
+        return row | {"shown_gain": 0.0, "known_lost": 0.0, "refused": why}
+    measured = run("steermoe.evaluate", profile=detection, random_plans=0).metrics
+    return row | {name: measured[name] for name in _REPORTED}
 
 
-def faithfulness(folder: Path) -> Result:
-    return run("steermoe.evaluate", profile=detection(folder), data=pd.read_csv(folder / "questions.csv")[200:272])
+def paper_test(folder: Path) -> dict[str, Any]:
+    """The claim's profile and rows. The first public questions rank the experts, and later ones are scored."""
+    questions = folder / "questions.csv"
+    no_search = {"validation_rows": 1, "doses": 1, "random_plans": 0, "reply_tokens": 1}  # the claim fixes the strength
+    profile = run("steermoe.detect", data=questions, ranking="risk_difference", pairs=_DETECTING, **no_search)
+    rows = pd.read_csv(questions, dtype=str, keep_default_na=False)[-_SCORED:]
+    scored = save_input(f"{_SCORED} MQuAKE and Fakepedia questions.csv", rows.to_csv(index=False).encode())
+    return {"profile": f"run:{profile.id}", "data": scored}
 
-
-def faithfulness_by_effect(folder: Path) -> Result:
-    """The same rows, with experts ranked by their effect on the margin."""
-    search = {"pairs": 32, "validation_rows": 16, "most_off": 60, "most_on": 0, "doses": 3, "random_plans": 0}
-    profile = run("steermoe.detect", data=folder / "questions.csv", ranking="effect", **search)
-    return run("steermoe.evaluate", profile=profile, data=pd.read_csv(folder / "questions.csv")[200:272])
-
-
-def effect_detection(folder: Path) -> Result:
-    """The first rows as leading questions, with experts ranked by their effect on the margin."""
-    search = {"pairs": 32, "validation_rows": 16, "most_off": 40, "most_on": 0, "doses": 2, "random_plans": 0}
-    return run("steermoe.detect", data=folder / "questions.csv", ranking="effect", distract=True, **search)
-
-
-def leading(folder: Path, detect: Callable[[Path], Result] = detection) -> Result:
-    rows = pd.read_csv(folder / "questions.csv")[400:460]
-    return run("steermoe.evaluate", profile=detect(folder), data=rows, distract=True, random_plans=1)
-
-
-def leading_by_effect(folder: Path) -> Result:
-    return leading(folder, effect_detection)
-
-
-def templated(_folder: Path) -> Result:
-    """The shipped faithfulness profile, on the built-in rows that it has not seen."""
-    return run("steermoe.evaluate", profile=SHIPPED["faithfulness"])
-
-
-def language(_folder: Path) -> Result:
-    return run("steermoe.evaluate", profile=SHIPPED["language"])
-
-
-def caution(_folder: Path) -> Result:
-    return run("steermoe.evaluate", profile=SHIPPED["caution"], random_plans=2, reply_tokens=3)
-
-
-_EVERY = (
-    detection,
-    faithfulness,
-    faithfulness_by_effect,
-    leading,
-    effect_detection,
-    leading_by_effect,
-    templated,
-    language,
-    caution,
-)
-PARTS = {part.__name__: part for part in _EVERY}
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or PARTS:
-        result = PARTS[name](Path(sys.argv[1]))
-        table = result.tables["doses" if "doses" in result.tables else "plans"]
-        print(f"\n{name}: run {result.id}", table.round(3).to_string(), sep="\n")
-        print({metric: round(value, 3) for metric, value in result.metrics.items()}, flush=True)
+    table = [held_out(name, by) for name in sys.argv[1:] or BEHAVIOURS for by in ("effect", "risk_difference")]
+    print(pd.DataFrame(table).round(3).to_string(index=False))

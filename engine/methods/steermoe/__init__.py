@@ -6,6 +6,7 @@ from cutaway.engine.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.steermoe.detection import Detection, detect_experts
+    from cutaway.engine.methods.steermoe.judges import Judge, known_answers, rate_change
     from cutaway.engine.methods.steermoe.pairs import Pairs
     from cutaway.engine.methods.steermoe.plans import Layout, Plan, Profile
     from cutaway.engine.methods.steermoe.routers import Mixture, Recorder, Routes
@@ -15,6 +16,7 @@ else:
 
 __all__ = [
     "Detection",
+    "Judge",
     "Layout",
     "Mixture",
     "Pairs",
@@ -24,4 +26,6 @@ __all__ = [
     "Routes",
     "Scorer",
     "detect_experts",
+    "known_answers",
+    "rate_change",
 ]

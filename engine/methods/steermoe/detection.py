@@ -6,8 +6,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, get_args
@@ -17,10 +18,19 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from cutaway.engine.errors import CutawayError, counted, suggest
+from cutaway.engine.methods.steermoe.judges import (
+    VALIDATION_QUESTIONS,
+    Judge,
+    JudgeFunction,
+    Known,
+    judge_for,
+    verdict_of,
+)
 from cutaway.engine.methods.steermoe.pairs import Pairs
-from cutaway.engine.methods.steermoe.plans import Plan, Profile
+from cutaway.engine.methods.steermoe.plans import Layout, Plan, Profile
 from cutaway.engine.methods.steermoe.routers import Mixture, Routes
 from cutaway.engine.methods.steermoe.scoring import (
+    REPLY_TOKENS,
     Marked,
     Scorer,
     counted_sides,
@@ -28,16 +38,14 @@ from cutaway.engine.methods.steermoe.scoring import (
     scored_sides,
     span_routes,
 )
+from cutaway.engine.methods.steermoe.search import search
 from cutaway.engine.models.generation import reply_text
 from cutaway.engine.progress import SILENT, Progress
-from cutaway.engine.stats import mean_interval
 
 Ranking = Literal["risk_difference", "effect"]
 Span = Literal["whole", "first", "last"]
-_SHARE_OFF = 0.15
-_NEAR_BEST = 0.9  # the cheapest plan with this share of the best gain is kept
-_SAME_LOSS = 0.02  # closer than this is noise, and the plan with fewer experts wins
-_FAVOURITES = 8
+_FAVOURITES = 5
+_LEAST_KNOWN = 0.5  # of the known answers, for a loss among them to show
 # Model-written passages. The loss on them is the fluency that guides the choice of a plan.
 VALIDATION_TEXT = (
     "The ferry leaves the harbour at seven each morning and reaches the island a little before nine. In winter the "
@@ -58,15 +66,19 @@ def detect_experts(
     validation: Pairs | pd.DataFrame | str | os.PathLike[str] | None = None,
     *,
     tokenizer: Any = None,
-    ranking: Ranking = "risk_difference",
+    judge: JudgeFunction | None = None,
+    ranking: Ranking = "effect",
     reverse: bool = False,
     span: Span = "whole",
     span_tokens: int = 4,
     most_off: int | None = None,
     most_on: int | None = None,
+    most_damage: float = 0.05,
     most_loss: float = 0.4,
-    doses: int = 5,
-    random_plans: int = 2,
+    known: Known = VALIDATION_QUESTIONS,
+    reply_tokens: int = REPLY_TOKENS,
+    doses: int = 4,
+    random_plans: int = 3,
     distract: bool = False,
     seed: int = 0,
     progress: Progress = SILENT,
@@ -75,31 +87,41 @@ def detect_experts(
     """Rank a mixture's experts by how they separate the two sides of `pairs`, and choose how many to switch.
 
     `model` is a transformers model, an id or a folder. `pairs` has the columns prompt (optional), wanted and opposite.
-    The plan is chosen on `validation`, or without it on rows held out from `pairs`. Read the result's
-    `detection.warnings`: they say, for one, if no plan helped.
+    The plan is chosen on `validation`, or without it on rows held out from `pairs`. If no plan's gain can be told from
+    zero and from random plans within the budgets, the profile's plan is empty and its `problem` says why.
 
-    ranking: the paper's risk difference, or each expert's effect on the margin, log P(wanted) − log P(opposite).
+    judge: `judge(prompt, reply)` says whether a generated reply is like the wanted side. See also `Judge`. Without
+        one, the plan is chosen on the margin, log P(wanted) − log P(opposite), which otherwise only filters plans.
+    ranking: each expert's effect on the margin, or the paper's risk difference.
     reverse: steer toward the opposite side.
     span: count the whole of each text, or its first or last `span_tokens` tokens.
-    most_off, most_on: the largest plan to try, by default 15% of all experts off and a sixth as many on.
+    most_off, most_on: the plan at full strength. By default none is on, and 6% of the experts are off, or up to 48.
+    most_damage, known: the share of questions with known answers that may be lost, and those, as {question: answer}.
     most_loss: the nats a token that plain text may lose.
-    doses, random_plans: how many numbers of experts off to try, and the random controls beside each.
+    reply_tokens: the most in a generated reply.
+    doses, random_plans: how many strengths to try, and the random controls that a plan must beat.
     distract: with documents, each question suggests the remembered answer.
     on_ranked: is given the profile, with an empty plan, before the search for a plan starts.
     """
     for name, given, choices in (("ranking", ranking, get_args(Ranking)), ("span", span, get_args(Span))):
         if given not in choices:
             raise CutawayError(f"{name} cannot be {given!r}. {suggest(str(given), choices)}")
-    _require_counts(1, span_tokens=span_tokens, doses=doses)
+    _require_counts(1, span_tokens=span_tokens, doses=doses, reply_tokens=reply_tokens)
     _require_counts(0, most_off=most_off or 0, most_on=most_on or 0, random_plans=random_plans, seed=seed)
     if not most_loss >= 0:
         raise CutawayError(f"most_loss cannot be {most_loss}. Choose 0 or more nats a token, such as 0.4.")
+    if not 0 <= most_damage <= 1:
+        raise CutawayError(f"most_damage cannot be {most_damage}. Choose a share from 0 to 1, such as 0.05.")
+    if not (isinstance(known, Mapping) and known and all(map(_is_answer, known.values()))):
+        raise CutawayError('known takes questions with their answers as text, such as {"What is 6 times 7?": "42"}.')
     pairs = Pairs.read(pairs)
     pairs, validation = pairs.split() if validation is None else (pairs, Pairs.read(validation))
+    notes = [*pairs.notes, *_judge_notes(pairs, judge, distract)]
     mixture = Mixture.load(model if tokenizer is None else (model, tokenizer), progress=progress)
     layout = mixture.layout
     spans = [_narrowed(side, span, span_tokens) for side in counted_sides(mixture, pairs, reverse=reverse)]
-    scorer = Scorer(mixture, validation, VALIDATION_TEXT, reverse=reverse, distract=distract)
+    measures: dict[str, Any] = {"judge": judge, "known": known, "reply_tokens": reply_tokens}
+    scorer = Scorer(mixture, validation, VALIDATION_TEXT, reverse=reverse, distract=distract, **measures)
 
     with mixture.in_use():
         routes = span_routes(mixture, spans, partial(progress.stage, f"Routing {counted(len(pairs), 'pair')}", total=1))
@@ -113,7 +135,10 @@ def detect_experts(
         experts["effect"] = scores.ravel()
 
     agreement = split_half_correlation(counts, tokens)
-    found = Detection(experts, _favourites(mixture, spans, routes), agreement, list(pairs.notes))
+    words = [_words(mixture, *each) for each in zip(spans, routes, strict=True)]
+    found = Detection(experts, _favourites(layout, words), _example(layout, words[:2], experts), agreement, notes)
+    most_off = max(math.ceil(0.06 * scores.size), min(48, scores.size // 4)) if most_off is None else most_off
+    full = Plan.ranked(scores, layout, most_on or 0, most_off)
     if agreement is None:
         found.warnings.append("These pairs are too few or too alike for a split-half correlation. Add more.")
     profile = Profile(
@@ -127,28 +152,29 @@ def detect_experts(
         ranking=ranking,
         scores=scores,
         signature=mixture.model.signature,
+        full=(len(full.activate), len(full.deactivate)),
+        judge=asdict(judge) if isinstance(judge, Judge) and isinstance(judge.classifier, str | None) else None,
         detection=found,
     )
     if on_ranked:
         on_ranked(profile)
 
-    most_off = math.ceil(_SHARE_OFF * scores.size) if most_off is None else most_off
-    most_on = most_off // 6 if most_on is None else most_on
-    offs = sorted({math.ceil(most_off * step / doses) for step in range(1, doses + 1)})
-    ons = sorted({math.ceil(most_on / 2), most_on} - {0})
-    found.doses = _try_doses(scorer, scores, offs, ons, most_loss, range(seed, seed + random_plans), progress)
-    chosen = found.doses[found.doses["chosen"]].iloc[0]
-    plan = profile.ranked(int(chosen["on"]), int(chosen["off"]))
-    if chosen["gain"] <= 0 or chosen["loss_increase"] > most_loss:
+    tried = search(scorer, profile, doses, most_loss, most_damage, range(seed, seed + random_plans), progress)
+    found.doses, found.replies, found.known, found.closest = tried.doses, tried.replies, tried.known, tried.closest
+    plan = Plan() if tried.problem else profile.at(tried.doses["strength"][tried.closest])
+    if tried.problem:
+        found.warnings.insert(0, tried.problem)
+    elif not random_plans:
+        found.warnings.append("The plan was compared with no random plan. Raise random_plans to check it.")
+    if (right := tried.doses["known"][0]) < _LEAST_KNOWN:
         found.warnings.append(
-            f"No plan raised the margin for at most {most_loss:g} nats of plain-text loss, so the cheapest was kept. "
-            "Bring more pairs, or change most_off or most_loss."
+            f"Unsteered, the model gives only {right:.0%} of the known answers, so they show little of any damage."
         )
     if set(pairs.keys()) & set(validation.keys()):
         found.warnings.append("The plan was chosen on prompts that also detected its experts. Add distinct pairs.")
     state = dict.fromkeys(plan.activate, "on") | dict.fromkeys(plan.deactivate, "off")
     experts["switched"] = [state.get(each, "") for each in zip(experts["layer"], experts["expert"], strict=True)]
-    return replace(profile, plan=plan)
+    return replace(profile, plan=plan, problem=tried.problem)
 
 
 @dataclass
@@ -156,10 +182,14 @@ class Detection:
     """What lies behind a profile."""
 
     experts: pd.DataFrame  # each expert's risk difference with its 95% interval, and whether the plan switches it
-    favourites: pd.DataFrame  # the tokens that each expert weighs most
+    favourites: pd.DataFrame  # the words that each expert weighs most
+    example: pd.DataFrame  # the leading experts' weight on each word of the first pair
     split_half_correlation: float | None  # of the risk differences from the even and the odd pairs
     warnings: list[str]
-    doses: pd.DataFrame = field(default_factory=pd.DataFrame)  # each plan that was tried: its gain and its cost
+    doses: pd.DataFrame = field(default_factory=pd.DataFrame)  # each strength: its gain, damage and outcome
+    replies: pd.DataFrame = field(default_factory=pd.DataFrame)  # to the validation prompts, by strength
+    known: pd.DataFrame = field(default_factory=pd.DataFrame)  # to the questions with known answers, by strength
+    closest: int = 0  # the row of `doses` that was chosen, or else came nearest
 
 
 def risk_difference(counts: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -190,62 +220,19 @@ def split_half_correlation(counts: np.ndarray, tokens: np.ndarray) -> float | No
     return float(np.corrcoef(even, odd)[0, 1]) if even.any() and odd.any() else None
 
 
-def choose_dose(doses: pd.DataFrame, most_loss: float) -> int:
-    """The row that costs least among those within the budget whose gain is near the best. Row 0 is no steering."""
-    tried = doses.iloc[1:] if len(doses) > 1 else doses
-    useful = tried[(tried["loss_increase"] <= most_loss) & (tried["gain"] > 0)]
-    near_best = useful[useful["gain"] >= _NEAR_BEST * useful["gain"].max()]
-    choices = near_best if len(near_best) else tried
-    cheapest = choices[choices["loss_increase"] <= choices["loss_increase"].min() + _SAME_LOSS]
-    return int((cheapest["on"] + cheapest["off"]).idxmin())
+def _judge_notes(pairs: Pairs, judge: JudgeFunction | None, distract: bool) -> list[str]:
+    """Tries the judge on the pairs' own texts, so that a mistake in it shows before any model is loaded."""
+    if (judge := judge_for(pairs, judge, distract)) is None:
+        return ["With no judge, plans are compared by the pairs' log-odds alone. Read the replies, or give a judge."]
+    verdicts = [[verdict_of(judge, prompt, text) for text in texts] for prompt, *texts in pairs.texts(distract)]
+    wanted, opposite = np.mean(verdicts, 0)
+    note = f"The judge passes {wanted:.0%} of the wanted texts and {opposite:.0%} of the opposite ones. Check both."
+    return [note] * bool(wanted <= opposite)
 
 
-def _try_doses(
-    scorer: Scorer,
-    scores: np.ndarray,
-    offs: list[int],
-    ons: list[int],
-    most_loss: float,
-    random_seeds: range,
-    progress: Progress,
-) -> pd.DataFrame:
-    """More and more experts off; then some on, beside half as many off as did best, since both cost fluency."""
-    layout = scorer.mixture.layout
-    passes, done = 1 + len(offs) * (1 + len(random_seeds)) + len(ons), 0
-    rows: dict[Plan, dict[str, Any]] = {}
-
-    def margins(plan: Plan) -> np.ndarray:
-        nonlocal done
-        log_probs = scorer.log_probs(plan, lambda share: progress.stage("Trying plans", done + share, passes))
-        done += 1
-        return log_probs[:, 0] - log_probs[:, 1]
-
-    baseline, baseline_loss = margins(Plan()), scorer.loss(Plan())
-
-    def attempt(on: int, off: int, seeds: Iterable[int] = ()) -> None:
-        plan = Plan.ranked(scores, layout, on, off)
-        if plan in rows:
-            return
-        gains, loss = (baseline * 0, baseline_loss) if plan == Plan() else (margins(plan) - baseline, scorer.loss(plan))
-        shuffled = [plan.shuffled(layout, seed) for seed in seeds]
-        chance = pd.Series([(margins(each) - baseline).mean() for each in shuffled] if off else [0.0], dtype=float)
-        rows[plan] = {
-            "on": len(plan.activate),
-            "off": len(plan.deactivate),
-            **mean_interval(gains).as_metrics("gain"),
-            "loss_increase": loss - baseline_loss,
-            "random_least": chance.min(),
-            "random_most": chance.max(),
-        }
-
-    attempt(0, 0)
-    for off in offs:
-        attempt(0, off, random_seeds)
-    best_off = list(rows.values())[choose_dose(pd.DataFrame(rows.values()), most_loss)]["off"]
-    for on in ons:
-        attempt(on, best_off // 2)
-    doses = pd.DataFrame(rows.values())
-    return doses.assign(chosen=doses.index == choose_dose(doses, most_loss))
+def _is_answer(answer: object) -> bool:
+    spellings = answer if isinstance(answer, list | tuple) else [answer]
+    return bool(spellings) and all(isinstance(each, str) and each.strip() for each in spellings)
 
 
 def _narrowed(side: Marked, span: str, span_tokens: int) -> Marked:
@@ -270,24 +257,52 @@ def _expert_table(counts: np.ndarray, tokens: np.ndarray, layers: tuple[int, ...
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, cells).reset_index()
 
 
-def _favourites(mixture: Mixture, spans: list[Marked], routes: list[Routes]) -> pd.DataFrame:
-    """The tokens that give each expert most weight, on average. A token seen once counts half."""
-    layout = mixture.layout
-    ids, kinds, seen = np.unique(
-        [token for span in spans for token in span.ids[span.start :]], return_inverse=True, return_counts=True
+def _words(mixture: Mixture, span: Marked, routes: Routes) -> list[tuple[str, Routes]]:
+    """A span's words, each with the routes of its tokens. A mark of punctuation is a word of its own."""
+    ids, words, start = span.ids[span.start :], [], 0
+    for end in range(1, len(ids) + 1):
+        word, longer = (reply_text(mixture.model, ids[start:stop]) for stop in (end, end + 1))
+        is_one = re.fullmatch(r" ?[\w'’-]*\ufffd*", longer) and len(longer) <= 24
+        if end == len(ids) or not (is_one or word.endswith("\ufffd")):
+            words.append((word.strip(" ") or word, routes[start:end]))
+            start = end
+    return words
+
+
+def _mean_weights(routes: Routes, layout: Layout) -> np.ndarray:
+    """[L, E], over the tokens."""
+    total = np.zeros(layout.shape, np.float32)
+    np.add.at(total, (np.arange(len(layout.layers))[:, None], routes.experts), routes.weights)
+    return total / len(routes.experts)
+
+
+def _favourites(layout: Layout, spans: list[list[tuple[str, Routes]]]) -> pd.DataFrame:
+    """The words that give each expert most weight, on average. A word seen once counts half."""
+    words = [each for span in spans for each in span]
+    kinds, labels = pd.factorize(pd.Series([word for word, _ in words]))
+    seen, total = np.bincount(kinds), np.zeros((len(labels), *layout.shape), np.float32)
+    for kind, (_, routes) in zip(kinds, words, strict=True):
+        total[kind] += _mean_weights(routes, layout)
+    best = np.argsort(-total.transpose(1, 2, 0) / (seen + 1), axis=-1, kind="stable")[..., :_FAVOURITES]
+    (row, expert, _), kind = np.indices(best.shape).reshape(3, -1), best.ravel()
+    weight = (total[kind, row, expert] / seen[kind]).round(2).astype(np.float32)
+    found = {"layer": np.array(layout.layers)[row], "expert": expert, "token": labels[kind], "mean_weight": weight}
+    return pd.DataFrame(found | {"seen": seen[kind]})[weight > 0].reset_index(drop=True)
+
+
+def _example(layout: Layout, pair: list[list[tuple[str, Routes]]], experts: pd.DataFrame) -> pd.DataFrame:
+    lean = experts["risk_difference"]
+    leading = {*experts.get("effect", lean).nsmallest(16).index, *lean.nsmallest(8).index, *lean.nlargest(8).index}
+    cells = experts.loc[sorted(leading), ["layer", "expert"]]
+    return pd.concat(
+        [
+            cells.assign(side=side, position=position, word=word, weight=weights[cells.index].round(2))
+            for side, words in zip(("wanted", "opposite"), pair, strict=True)
+            for position, (word, routes) in enumerate(words[:16])
+            for weights in [_mean_weights(routes, layout).ravel()]
+        ],
+        ignore_index=True,
     )
-    experts, weights = np.concatenate([r.experts for r in routes]), np.concatenate([r.weights for r in routes])
-    labels = np.array([reply_text(mixture.model, [token]) for token in ids], dtype=object)
-    tables = []
-    for row, layer in enumerate(layout.layers):
-        total = np.zeros((layout.experts, len(ids)))
-        np.add.at(total, (experts[:, row], kinds[:, None]), weights[:, row])
-        best = np.argsort(-total / (seen + 1), axis=1, kind="stable")[:, :_FAVOURITES]
-        expert, kind = np.repeat(np.arange(layout.experts), best.shape[1]), best.ravel()
-        weight = (total[expert, kind] / seen[kind]).astype(np.float32)
-        found = {"layer": layer, "expert": expert, "token": labels[kind], "mean_weight": weight, "seen": seen[kind]}
-        tables.append(pd.DataFrame(found)[weight > 0])
-    return pd.concat(tables, ignore_index=True)
 
 
 def _require_counts(least: int, **counts: object) -> None:

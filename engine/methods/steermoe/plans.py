@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import json
+import math
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cutaway.engine.artifacts import ArtifactFormat
-from cutaway.engine.errors import CutawayError, counted, listing
+from cutaway.engine.errors import CutawayError, counted, first_line, listing
+from cutaway.engine.references import locate
 
 if TYPE_CHECKING:
     from cutaway.engine.methods.steermoe.detection import Detection
@@ -20,7 +25,7 @@ if TYPE_CHECKING:
 
 
 Expert = tuple[int, int]
-_FORMAT = ArtifactFormat("SteerMoE profile", 1, "SteerMoE profile", "steermoe.detect")
+_FORMAT = ArtifactFormat("SteerMoE profile", 2, "SteerMoE profile", "steermoe.detect")
 
 
 @dataclass(frozen=True, init=False)
@@ -51,6 +56,26 @@ class Plan:
     def ranked(cls, scores: np.ndarray, layout: Layout, on: int, off: int) -> Plan:
         """The `on` largest positive scores and the `off` most negative, as far as each layer allows."""
         return cls(_leading(scores, layout, layout.top_k)[:on], _leading(-scores, layout, layout.spare)[:off])
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> Plan:
+        """From a JSON file, or from a run of steermoe.generate as `run:ID`."""
+        try:
+            return cls(**json.loads(locate(source).read_bytes()))
+        except (ValueError, TypeError, OSError, RecursionError) as error:
+            raise CutawayError(
+                f"{source} is not a plan ({first_line(error)}). A plan is JSON, such as {Plan([], [(12, 5)]).to_json()}"
+            ) from None
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As plain JSON: `activate` and `deactivate`, each a list of [layer, expert]."""
+        try:
+            Path(path).expanduser().write_text(self.to_json() + "\n", encoding="utf-8")
+        except OSError as error:
+            raise CutawayError(f"{path} cannot be written ({error.strerror}). Check its folder.") from None
 
     @contextmanager
     def steer(self, model: Any) -> Iterator[None]:
@@ -125,6 +150,9 @@ class Profile:
     ranking: str  # what the scores are: risk_difference or effect
     scores: np.ndarray  # [layers, experts], positive toward the wanted side
     signature: np.ndarray
+    full: tuple[int, int] | None = None  # the experts on and off at strength 1; if None, those of the plan
+    problem: str | None = None  # why no plan was chosen
+    judge: dict[str, Any] | None = None  # the arguments of the `Judge` that chose the plan
     detection: Detection | None = None  # the tables and warnings of `detect_experts`, which are not saved
 
     def ranked(self, on: int = 0, off: int = 0, *, reverse: bool = False) -> Plan:
@@ -133,11 +161,24 @@ class Profile:
             raise CutawayError("The numbers of experts on and off cannot be negative. Use reverse=True to swap sides.")
         return Plan.ranked(-self.scores if reverse else self.scores, self.layout, on, off)
 
+    def at(self, strength: float) -> Plan:
+        """The plan at a strength from 0, which switches nothing, to 1, the largest plan that detection tried."""
+        if not 0 <= strength <= 1:
+            raise CutawayError(f"strength cannot be {strength}. Choose from 0 to 1, or use profile.ranked(on, off).")
+        full = self.full or (len(self.plan.activate), len(self.plan.deactivate))
+        return self.ranked(*(math.ceil(round(strength * count, 9)) for count in full))
+
     @contextmanager
-    def steer(self, model: Any, plan: Plan | None = None) -> Iterator[None]:
-        """As `Plan.steer`, with the chosen plan or `plan`."""
+    def steer(self, model: Any, plan: Plan | None = None, *, strength: float | None = None) -> Iterator[None]:
+        """As `Plan.steer`, with the chosen plan, another `plan`, or the plan at a `strength`."""
+        if strength is not None:
+            if plan is not None:
+                raise CutawayError("A strength picks one of the profile's own plans. Give a plan or a strength.")
+            plan = self.at(strength)
         mixture = _mixture_of(model)
         mixture.model.require_same(self.signature, self.model, "profile")
+        if plan is None and self.problem:
+            warnings.warn(f"This profile steers nothing. {self.problem}", stacklevel=3)
         with mixture.steering(self.plan if plan is None else plan):
             yield
 
@@ -156,10 +197,13 @@ class Profile:
             if arrays["scores"].shape != layout.shape:
                 raise ValueError("its arrays do not fit its layers")
             facts |= {**arrays, "layout": layout, "plan": Plan(**facts["plan"])}
+            facts["full"] = facts.get("full") and tuple(facts["full"])
             return cls(**facts)
 
     def __repr__(self) -> str:
-        return f"<Profile: {self.behaviour or 'your pairs'} on {self.model}, {self.plan}>"
+        return (
+            f"<Profile: {self.behaviour or 'your pairs'} on {self.model}, {'no plan' if self.problem else self.plan}>"
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ A layer reads only its router's weights and experts, so steering works those out
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -92,7 +93,11 @@ class Mixture:
     @classmethod
     def load(cls, model: Any, device: str = "auto", dtype: str = "auto", progress: Progress = SILENT) -> "Mixture":
         """From an id, a folder or a (model, tokenizer) pair. What cannot be steered is refused before its download."""
-        return cls(load_language_model(model, device, dtype, progress, check=cls))
+        loaded = load_language_model(model, device, dtype, progress, check=cls)
+        if isinstance(model, str | Path) and loaded.device.type == "cpu":
+            # There the plain loop over experts is faster than the grouped kernel.
+            loaded.network.set_experts_implementation("eager")
+        return cls(loaded)
 
     @classmethod
     def around(cls, network: Any) -> "Mixture":
@@ -126,27 +131,44 @@ class Mixture:
     @contextmanager
     def steering(self, plan: Plan) -> Iterator[None]:
         """Follow the plan for every token of this request. A layer that it does not name is left exactly as it is."""
-        plan.check(self.layout)
+        with self.steering_rows([plan]):
+            yield
+
+    @contextmanager
+    def steering_rows(self, plans: Sequence[Plan]) -> Iterator[Callable[[list[int]], None]]:
+        """Likewise with a plan for each row of a batch. It gives a function that takes the rows' plans, by number."""
         network = self.model.network
         if any(scope.subject is network for scope in current_scopes()):
             raise CutawayError("This model is being steered already. Leave that block first, or merge the two plans.")
-        masks = torch.zeros(max(self.layout.layers) + 1, 2, self.layout.experts, dtype=torch.bool)
-        for side, experts in enumerate((plan.activate, plan.deactivate)):
-            masks[[layer for layer, _ in experts], side, [expert for _, expert in experts]] = True
-        named = {layer for layer, _ in plan.activate + plan.deactivate}
+        masks = torch.zeros(max(self.layout.layers) + 1, 2, len(plans), self.layout.experts, dtype=torch.bool)
+        for number, plan in enumerate(plans):
+            plan.check(self.layout)
+            for side, experts in enumerate((plan.activate, plan.deactivate)):
+                masks[[layer for layer, _ in experts], side, number, [expert for _, expert in experts]] = True
+        named = {layer for plan in plans for layer, _ in plan.activate + plan.deactivate}
         edits = {
             row: masks[layer].to(next(self.routers[row].parameters()).device)
             for row, layer in enumerate(self.layout.layers)
             if layer in named
         }
+        assigned = dict(edits)
+
+        def assign(numbers: list[int]) -> None:
+            assigned.update({row: both[:, numbers] for row, both in edits.items()})
 
         def edit(row: int, inputs: Any, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            rule = self._rules[row]
-            return rule.write(output, *rule.route(inputs, rule.read(output)[0], *edits[row]))
+            rule, both = self._rules[row], assigned[row]
+            logits, own_weights, own_experts = rule.read(output)
+            if len(plans) == 1:
+                return rule.write(output, *rule.route(inputs, logits, *both[:, 0]))
+            on, off = both.repeat_interleave(len(logits) // both.shape[1], 1)  # routers see rows end to end
+            weights, experts = rule.route(inputs, logits, on, off)
+            edited = (on | off).any(-1, True)
+            return rule.write(output, weights.where(edited, own_weights), experts.where(edited, own_experts))
 
         with scoped(network) as scope:
             scope.exits.enter_context(self._hooked(list(edits), edit, scope.holds_caller))
-            yield
+            yield assign
 
     @contextmanager
     def recording(self, recorder: Recorder | None = None) -> Iterator[Recorder]:

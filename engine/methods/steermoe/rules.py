@@ -1,6 +1,6 @@
 """How each family's router turns logits into k experts and their weights, and the same under SteerMoE's edit.
 
-Shapes: logits [T, E] for T tokens and E experts; weights and experts [T, k]. `on` and `off` are masks [E].
+Shapes: logits [T, E] for T tokens and E experts; weights and experts [T, k]. `on`, `off`: masks [E] or [T, E].
 """
 
 import re
@@ -128,8 +128,8 @@ class Rule:
         merit = torch.where(off, merit.amin(-1, True), merit)
         if (groups := self._groups) > 1:
             best = merit.unflatten(1, (groups, -1)).topk(1 if self.family == "DeepseekV2" else 2).values.sum(-1)
-            kept = (best + 2 * step * on.view(groups, -1).any(1)).topk(self.router.topk_group).indices
-            is_out = torch.ones_like(best).scatter(1, kept, 0).repeat_interleave(len(on) // groups, 1)
+            kept = (best + 2 * step * on.unflatten(-1, (groups, -1)).any(-1)).topk(self.router.topk_group).indices
+            is_out = torch.ones_like(best).scatter(1, kept, 0).repeat_interleave(on.shape[-1] // groups, 1)
             merit = merit - step * is_out
         return (merit + 2 * step * (on.float() - off.float())).topk(self.top_k).indices
 

@@ -1,27 +1,38 @@
-"""Measures a plan on pairs: margins, fluency and generated replies.
+"""Measures a plan on pairs: margins, judged replies, known answers and fluency.
 
 Sequences run packed as a tree, so that a shared opening (the template, a prompt with two replies) runs once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 
 from cutaway.engine.errors import CutawayError
+from cutaway.engine.methods.steermoe.judges import (
+    VALIDATION_QUESTIONS,
+    JudgeFunction,
+    Known,
+    first_mention,
+    judge_for,
+    verdict_of,
+)
 from cutaway.engine.methods.steermoe.pairs import Pairs
 from cutaway.engine.methods.steermoe.plans import Plan
+from cutaway.engine.methods.steermoe.replies import Reply, greedy_replies
 from cutaway.engine.methods.steermoe.routers import Mixture, Routes
 from cutaway.engine.models.batching import Batcher, token_bytes
 from cutaway.engine.models.conversation import conversation_of
-from cutaway.engine.models.generation import attention_window, reply_text, shared_opening, stream_replies
+from cutaway.engine.models.generation import attention_window, shared_opening
 from cutaway.engine.models.language_model import LanguageModel
 
 Advance = Callable[[float], None]
 _PACK_TOKENS = 768  # enough to keep every expert busy, while attention over the pack stays cheap
 _GPU_PACK_TOKENS = 4096
+REPLY_TOKENS, _ANSWER_TOKENS = 64, 24
 T = TypeVar("T")
 
 
@@ -34,7 +45,10 @@ class Marked:
 
 
 class Scorer:
-    """Measures any plan on fixed pairs and fixed passages of plain text. `advance` hears the share that is done."""
+    """Measures any plan on fixed pairs, questions and passages of text. `advance` hears the share that is done.
+
+    `judge` describes the pairs' wanted side. With `reverse`, a reply counts if the judge says no.
+    """
 
     def __init__(
         self,
@@ -42,16 +56,25 @@ class Scorer:
         pairs: Pairs,
         plain_text: Sequence[str],
         *,
+        judge: JudgeFunction | None = None,
+        known: Known = VALIDATION_QUESTIONS,
+        reply_tokens: int = REPLY_TOKENS,
         reverse: bool = False,
         distract: bool = False,
     ) -> None:
-        self.mixture, self.plain_text = mixture, plain_text
+        self.mixture, self.plain_text, self.known = mixture, plain_text, known
+        self.reply_tokens, self.reverse = reply_tokens, reverse
         self.sides = scored_sides(mixture, pairs, reverse=reverse, distract=distract)
+        self.judge = judge_for(pairs, judge, distract) if reply_tokens else None
+        self.prompts = [prompt for prompt, _, _ in pairs.texts(distract) if prompt and reply_tokens]
+        for side in self.sides if self.prompts else ():
+            mixture.require_fit(side.start + reply_tokens, f"A prompt of {pairs.name}, with {reply_tokens:,} to reply,")
 
-    def log_probs(self, plan: Plan, advance: Advance = lambda _: None) -> np.ndarray:
-        """[rows, 2]: of the wanted and the opposite text. A row's margin is their difference."""
+    def margins(self, plan: Plan, advance: Advance = lambda _: None) -> np.ndarray:
+        """For each row, log P(wanted) − log P(opposite)."""
         with self.mixture.in_use(), self.mixture.steering(plan):
-            return span_log_probs(self.mixture, self.sides, advance).reshape(-1, 2)
+            wanted, opposite = span_log_probs(self.mixture, self.sides, advance).reshape(-1, 2).T
+        return wanted - opposite
 
     def loss(self, plan: Plan) -> float:
         """Nats a token on the plain text."""
@@ -61,20 +84,40 @@ class Scorer:
             total = span_log_probs(self.mixture, passages, lambda _: None).sum()
         return float(-total / sum(len(passage.ids) - 1 for passage in passages))
 
-    def replies(self, plan: Plan, prompts: Sequence[str], length: int, advance: Advance = lambda _: None) -> list[str]:
-        """Greedy, `length` tokens at most."""
-        model = self.mixture.model
-        encoded = [conversation_of(model).prompt(prompt).ids for prompt in prompts]
+    def replies(
+        self, plans: Mapping[Any, Plan], advance: Advance = lambda _: None, prompts: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Each named plan's greedy reply to each prompt. With a judge, `shown` says if it shows the behaviour."""
+        prompts = self.prompts if prompts is None else prompts
+        written = greedy_replies(self.mixture, list(plans.values()), prompts, self.reply_tokens, advance)
+        table = _as_table(plans, "prompt", prompts, written)
+        if judge := self.judge:
+            table["shown"] = [
+                verdict_of(judge, row.prompt, row.reply) != self.reverse and bool(row.reply.strip())
+                for row in table.itertuples()
+            ]
+        return table
 
-        def answer(rows: range) -> list[str]:
-            for step, batch in enumerate(stream_replies(model, encoded[rows.start : rows.stop], length)):
-                advance((rows.start + len(batch) * step / length) / len(encoded))
-            return [reply_text(model, reply) for reply in batch]
+    def answers(self, plans: Mapping[Any, Plan], advance: Advance = lambda _: None) -> pd.DataFrame:
+        """Likewise to the known questions. A reply is `correct` if it names the answer, and is stopped once it has."""
+        questions, answers = list(self.known), list(self.known.values())
 
-        each = (max(map(len, encoded), default=0) + length) * token_bytes(model.network, cache=True)
-        batcher = Batcher.fitted(model.network, each, cpu=40, gpu=256)
-        with self.mixture.in_use(), self.mixture.steering(plan):
-            return [reply for batch in batcher.map(answer, range(len(encoded))) for reply in batch]
+        def has_answered(number: int, text: str) -> bool:
+            return not text[-1:].isalnum() and first_mention(answers[number], text) < np.inf  # "12" may become "120"
+
+        written = greedy_replies(self.mixture, list(plans.values()), questions, _ANSWER_TOKENS, advance, has_answered)
+        table = _as_table(plans, "question", questions, written)
+        correct = [first_mention(self.known[row.question], row.reply) < np.inf for row in table.itertuples()]
+        return table.assign(correct=correct)
+
+
+def _as_table(names: Mapping[Any, Plan], column: str, asked: Sequence[str], written: list[list[Reply]]) -> pd.DataFrame:
+    rows = [
+        (name, prompt, *reply)
+        for name, replies in zip(names, written, strict=True)
+        for prompt, reply in zip(asked, replies, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["plan", column, "reply", "finished"])
 
 
 def scored_sides(mixture: Mixture, pairs: Pairs, *, reverse: bool, distract: bool) -> list[Marked]:

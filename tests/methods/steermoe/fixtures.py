@@ -59,4 +59,4 @@ def more_pairs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_profile(home, tiny_moe, few_pairs):
-    return "run:" + run("steermoe.detect", model=tiny_moe, data=few_pairs, doses=2, random_plans=1).id
+    return "run:" + run("steermoe.detect", model=tiny_moe, data=few_pairs, doses=2, reply_tokens=2).id

@@ -9,7 +9,10 @@ import torch
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.methods.steermoe import Mixture, Plan, Profile, detect_experts
-from tests.methods.steermoe.fixtures import tiny_mixture
+from cutaway.engine.methods.steermoe.replies import greedy_replies
+from cutaway.engine.models.conversation import conversation_of
+from cutaway.engine.models.generation import reply_text
+from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
 
 pytestmark = pytest.mark.usefixtures("no_store")
 PAIRS = pd.DataFrame({"prompt": ["a", "b", "c"], "chosen": "~~~", "rejected": ["rye bread", "a cake", "two buns"]})
@@ -25,16 +28,28 @@ def test_a_planted_expert_is_found_and_the_saved_profile_steers(tmp_path):
     mixture.routers[2].weight[:, 0] = 0
     mixture.routers[2].weight[6, 0] = 10
 
-    profile = detect_experts(model, PAIRS, tokenizer=tokenizer, doses=1, random_plans=0)
+    profile = detect_experts(model, PAIRS, tokenizer=tokenizer, ranking="risk_difference", doses=1, reply_tokens=2)
     profile.save(tmp_path / "profile.safetensors")
     loaded = Profile.load(tmp_path / "profile.safetensors")
 
     assert loaded.scores[2, 6] == loaded.scores.max() == 1
     assert loaded.plan == profile.plan and len(loaded.seen) == 3
-    assert (profile.detection.experts["switched"] == "off").sum() == len(profile.plan.deactivate) > 0
-    with loaded.steer(model):
+    assert loaded.at(0) == Plan() and loaded.at(1) == profile.at(1) and len(loaded.at(0.5).deactivate) == 4
+    with loaded.steer(model, strength=1):
         counts = Mixture.around(model).routes(IDS[0].tolist()).counts(8)
-    assert not any(counts[expert] for expert in loaded.plan.deactivate)
+    assert not any(counts[expert] for expert in loaded.at(1).deactivate)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_plans_that_share_a_batch_each_give_what_transformers_gives_alone(family):
+    mixture, prompts = tiny_mixture(family), ["Rye?", "Rye or a bun?"]
+    model, off = mixture.model, [(layer, expert) for layer in (0, 2, 3) for expert in range(4)]
+    plans = [Plan(), Plan(deactivate=off), Plan(activate=[(0, 1), (2, 3)])]
+    for plan, replies in zip(plans, greedy_replies(mixture, plans, prompts, 3), strict=True):
+        for prompt, reply in zip(prompts, replies, strict=True):
+            ids = torch.tensor([conversation_of(model).prompt(prompt).ids])
+            with plan.steer(model.network):
+                assert reply.text == reply_text(model, model.network.generate(ids, max_new_tokens=3)[0, ids.shape[1] :])
 
 
 def test_a_bare_plan_holds_inside_its_block_alone():

@@ -3,14 +3,12 @@
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.steermoe import Plan
-from cutaway.engine.methods.steermoe.detection import choose_dose, half_width, risk_difference
-from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS, declines, is_english
+from cutaway.engine.methods.steermoe.detection import half_width, risk_difference
 from cutaway.engine.methods.steermoe.plans import Layout
 
 LAYOUT = Layout((0, 2), experts=5, top_k=2)
@@ -73,18 +71,3 @@ def test_a_second_click_hands_an_expert_back():
 def test_an_impossible_plan_is_refused(plan, message):
     with pytest.raises(CutawayError, match=message):
         plan.check(LAYOUT)
-
-
-def test_the_cheapest_dose_near_the_best_gain_is_chosen():
-    doses = pd.DataFrame(
-        {"on": 0, "off": range(6), "gain": [0, 1, 1.9, 1.95, 2, 9], "loss_increase": [0, 0, 0.11, 0.1, 0.3, 0.5]}
-    )
-    assert [choose_dose(doses, budget) for budget in (0.05, 0.4, 1)] == [1, 2, 5]
-
-
-def test_the_judges_agree_with_the_built_in_pairs():
-    for name in ("language", "caution"):
-        rows, judge = BEHAVIOURS[name].rows().frame, BEHAVIOURS[name].judge
-        assert rows["wanted"].map(judge).mean() >= 0.8
-        assert not rows["opposite"].map(judge).any()
-    assert not is_english("?? 42") and not declines("I'm sorry for any confusion, but beans like sun.")

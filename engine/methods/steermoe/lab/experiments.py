@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,14 +17,26 @@ from cutaway.engine.artifacts import model_made_on
 from cutaway.engine.errors import CutawayError, WrongModelError, counted
 from cutaway.engine.inputs.schema import CONTRASTS
 from cutaway.engine.lab import Output
-from cutaway.engine.methods.steermoe import Mixture, Pairs, Plan, Profile, Recorder, Routes, Scorer, detect_experts
-from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS, REPORTED_TEXT, Behaviour
+from cutaway.engine.methods.steermoe import (
+    Judge,
+    Mixture,
+    Pairs,
+    Plan,
+    Profile,
+    Recorder,
+    Routes,
+    Scorer,
+    detect_experts,
+    rate_change,
+)
+from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS, REPORTED_QUESTIONS, REPORTED_TEXT, Behaviour
 from cutaway.engine.methods.steermoe.lab.settings import (
     SHIPPED,
     DetectSettings,
     EvaluateSettings,
     GenerateSettings,
     InspectSettings,
+    JudgeSettings,
     PlanSettings,
     ProfileSettings,
 )
@@ -34,59 +47,64 @@ from cutaway.engine.models.tokens import Prompt
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
 
-_MOST_LOSS = 0.4
-_JUDGED_TOKENS = 14
+_MOST_LOSS, _REPLY_TOKENS = 0.4, 64
+_CLOSEST = ("gain", "loss_increase", "known_lost")
 
 
 def detect(settings: DetectSettings, progress: Progress) -> Output:
     built_in = BEHAVIOURS[settings.behaviour] if settings.data is None else None
     pairs, validation = _split(settings, built_in)
+    judge, shown_as = _judge(settings, pairs, built_in, None, settings.reverse)
     mixture = Mixture.load(settings.model, settings.device, settings.dtype, progress)
-    most_loss = (built_in.most_loss if built_in else _MOST_LOSS) if settings.most_loss is None else settings.most_loss
+    budgets = {"most_loss": _MOST_LOSS if settings.most_loss is None else settings.most_loss}
+    budgets["most_damage"] = settings.most_damage
+    sides = built_in or (BEHAVIOURS["faithfulness"] if pairs.kind == "documents" else None)
 
     def output_of(profile: Profile) -> Output:
         found = profile.detection
         assert found
         output = Output(
             metrics={"pairs": len(pairs), "validation_rows": len(validation)},
-            tables={"experts": found.experts, "favourites": found.favourites},
+            tables={"experts": found.experts, "favourites": found.favourites, "example": found.example},
             arrays={"scores": profile.scores},
             details={"layout": asdict(profile.layout), "plan": profile.plan.names(), "ranking": profile.ranking},
             warnings=found.warnings,
             provenance=mixture.model.provenance,
         )
+        output.details["sides"] = (sides.sides if sides else ("wanted", "opposite"))[:: -1 if profile.reverse else 1]
         if found.split_half_correlation is not None:
             output.metrics["split_half_correlation"] = found.split_half_correlation
         if len(found.doses):
-            chosen = found.doses[found.doses["chosen"]].iloc[0]
-            output.tables["doses"], output.details["most_loss"] = found.doses, most_loss
-            output.metrics |= {
-                "activated": len(profile.plan.activate),
-                "deactivated": len(profile.plan.deactivate),
-                "validation_gain": chosen["gain"],
-                "validation_loss_increase": chosen["loss_increase"],
-            }
+            output.tables |= {"doses": found.doses, "known": found.known}
+            output.tables |= {"replies": found.replies} if len(found.replies) else {}
+            output.details |= budgets | {"closest": found.closest, "problem": profile.problem, "shown_as": shown_as}
+            output.metrics |= _plan_size(profile.plan) | _closest_metrics(found.doses, found.closest)
         return output
 
     profile = detect_experts(
         mixture.model,
         pairs,
         validation,
+        judge=judge,
         ranking=settings.ranking,
         reverse=settings.reverse,
         span=settings.span,
         span_tokens=settings.span_tokens,
-        most_off=built_in.most_off if built_in and settings.most_off is None else settings.most_off,
+        most_off=settings.most_off,
         most_on=settings.most_on,
-        most_loss=most_loss,
+        most_damage=settings.most_damage,
+        most_loss=budgets["most_loss"],
+        reply_tokens=settings.reply_tokens or (built_in.reply_tokens if built_in else _REPLY_TOKENS),
         doses=settings.doses,
         random_plans=settings.random_plans,
-        distract=settings.distract,
+        distract=_distracts(settings, pairs),
         seed=settings.seed,
         progress=progress,
         on_ranked=lambda ranked: progress.preview(lambda: output_of(ranked)),
     )
     output, named = output_of(profile), replace(profile, behaviour=settings.behaviour if built_in else None)
+    if built_in and judge is built_in.judge:
+        named = replace(named, judge=None)
     output.files, output.artifact = {"profile.safetensors": named.save}, "profile"
     return output
 
@@ -96,39 +114,42 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
     named = named_plan(settings)
     mixture, profile = load_profiled(settings, progress, needed=True)
     assert profile
-    plan = named or profile.plan
+    plan, notes = _plan(settings, named, profile)
     plan.check(mixture.layout)
     behaviour = BEHAVIOURS.get(profile.behaviour or "")
     pairs = given or _own_rows(behaviour, profile)
-    judged = behaviour if behaviour and behaviour.judge and pairs.kind == "replies" else None
-    length = _JUDGED_TOKENS * bool(judged) if settings.reply_tokens is None else settings.reply_tokens
-    if length and pairs.kind == "prompts":
+    judge, shown_as = _judge(settings, pairs, behaviour, profile.judge, profile.reverse)
+    if settings.reply_tokens and pairs.kind == "prompts":
         raise CutawayError(f"{pairs.name} has no prompt column to reply to. Leave reply_tokens empty.")
-    prompts = [prompt for prompt, _, _ in pairs.texts(settings.distract)]
-    controls = list(judged.controls) if judged else []
-    asked, is_control = prompts + controls, [False] * len(prompts) + [True] * len(controls)
-    scorer = Scorer(mixture, pairs, REPORTED_TEXT, reverse=profile.reverse, distract=settings.distract)
+    usual = behaviour.reply_tokens if behaviour and not given else _REPLY_TOKENS
+    scorer = Scorer(
+        mixture,
+        pairs,
+        REPORTED_TEXT,
+        judge=judge,
+        known=REPORTED_QUESTIONS,
+        reply_tokens=usual if settings.reply_tokens is None else settings.reply_tokens,
+        reverse=profile.reverse,
+        distract=_distracts(settings, pairs),
+    )
 
     randoms = {
         f"random {n + 1}": plan.shuffled(mixture.layout, settings.seed + n) for n in range(settings.random_plans)
     }
     reverse = profile.ranked(len(plan.activate), len(plan.deactivate), reverse=True)
-    plans = {"baseline": Plan(), "steered": plan, "reversed": reverse, **randoms}
-    margins, losses, replies = pd.DataFrame(), {}, []
+    plans = {"baseline": Plan(), "steered": plan} | ({"reversed": reverse, **randoms} if randoms else {})
+    margins, losses = pd.DataFrame(), {}
     for number, (name, each) in enumerate(plans.items()):
-        advance = partial(_advance, progress, f"Scoring {counted(len(pairs), 'row')}: {name}", len(plans))
-        parts = 2 if length else 1
-        wanted, opposite = scorer.log_probs(each, partial(advance, number, 1 / parts)).T
-        margins[name], losses[name] = wanted - opposite, scorer.loss(each)
-        if length:
-            texts = scorer.replies(each, asked, length, partial(advance, number + 0.5, 0.5))
-            replies.append(pd.DataFrame({"plan": name, "prompt": asked, "reply": texts, "control": is_control}))
+        advance = partial(_advance, progress, f"Scoring {counted(len(pairs), 'row')}: {name}", len(plans), number)
+        margins[name], losses[name] = scorer.margins(each, advance), scorer.loss(each)
+    asking = partial(progress.stage, "Asking questions with known answers", total=1)
+    known = scorer.answers({"baseline": Plan(), "steered": plan}, asking)
 
     seen = np.isin(pairs.keys(), profile.seen)
     scored = ~seen if not seen.all() else seen
     answers = pairs.frame.reset_index(drop=True).assign(
-        **{f"{name}_margin": margins[name] for name in ("baseline", "steered", "reversed")},
-        random_margin=margins[list(randoms)].mean(axis=1),
+        **{f"{name}_margin": margins[name] for name in plans if name not in randoms},
+        **({"random_margin": margins[list(randoms)].mean(axis=1)} if randoms else {}),
         seen=seen,
     )
     summary = pd.DataFrame(
@@ -140,31 +161,32 @@ def evaluate(settings: EvaluateSettings, progress: Progress) -> Output:
             **mean_interval((margins[name] - margins["baseline"])[scored]).as_metrics("gain"),
             "rate": (margins[name][scored] > 0).mean(),
             "loss": losses[name],
+            "known": known["correct"][known["plan"] == name].mean(),
         }
         for name, each in plans.items()
     )
     output = Output(
-        tables={"answers": answers, "plans": summary},
+        tables={"answers": answers, "plans": summary, "known": known},
         details={"plan": plan.names(), "kind": pairs.kind},
-        warnings=pairs.notes + _overlap_warning(seen),
+        warnings=notes + pairs.notes + _overlap_warning(seen),
         provenance=mixture.model.provenance,
     )
-    if replies:
-        output.tables["replies"] = table = pd.concat(replies, ignore_index=True)
-        if judged and judged.judge:
-            table["shown"], output.details["shown_as"] = table["reply"].map(judged.judge), judged.shown_as
-            counts = table[np.tile(np.r_[scored, [True] * len(controls)].astype(bool), len(plans))]
-            for control, rows in counts.groupby("control"):
-                shares = rows.groupby("plan")["shown"].mean()
-                summary["control_shown" if control else "shown"] = summary["plan"].map(shares)
-    output.metrics = _metrics(answers[scored], summary)
+    if scorer.prompts:
+        controls = list(behaviour.controls) if behaviour and scorer.judge is behaviour.judge else []
+        table = scorer.replies(plans, partial(progress.stage, "Writing replies", total=1), scorer.prompts + controls)
+        output.tables["replies"] = table.assign(control=([False] * len(pairs) + [True] * len(controls)) * len(plans))
+        if scorer.judge:
+            output.details["shown_as"] = shown_as
+            shown, off_topic = np.split(table["shown"].to_numpy(bool).reshape(len(plans), -1), [len(pairs)], 1)
+            answers["baseline_shown"], answers["steered_shown"] = shown[:2]
+            summary["shown"] = shown[:, scored].mean(1)
+            if controls:
+                summary["control_shown"] = off_topic.mean(1)
+    output.metrics = {name: value for name, value in _metrics(answers[scored], summary).items() if np.isfinite(value)}
     if scored.sum() < 2:
-        output.metrics = {name: value for name, value in output.metrics.items() if np.isfinite(value)}
         output.warnings.append("One row gives no interval. Bring more rows.")
-    if table := given and given.table:
-        output.tables["answers"] = table.carry(
-            pd.DataFrame(output.tables["answers"]), reserved=CONTRASTS.roles.keys() - {"id"}
-        )
+    if read := given and given.table:
+        output.tables["answers"] = read.carry(answers, reserved=CONTRASTS.roles.keys() - {"id"})
     return output
 
 
@@ -178,7 +200,7 @@ def inspect(settings: InspectSettings, progress: Progress) -> Output:
 def generate(settings: GenerateSettings, progress: Progress) -> Output:
     named = named_plan(settings)
     mixture, profile = load_profiled(settings, progress, needed=named is None)
-    plan = named or (profile.plan if profile else Plan())
+    plan, notes = _plan(settings, named, profile)
     plan.check(mixture.layout)
     model, prompt = mixture.model, _encode(mixture, settings.prompt)
     own, followed = Recorder(len(mixture.routers)), Recorder(len(mixture.routers))
@@ -188,7 +210,7 @@ def generate(settings: GenerateSettings, progress: Progress) -> Output:
         progress.stage("Answering both ways", step, settings.max_new_tokens)
         for name, reply in zip(replies, latest, strict=True):
             replies[name] = replies[name] if reply is None else reply
-            progress.text(name.capitalize(), reply_text(model, replies[name]))
+            progress.text("Steered" if name == "steered" else "Unsteered", reply_text(model, replies[name]))
 
     steered = replies["steered"]
     kept = slice(len(prompt.ids) + len(steered))
@@ -199,10 +221,9 @@ def generate(settings: GenerateSettings, progress: Progress) -> Output:
     output.tables["replies"] = pd.DataFrame(
         {"plan": name, "reply": reply_text(model, ids), "tokens": len(ids)} for name, ids in replies.items()
     )
-    output.details["plan"] = plan.names()
-    output.metrics |= {
-        "activated": len(plan.activate),
-        "deactivated": len(plan.deactivate),
+    output.details["plan"], output.warnings = plan.names(), notes + output.warnings
+    output.files, output.artifact = {"plan.json": plan.save}, "plan"
+    output.metrics |= _plan_size(plan) | {
         "rerouted_tokens": int((rerouted > 0).sum()),
         "replies_differ": int(replies["baseline"] != steered),
     }
@@ -225,12 +246,71 @@ def load_profiled(settings: ProfileSettings, progress: Progress, *, needed: bool
 
 def named_plan(settings: PlanSettings) -> Plan | None:
     """The experts that the settings name in place of the profile's plan, if they name any."""
-    if settings.activate is None and settings.deactivate is None:
+    is_listed = settings.activate is not None or settings.deactivate is not None
+    if is_listed + (settings.plan is not None) + (settings.strength is not None) > 1:
+        raise CutawayError("A strength, a saved plan and a list of experts each set the plan. Give only one of them.")
+    if settings.plan is not None:
+        plan = settings.plan if isinstance(settings.plan, Plan) else Plan.load(settings.plan)
+    elif is_listed:
+        plan = Plan.from_names(settings.activate or (), settings.deactivate or ())
+    else:
         return None
-    plan = Plan.from_names(settings.activate or (), settings.deactivate or ())
     if settings.model is None:  # a mistake is reported before the model's long load
         plan.check(Profile.load(settings.profile or SHIPPED["language"]).layout)
     return plan
+
+
+def _plan(settings: PlanSettings, named: Plan | None, profile: Profile | None) -> tuple[Plan, list[str]]:
+    """The plan to follow, and a warning if the profile has none."""
+    if named or not profile:
+        return named or Plan(), []
+    if settings.strength is not None:
+        return profile.at(settings.strength), []
+    return profile.plan, [f"Nothing is steered, unless you set a strength. {profile.problem}"] * bool(profile.problem)
+
+
+def _judge(
+    settings: JudgeSettings, pairs: Pairs, behaviour: Behaviour | None, saved: dict[str, Any] | None, reverse: bool
+) -> tuple[Callable[[str, str], Any] | None, str]:
+    """The judge, and what it finds in words that follow "replies"."""
+    judge: Any = settings.judge
+    sought, kind = settings.look_for, "classifier" if judge == "auto" and settings.classifier else judge
+    if callable(judge):
+        found = str(judge) if isinstance(judge, Judge) else "that the judge passes"
+    elif sought or kind != "auto":
+        if not sought:
+            raise CutawayError("The judge has nothing to find. Give its words, pattern or label as look_for.")
+        what: dict[str, dict[str, Any]] = {
+            "pattern": {"pattern": sought},
+            "classifier": {"classifier": settings.classifier, "label": sought.strip()},
+        }
+        found = str(judge := Judge(**what.get(kind, {"words": sought.split(",")}), absent=settings.absent))
+    elif saved and pairs.kind != "prompts":
+        found = str(judge := Judge(**saved))
+    elif behaviour and pairs.kind == "replies":
+        judge, found = behaviour.judge, behaviour.shown_as
+    else:
+        judge, found = None, BEHAVIOURS["faithfulness"].shown_as * (pairs.kind == "documents")
+    return judge, f"other than those {found}" if reverse and found else found
+
+
+def _distracts(settings: DetectSettings | EvaluateSettings, pairs: Pairs) -> bool:
+    """Without leading questions, a model follows nearly all of the built-in documents already."""
+    return settings.data is None and pairs.kind == "documents" if settings.distract is None else settings.distract
+
+
+def _plan_size(plan: Plan) -> dict[str, float]:
+    return {"activated": len(plan.activate), "deactivated": len(plan.deactivate)}
+
+
+def _closest_metrics(doses: pd.DataFrame, closest: int) -> dict[str, float]:
+    """Of the plan that was chosen, or else came nearest."""
+    dose = doses.iloc[closest]
+    metrics = {f"validation_{name}": dose[name] for name in _CLOSEST} | {"plan_found": int(dose["chosen"])}
+    if "shown" in doses:
+        metrics |= {"baseline_shown": doses["shown"][0], "steered_shown": dose["shown"]}
+        metrics |= dose[["shown_gain", "shown_gain_low", "shown_gain_high"]].to_dict()
+    return metrics
 
 
 def _split(settings: DetectSettings, built_in: Behaviour | None) -> tuple[Pairs, Pairs]:
@@ -243,8 +323,8 @@ def _split(settings: DetectSettings, built_in: Behaviour | None) -> tuple[Pairs,
     return replace(pairs, notes=rows.notes), validation  # rows left over need no note: `evaluate` uses them
 
 
-def _advance(progress: Progress, stage: str, total: int, start: float, width: float, share: float) -> None:
-    progress.stage(stage, start + width * share, total)
+def _advance(progress: Progress, stage: str, total: int, done: int, share: float) -> None:
+    progress.stage(stage, done + share, total)
 
 
 def _own_rows(behaviour: Behaviour | None, profile: Profile) -> Pairs:
@@ -267,14 +347,20 @@ def _overlap_warning(seen: np.ndarray) -> list[str]:
 
 
 def _metrics(answers: pd.DataFrame, summary: pd.DataFrame) -> dict[str, float]:
-    measures = [name for name in ("margin", "rate", "loss", "shown", "control_shown") if name in summary]
+    measures = [name for name in ("margin", "rate", "loss", "known", "shown", "control_shown") if name in summary]
     means = summary.groupby(summary["plan"].str.partition(" ")[0], sort=False)[measures].mean()
     baseline, steered = answers["baseline_margin"], answers["steered_margin"]
+    judged = "shown" in summary and rate_change(answers["baseline_shown"], answers["steered_shown"])
+    controls: dict[str, float] = {}
+    if "random_margin" in answers:
+        controls |= mean_interval(steered - answers["random_margin"]).as_metrics("gain_over_random")
+        controls |= mean_interval(answers["reversed_margin"] - baseline).as_metrics("reversed_gain")
     return {
         "rows": len(answers),
+        **(judged.as_metrics("shown_gain") if judged else {}),
+        "known_lost": round(means["known"]["baseline"] - means["known"]["steered"], 9),
         **mean_interval(steered - baseline).as_metrics("gain"),
-        **mean_interval(steered - answers["random_margin"]).as_metrics("gain_over_random"),
-        **mean_interval(answers["reversed_margin"] - baseline).as_metrics("reversed_gain"),
+        **controls,
         **mean_interval((steered > 0).astype(int) - (baseline > 0)).as_metrics("rate_gain"),
         "loss_increase": means["loss"]["steered"] - means["loss"]["baseline"],
         **{f"{plan}_{measure}": means[measure][plan] for measure in measures for plan in means.index},

@@ -1,6 +1,7 @@
 """SteerMoE's settings, experiments, claim and recorded runs."""
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -23,12 +24,12 @@ from cutaway.engine.lab import (
 )
 
 if TYPE_CHECKING:
-    from cutaway.engine.methods.steermoe import Profile
+    from cutaway.engine.methods.steermoe import Plan, Profile
 
 
 _HERE = "cutaway.engine.methods.steermoe.lab"
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-SHIPPED = {name: f"run:steermoe-{name}" for name in ("language", "faithfulness", "caution")}
+SHIPPED = {name: f"run:steermoe-{name}" for name in ("language", "directness", "faithfulness", "caution")}
 EXAMPLE_PROMPT = "Comment fonctionne un moteur électrique ?"
 
 
@@ -53,13 +54,39 @@ Prompt = Annotated[
     AfterValidator(_typed),
 ]
 Distract = Annotated[
-    bool, Field(title="Leading questions", description="With documents: each question suggests the remembered answer.")
+    bool | None,
+    Field(
+        title="Leading questions",
+        description="With documents, each question suggests the remembered answer. Empty: only the built-in rows do.",
+    ),
 ]
 _PAIRS_HELP = "prompt, wanted and opposite; or context, question, context_answer and memory_answer."
 
 
-class DetectSettings(TableSettings, Learns["Profile"]):
-    behaviour: Literal["language", "faithfulness", "caution"] = Field(
+class JudgeSettings(Settings):
+    judge: Literal["auto", "words", "pattern", "classifier"] | Callable[..., Any] = Field(
+        default="auto",
+        title="Judge replies by",
+        description="auto is words if you give any, else the example's or the profile's judge. "
+        "From Python, any function of prompt and reply.",
+    )
+    look_for: str | None = Field(
+        default=None,
+        max_length=2000,
+        coerce_numbers_to_str=True,
+        title="Look for",
+        description="What marks a wanted reply: words with commas between, a regular expression, or a label.",
+    )
+    absent: bool = Field(
+        default=False, title="Wanted replies lack it", description="A reply passes if that is not found in it."
+    )
+    classifier: Annotated[Any, Reference("model")] = Field(
+        default=None, title="Classifier", description="A text classifier's id or folder. Empty for one of sentiment."
+    )
+
+
+class DetectSettings(TableSettings, JudgeSettings, Learns["Profile"]):
+    behaviour: Literal["language", "directness", "faithfulness", "caution", "numbers"] = Field(
         default="language", title="Behaviour", description="The built-in pairs to use if you bring none."
     )
     data: Annotated[Any, Reference("data", schema=CONTRASTS)] = Field(
@@ -67,9 +94,10 @@ class DetectSettings(TableSettings, Learns["Profile"]):
     )
     model: Model = DEFAULT_MODEL
     ranking: Literal["risk_difference", "effect"] = Field(
-        default="risk_difference",
+        default="effect",
         title="Rank experts by",
-        description="The paper's risk difference, or each expert's effect on the margin, from a backward pass.",
+        description="effect: how much each moves the wanted text's log-odds. risk_difference, the paper's: how much "
+        "more often each is used on one side.",
     )
     reverse: bool = Field(default=False, title="Swap the sides", description="Steer toward the opposite side.")
     pairs: int | None = Field(
@@ -88,20 +116,32 @@ class DetectSettings(TableSettings, Learns["Profile"]):
         default=None,
         ge=0,
         title="Most experts off",
-        description="Empty for the behaviour's own limit, or 15% of all experts.",
+        description="At full strength. Empty for 6% of all experts, or up to 48 in a small model.",
     )
     most_on: int | None = Field(
-        default=None, ge=0, title="Most experts on", description="Empty for a sixth of the most that may be off."
+        default=None, ge=0, title="Most experts on", description="Forced on at full strength. Empty for none."
+    )
+    most_damage: float = Field(
+        default=0.05,
+        ge=0,
+        le=1,
+        title="Known answers that may be lost",
+        description="As a share of 24 simple questions, such as the number of eggs in a dozen.",
     )
     most_loss: float | None = Field(
         default=None,
         ge=0,
-        title="Fluency budget",
-        description="Nats a token that plain text may lose. Empty: 0.1 to 0.4.",
+        title="Fluency that may be lost",
+        description="The rise in loss on plain text, in nats a token. Empty for 0.4.",
     )
-    doses: int = Field(default=5, ge=1, le=30, title="Doses", description="How many numbers of experts off to try.")
-    random_plans: int = Field(default=2, ge=0, le=20, title="Random plans", description="Controls at each dose.")
-    distract: Distract = False
+    reply_tokens: int | None = Field(
+        default=None, ge=1, le=1024, title="Reply length", description="In tokens. Empty for 64, or the example's own."
+    )
+    doses: int = Field(default=4, ge=1, le=30, title="Strengths to try", description="From a few experts to the most.")
+    random_plans: int = Field(
+        default=3, ge=0, le=20, title="Random plans", description="Of the same size, which a plan must beat."
+    )
+    distract: Distract = None
     seed: Seed = 0
     device: Device = "auto"
     dtype: Dtype = "auto"
@@ -121,6 +161,16 @@ class ProfileSettings(Settings):
 
 
 class PlanSettings(ProfileSettings):
+    strength: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        title="Strength",
+        description="From 0, no steering, to 1, the largest plan that was tried. Empty for the chosen plan.",
+    )
+    plan: Annotated[Any, Reference("artifact", suffixes=("json",), made_by="steermoe.generate")] = Field(
+        default=None, title="Saved plan", description="A plan's JSON file, or run:ID of a reply that used it."
+    )
     activate: tuple[ExpertName, ...] | None = Field(
         default=None,
         title="Experts on",
@@ -135,7 +185,7 @@ class InspectSettings(ProfileSettings):
     prompt: Prompt = EXAMPLE_PROMPT
 
 
-class GenerateSettings(PlanSettings):
+class GenerateSettings(PlanSettings, Learns["Plan"]):
     prompt: Prompt = EXAMPLE_PROMPT
     max_new_tokens: int = Field(
         default=32, ge=1, le=1024, title="Reply length", description="The most tokens in each reply."
@@ -144,25 +194,27 @@ class GenerateSettings(PlanSettings):
     seed: Seed = 0
 
 
-class EvaluateSettings(PlanSettings, TableSettings):
+class EvaluateSettings(PlanSettings, TableSettings, JudgeSettings):
     data: Annotated[Any, Reference("data", schema=CONTRASTS)] = Field(
         default=None, title="Rows", description=f"The behaviour's own unseen rows, or a table of {_PAIRS_HELP}"
     )
     random_plans: int = Field(
-        default=5, ge=1, le=50, title="Random plans", description="Controls with as many experts in each layer."
+        default=5,
+        ge=0,
+        le=50,
+        title="Random plans",
+        description="Controls with as many experts in each layer. 0 leaves out the reversed plan too.",
     )
-    distract: Distract = False
+    distract: Distract = None
     reply_tokens: int | None = Field(
         default=None,
         ge=0,
-        le=256,
+        le=1024,
         title="Reply length",
-        description="Tokens to generate. Empty: 14 for language and caution.",
+        description="In tokens. Empty for 64, or the example's own. 0 writes no replies.",
     )
     seed: Seed = 0
 
-
-_BY_EFFECT = {"ranking": "effect", "most_off": 60, "most_on": 0, "doses": 3}
 
 METHOD = Method(
     name="steermoe",
@@ -181,7 +233,7 @@ METHOD = Method(
             DetectSettings,
             f"{_HERE}.experiments:detect",
             f"{_HERE}.figures:detected_map",
-            tiny={"model": "@tiny_moe", "data": "@few_pairs", "doses": 2, "random_plans": 1},
+            tiny={"model": "@tiny_moe", "data": "@few_pairs", "doses": 2, "reply_tokens": 2},
             lane="long",
             artifact="cutaway.engine.methods.steermoe:Profile.load",
         ),
@@ -190,8 +242,8 @@ METHOD = Method(
             "Score a plan on unseen rows, beside random plans and its reverse.",
             EvaluateSettings,
             f"{_HERE}.experiments:evaluate",
-            f"{_HERE}.figures:plan_comparison",
-            tiny={"profile": "@tiny_profile", "data": "@more_pairs", "random_plans": 2},
+            f"{_HERE}.outcomes:plan_comparison",
+            tiny={"profile": "@tiny_profile", "data": "@more_pairs", "strength": 1, "reply_tokens": 2},
             lane="long",
             rows="answers",
         ),
@@ -201,7 +253,8 @@ METHOD = Method(
             GenerateSettings,
             f"{_HERE}.experiments:generate",
             f"{_HERE}.figures:load_map",
-            tiny={"profile": "@tiny_profile", "max_new_tokens": 4, "temperature": 1.0},
+            tiny={"profile": "@tiny_profile", "strength": 1, "max_new_tokens": 4, "temperature": 1.0},
+            artifact="cutaway.engine.methods.steermoe:Plan.load",
         ),
         Experiment(
             "steermoe.inspect",
@@ -229,12 +282,20 @@ METHOD = Method(
     ),
     recordings=(
         Recording("steermoe-language", "steermoe.detect"),
-        Recording("steermoe-faithfulness", "steermoe.detect", {"behaviour": "faithfulness", **_BY_EFFECT}),
-        Recording("steermoe-faithfulness-paper", "steermoe.detect", {"behaviour": "faithfulness", "doses": 3}),
-        Recording("steermoe-caution", "steermoe.detect", {"behaviour": "caution", "doses": 3}),
+        *(
+            Recording(f"steermoe-{name}", "steermoe.detect", {"behaviour": name})
+            for name in ("numbers", "directness", "faithfulness", "caution")
+        ),
+        Recording(
+            "steermoe-faithfulness-paper",
+            "steermoe.detect",
+            {"behaviour": "faithfulness", "ranking": "risk_difference"},
+        ),
         Recording("steermoe-replies", "steermoe.generate"),
         Recording("steermoe-routes", "steermoe.inspect"),
-        Recording("steermoe-evaluation", "steermoe.evaluate"),
+        Recording("steermoe-evaluation", "steermoe.evaluate", {"random_plans": 2}),
     ),
     cover="steermoe-language",
+    tour=f"{_HERE}.tour:TOUR",
+    code="https://github.com/adobe-research/SteerMoE",
 )
