@@ -7,13 +7,18 @@ from typing import Any
 import streamlit as st
 
 from cutaway.app.state.links import linked_slider, remember, remembered_number
-from cutaway.app.widgets.charts import chart
+from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.results import footer, origin
+from cutaway.app.widgets.results import finding, footer, origin, reading, say
 from cutaway.app.widgets.text import token_strip
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.lab import Result, load
-from cutaway.engine.methods.steermoe.lab import figures
+from cutaway.engine.methods.steermoe.lab import figures, findings
+
+_ENTROPY = (
+    "Entropy is highest when a choice is spread evenly. The router's line is low where it is sure of a token's "
+    "experts. The other is low where a few experts take most of the prompt."
+)
 
 
 def section(panel: Panel) -> None:
@@ -23,6 +28,7 @@ def section(panel: Panel) -> None:
         panel.controls(["prompt", "profile", "model"], "Route")
         origin(result)
     with main:
+        finding(result)
         _routes(panel)
     footer(result)
 
@@ -35,12 +41,12 @@ def _routes(panel: Panel) -> None:
     token = int(tokens["position"][tokens["part"] == "prompt"].iloc[0]) if token is None else token
     strip(panel, token)
     chart(figures.load_map(result, token, 390), "load-map", look_at)
-    st.caption("Green: the share of the prompt's tokens that each expert took. Click an expert for its tokens.")
+    reading(result)
     left, right = st.columns(2, gap="medium")
     with left:
         st.markdown("##### Routing entropy")
         chart(figures.layer_entropy(result), "entropy")
-        st.caption("Low router entropy is a sure choice. Low load entropy means that a few experts do the work.")
+        say(_ENTROPY, "reading")
     with right:
         detection = detection_behind(result.settings["profile"]) if "lean" in tokens else None
         favourites(detection, result)
@@ -66,7 +72,9 @@ def strip(panel: Panel, token: int | None) -> None:
         )
         tokens = tokens.iloc[first : first + figures.STRIP_TOKENS]
     chart(figures.token_strip(tokens, token), f"{panel.key}-tokens", partial(_select, f"{panel.key}_token"))
-    lean = " Its shade is the summed score of its experts." * ("lean" in tokens)
+    lean = " Its shade sums its experts' scores in the profile: blue if negative, orange if positive." * (
+        "lean" in tokens
+    )
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(f"Click a token to light its route on the map.{lean}")
         st.toggle(
@@ -90,14 +98,15 @@ def favourites(detection: Result | None, routed: Result | None) -> None:
         strength = abs(known.arrays["scores" if detection else "load"])
         row, expert = divmod(int(strength.argmax()), layout.experts)
         layer = layout.layers[row]
-    st.markdown(f"##### The tokens that expert {layer}:{expert} favours")
+    st.markdown(f"##### What expert {expert} of layer {layer} fires on")
     lean = -1 if figures.scores_of(known)[layout.layers.index(layer), expert] < 0 else 1
     this = f"layer == {layer} and expert == {expert}"
     if detection:
         about = detection.tables["experts"].query(this).iloc[0]
+        wanted, opposite = figures.sides_of(detection)
         st.caption(
-            f"In the pairs it takes {about['wanted_rate']:.0%} of the wanted side's tokens and "
-            f"{about['opposite_rate']:.0%} of the opposite side's. It weighs these most:"
+            f"In the pairs it takes {about['wanted_rate']:.0%} of the {wanted} text's tokens and "
+            f"{about['opposite_rate']:.0%} of the {opposite} text's. The router gives it most weight on these:"
         )
         _weighted(detection.tables["favourites"].query(this).set_index("token")["mean_weight"], lean)
     if routed:
@@ -106,6 +115,14 @@ def favourites(detection: Result | None, routed: Result | None) -> None:
         taken = taken[taken["position"].isin(tokens["position"][tokens["part"] != "template"])]
         st.caption("In the text on show:")
         _weighted(taken.groupby("token")["weight"].mean().nlargest(16), lean)
+    st.caption("Click another expert on the map to see its words.")
+
+
+def word_by_word(detection: Result | None) -> None:
+    if detection and "example" in detection.tables:
+        st.markdown("##### The leading experts, word by word")
+        chart(kept(figures.word_grid, detection, 380), "word-grid")
+        say(findings.grid_reading(detection), "reading")
 
 
 def detection_behind(profile: str | None) -> Result | None:

@@ -1,5 +1,9 @@
 """The four experiments and the profile, as a user calls them."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,16 +11,21 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cutaway.engine import CutawayError, load, run
+from cutaway.engine.lab import caption_of
 from cutaway.engine.methods.steermoe import Plan, Profile
 from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS
+from cutaway.engine.methods.steermoe.lab.findings import dose_reading
+from cutaway.engine.methods.steermoe.lab.outcomes import dose_curve
 from cutaway.engine.methods.steermoe.pairs import Pairs
 from cutaway.engine.methods.steermoe.scoring import counted_sides
 from cutaway.engine.models.tokens import encode_prompt
+from cutaway.engine.paths import at_home
 from cutaway.engine.progress import Progress
 from tests.methods.steermoe.fixtures import FAMILIES, tiny_mixture
 from tests.support.tiny import tiny_tokenizer
 
-QUICK = {"doses": 1, "random_plans": 0, "most_on": 0}
+QUICK = {"doses": 1, "random_plans": 0, "ranking": "risk_difference", "reply_tokens": 2}
+BRIEF = {"random_plans": 0, "reply_tokens": 0}
 DOCUMENTS = BEHAVIOURS["faithfulness"].rows()
 
 
@@ -76,7 +85,7 @@ def test_every_family_is_detected_on_and_its_routes_are_the_models_own(family):
 
 
 def test_margins_match_plain_passes_of_the_users_own_steered_model(tiny_moe, tiny_profile, more_pairs, tmp_path):
-    result = run("steermoe.evaluate", profile=tiny_profile, data=more_pairs, random_plans=1)
+    result = run("steermoe.evaluate", profile=tiny_profile, data=more_pairs, strength=1, **BRIEF)
     row = result.tables["answers"].iloc[2]
     network, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_moe), tiny_tokenizer()
     opening = encode_prompt(tokenizer, row["prompt"]).ids
@@ -87,22 +96,22 @@ def test_margins_match_plain_passes_of_the_users_own_steered_model(tiny_moe, tin
         return -loss.item() * len(ids)
 
     load(tiny_profile).artifact().save(tmp_path / "mine.safetensors")
-    with Profile.load(tmp_path / "mine.safetensors").steer(network):
+    with Profile.load(tmp_path / "mine.safetensors").steer(network, strength=1):
         assert log_prob(row["wanted"]) - log_prob(row["opposite"]) == pytest.approx(row["steered_margin"], abs=1e-3)
     assert log_prob(row["wanted"]) - log_prob(row["opposite"]) == pytest.approx(row["baseline_margin"], abs=1e-3)
     assert abs(row["steered_margin"] - row["baseline_margin"]) > 0.01
 
 
 def test_rows_that_made_the_profile_count_in_no_figure(tiny_profile):
-    result = run(
-        "steermoe.evaluate", profile=tiny_profile, data=Pairs.read("french-questions").frame[7:12], random_plans=1
-    )
+    rows = Pairs.read("french-questions").frame[7:12]
+    result = run("steermoe.evaluate", profile=tiny_profile, data=rows, strength=1, **BRIEF)
     answers = result.tables["answers"]
     assert answers["seen"].tolist() == [True, True, False, False, False]
     assert result.metrics["steered_margin"] == pytest.approx(answers["steered_margin"][2:].mean())
     assert "made on 2 of these rows" in result.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BEHAVIOURS)
 def test_a_built_in_behaviour_is_evaluated_on_rows_of_its_own(name):
     mixture, behaviour = tiny_mixture(), BEHAVIOURS[name]
@@ -133,12 +142,54 @@ def test_both_replies_stream_and_equal_those_of_transformers(tiny_moe, tiny_prof
     with Profile.load(tiny_profile).steer(network, Plan(deactivate=off)):
         steered = reply()
     assert result.tables["replies"]["reply"].tolist() == [reply(), steered] != [steered, steered]
-    assert [name for name, _ in heard[:4]] == ["Baseline", "Steered"] * 2 and heard[-1][1] == steered
+    assert [name for name, _ in heard[:4]] == ["Unsteered", "Steered"] * 2 and heard[-1][1] == steered
     assert "".join(result.tables["tokens"].query("part == 'reply'")["token"]) == steered
     assert result.tables["routing"]["expert"].min() == 4 and result.metrics["rerouted_tokens"]
 
     cleared = run("steermoe.generate", deactivate=[], temperature=1, **settings).metrics
     assert cleared["replies_differ"] == cleared["rerouted_tokens"] == 0
+
+
+def test_a_plan_is_saved_as_plain_json_and_steers_again(tiny_profile):
+    settings = {"profile": tiny_profile, "prompt": "Rye?", "max_new_tokens": 2}
+    first = run("steermoe.generate", activate=["1:3"], deactivate=["0:2"], **settings)
+    assert json.loads(first.artifact_path().read_text()) == {"activate": [[1, 3]], "deactivate": [[0, 2]]}
+    again = run("steermoe.generate", plan=first.artifact_path(), **settings)
+    pd.testing.assert_frame_equal(again.tables["routing"], first.tables["routing"])
+
+
+def test_a_profile_with_no_plan_steers_nothing_and_says_why(tiny_moe):
+    detection = run("steermoe.detect", model=tiny_moe, data=DOCUMENTS.frame[:3], **QUICK)
+    assert caption_of(detection)[0].startswith("**No plan was chosen**") and len(detection.tables["replies"]) == 2
+    result = run("steermoe.generate", profile=detection, max_new_tokens=1)
+    assert not result.metrics["rerouted_tokens"] and "No plan was chosen" in result.warnings[0]
+    with pytest.warns(match="steers nothing"), detection.artifact().steer(tiny_mixture().model.network):
+        pass
+
+
+def test_words_to_look_for_judge_the_replies_and_stay_with_the_profile(tiny_moe, few_pairs, more_pairs):
+    detection = run("steermoe.detect", model=tiny_moe, data=few_pairs, judge="pattern", look_for="[a-m]", **QUICK)
+    result = run("steermoe.evaluate", profile=detection, data=more_pairs, strength=1, random_plans=0, reply_tokens=2)
+    for replies in (detection.tables["replies"], result.tables["replies"]):
+        assert replies["shown"].tolist() == replies["reply"].str.contains("[a-mA-M]").tolist()
+    assert result.metrics["steered_shown"] == result.tables["replies"].query("plan == 'steered'")["shown"].mean()
+
+
+def test_a_mixture_saved_to_output_its_router_logits_writes_replies(more_pairs):
+    mixture = tiny_mixture()
+    mixture.model.network.config.output_router_logits = True
+    detection = run("steermoe.detect", data=more_pairs, **in_memory(mixture), **QUICK)
+    assert len(detection.tables["replies"]) == 4
+
+
+@pytest.mark.parametrize("kind", ["detect", "evaluate", "generate", "inspect"])
+def test_a_released_run_has_a_finding(kind, tmp_path):
+    stored = Path("runs", f"kept-steermoe-{kind}")
+    shutil.copytree(Path(__file__).parents[2] / "compatibility" / "home" / stored, tmp_path / stored)
+    with at_home(tmp_path):
+        result = load(f"kept-steermoe-{kind}")
+        assert all(words.endswith((".", "**")) for words in caption_of(result))
+        assert kind != "detect" or (dose_curve(result).data and dose_reading(result))
 
 
 def test_a_profile_refuses_another_model_but_any_model_can_be_inspected(tiny_moe, tiny_profile):
@@ -158,9 +209,9 @@ def test_a_profile_refuses_another_model_but_any_model_can_be_inspected(tiny_moe
 
 
 def test_ranking_by_effect_switches_off_the_experts_that_lower_the_margin_most(tiny_moe, few_pairs):
-    result = run("steermoe.detect", model=tiny_moe, data=few_pairs, ranking="effect", most_off=3, **QUICK)
-    experts = result.tables["experts"]
-    assert set(experts.index[experts["switched"] == "off"]) == set(experts["effect"].nsmallest(3).index)
+    result = run("steermoe.detect", model=tiny_moe, data=few_pairs, most_off=3, **QUICK | {"ranking": "effect"})
+    lowest = result.tables["experts"].set_index(["layer", "expert"])["effect"].nsmallest(3).index
+    assert set(result.artifact().at(1).deactivate) == set(lowest)
 
 
 @pytest.mark.parametrize("experiment", ["detect", "inspect", "generate", "evaluate"])
@@ -176,6 +227,8 @@ def test_a_dense_model_is_told_of_one_with_experts(tiny_model, experiment):
         ({"deactivate": ["9:0"]}, "no expert 9:0"),
         ({"deactivate": [f"1:{n}" for n in range(7)]}, "at most 6 in a layer"),
         ({"activate": ["twelve"]}, "layer:expert"),
+        ({"strength": 0.5, "deactivate": ["0:1"]}, "only one of them"),
+        ({"plan": "french-questions"}, "is not a plan"),
         ({"prompt": " "}, "prompt is empty"),
         ({"prompt": "rye " * 400}, "the limit is 256"),
         ({"profile": "french-questions"}, "not a SteerMoE profile"),
@@ -211,7 +264,8 @@ def test_a_spreadsheets_export_reads_as_the_clean_file(few_pairs, tmp_path):
 def test_one_pair_of_prompts_works_with_a_warning(tiny_moe):
     pair = pd.DataFrame({"wanted": ["1, 2, 3"], "opposite": ["one, two, three"]})
     result = run("steermoe.detect", model=tiny_moe, data=pair, **QUICK)
-    assert result.metrics["deactivated"] and any("also detected" in warning for warning in result.warnings)
+    assert result.artifact().at(1).deactivate and not result.metrics["plan_found"]
+    assert any("also detected" in warning for warning in result.warnings)
 
 
 @pytest.mark.slow

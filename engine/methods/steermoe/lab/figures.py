@@ -1,6 +1,6 @@
-"""SteerMoE's pictures. Orange leans toward the wanted side and blue toward the opposite one."""
+"""SteerMoE's pictures of experts and the words that they fire on. Orange is the wanted side, and blue the other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,15 @@ import plotly.graph_objects as go
 
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.steermoe import Layout, Plan
+from cutaway.engine.methods.steermoe.lab.outcomes import dose_curve, reply_table
+from cutaway.engine.methods.steermoe.plans import Expert
 from cutaway.engine.plots import theme
 
 STRIP_TOKENS = 240
 _STRIP_COLUMNS = 104  # characters in a line of the token strip
+_LABELLED, _GRID_ROWS = 7, 12  # experts whose words stand beside the map, and rows of the word grid
+_MAP_SHARE = 0.7  # of the width, where words stand beside it
+_EMPTY = "rgba(138,145,158,0.08)"
 _LEAN = [[0.0, theme.METHOD], [0.5, "rgba(138,145,158,0.12)"], [1.0, theme.ALERT]]
 
 
@@ -26,36 +31,100 @@ def scores_of(result: Result) -> np.ndarray:
     return result.arrays.get("scores", np.zeros(layout_of(result).shape))
 
 
-def detected_map(result: Result, height: int = 420) -> go.Figure:
-    """Each expert's score, with the chosen plan marked."""
-    plan = Plan.from_names(**result.details["plan"])
-    return lean_map(result, plan, height=height)
+def sides_of(result: Result) -> tuple[str, str]:
+    """The names of the wanted side and the opposite one, each to go before "text"."""
+    wanted, opposite = result.details.get("sides", ("wanted", "opposite"))
+    return wanted, opposite
 
 
-def lean_map(result: Result, plan: Plan, route: pd.DataFrame | None = None, height: int = 420) -> go.Figure:
+def favourite_words(result: Result) -> dict[Expert, list[str]]:
+    """The words that each expert weighs most in a detection's pairs. Any other run has none."""
+    words: dict[Expert, list[str]] = {}
+    if (table := result.tables.get("favourites")) is not None:
+        for layer, expert, word in zip(table["layer"], table["expert"], table["token"], strict=True):
+            words.setdefault((layer, expert), []).append(word)
+    return words
+
+
+def leading_experts(result: Result, count: int, plan: Plan | None = None) -> list[Expert]:
+    """The plan's experts that score furthest from zero, or with no plan the lowest-scoring of all."""
+    layout, scores = layout_of(result), scores_of(result)
+    plan = Plan.from_names(**result.details["plan"]) if plan is None else plan
+    experts = plan.activate + plan.deactivate or Plan.ranked(scores, layout, 0, count).deactivate
+    return sorted(experts, key=lambda each: -abs(scores[layout.layers.index(each[0]), each[1]]))[:count]
+
+
+def detected_map(result: Result, height: int = 440, picture: str = "map") -> go.Figure:
+    """Each expert's score, with the chosen plan marked. `picture` may instead be words, strength or replies."""
+    if picture != "map":
+        return {"words": word_grid, "strength": dose_curve, "replies": reply_table}[picture](result, height=height)
+    return lean_map(result, Plan.from_names(**result.details["plan"]), height=height)
+
+
+def lean_map(result: Result, plan: Plan, route: pd.DataFrame | None = None, height: int = 440) -> go.Figure:
     """The scores of a detection or of a run's profile. `route` lights one token's rows of a routing table."""
-    layout, experts = layout_of(result), result.tables.get("experts")
+    layout, experts, words = layout_of(result), result.tables.get("experts"), favourite_words(result)
     scores, is_effect = scores_of(result), result.details.get("ranking") == "effect"
-    notes = [f"score {value:+.2f}" for value in scores.ravel()]
-    if experts is not None and experts["low"].notna().all():
+    title, (wanted, opposite) = "Effect (nats)" if is_effect else "Risk difference", sides_of(result)
+    notes = [f"{title}: {value:+.2f}" for value in scores.ravel()]
+    if experts is not None:
         notes = [
-            (f"effect {row.effect:+.3f}<br>" if is_effect else "")
-            + f"risk difference {row.risk_difference:+.2f} ({row.low:+.2f} to {row.high:+.2f})<br>"
-            f"takes {row.wanted_rate:.0%} of wanted tokens, {row.opposite_rate:.0%} of opposite ones"
-            for row in experts.itertuples()
+            f"{note}<br>Takes {row.wanted_rate:.0%} of {wanted} tokens, {row.opposite_rate:.0%} of {opposite} ones"
+            f"<br>Fires most on: {_listed(words.get((row.layer, row.expert), []), 60)}"
+            for note, row in zip(notes, experts.itertuples(), strict=True)
         ]
     reach = float(np.abs(scores).max()) or 1.0
-    colours = {"colorscale": _LEAN, "zmin": -reach, "zmax": reach}
-    title = "Effect on the margin" if is_effect else "Risk difference"
-    return _map(scores, layout, plan, route, notes, colours, title, height)
+    ends = {"tickvals": [-reach, 0, reach], "ticktext": [f"{-reach:.2g} {opposite}", "0", f"+{reach:.2g} {wanted}"]}
+    colours = {"colorscale": _LEAN, "zmin": -reach, "zmax": reach, "colorbar": ends}
+    labels = {each: _listed(words[each], 28) for each in leading_experts(result, _LABELLED, plan) if each in words}
+    return _map(scores, layout, plan, route, notes, colours, title, height, labels)
+
+
+def word_grid(result: Result, height: int = 420) -> go.Figure:
+    """The weight that the router gave each leading expert on each word of the first pair."""
+    example, traces, axes = result.tables["example"], [], {}
+    example = example.set_index(["layer", "expert"]).sort_index()
+    experts = [each for each in leading_experts(result, _GRID_ROWS) if each in example.index]
+    names, top = [_name(each) for each in experts], float(example["weight"].max()) or 1.0
+    for number, (side, name, colour) in enumerate(
+        zip(("wanted", "opposite"), sides_of(result), (theme.ALERT, theme.METHOD), strict=True), 1
+    ):
+        rows = example[example["side"] == side]
+        words = [theme.literal(theme.visible(word)[:14]) for word in rows.groupby("position")["word"].first()]
+        weights = rows.pivot(columns="position", values="weight").loc[experts].to_numpy(float)
+        traces.append(
+            {"type": "heatmap", "z": weights.round(2).tolist(), "y": names, "xaxis": f"x{number}".removesuffix("1")}
+            | {"colorscale": [[0, _EMPTY], [1, colour]], "zmin": 0, "zmax": top, "showscale": False}
+            | {"text": [[f"{value:.0%}" * bool(value) for value in row] for row in weights], "texttemplate": "%{text}"}
+            | {"xgap": 2, "ygap": 2, "hoverinfo": "skip", "textfont": {"size": 11}}
+        )
+        axes[f"xaxis{number}".removesuffix("1")] = (
+            {"domain": [0, 0.485] if number == 1 else [0.515, 1], "side": "top", "showgrid": False}
+            | {"tickvals": list(range(len(words))), "ticktext": words, "fixedrange": True}
+            | {"title": {"text": f"The {name} text"}}
+        )
+    rows_axis = {"autorange": "reversed", "type": "category", "showgrid": False, "fixedrange": True}
+    return theme.unchecked(traces, height, yaxis=rows_axis, meta={"least_width": 680}, **axes)
+
+
+def _name(expert: Expert) -> str:
+    return f"Layer {expert[0]}, expert {expert[1]}"
+
+
+def _listed(words: Sequence[str], characters: int) -> str:
+    """As many as fit. Marks of punctuation would be lost among the commas, so they are named."""
+    shown = list(dict.fromkeys(word.strip()[:14] if any(map(str.isalnum, word)) else "(punctuation)" for word in words))
+    fit = int((np.cumsum([len(word) + 2 for word in shown]) <= characters).sum())
+    return theme.literal(", ".join(shown[:fit])) or "no word"
 
 
 def load_map(result: Result, token: int | None = None, height: int = 420) -> go.Figure:
     """The share of the text's tokens that each expert took, and the route of the token at one position."""
     load, plan = result.arrays["load"], Plan.from_names(**result.details.get("plan", {}))
-    notes = [f"takes {share:.0%} of the tokens" for share in load.ravel()]
-    colours = {"colorscale": [[0, "rgba(138,145,158,0.08)"], [1, theme.GOOD]], "zmin": 0, "zmax": 1}
-    return _map(load, layout_of(result), plan, route_of(result, token), notes, colours, "Load", height)
+    notes = [f"Takes {share:.0%} of the tokens" for share in load.ravel()]
+    colours: dict[str, Any] = {"colorscale": [[0, _EMPTY], [1, theme.GOOD]], "zmin": 0, "zmax": 1}
+    colours["colorbar"] = {"tickformat": ".0%"}
+    return _map(load, layout_of(result), plan, route_of(result, token), notes, colours, "Share of tokens", height, {})
 
 
 def route_of(result: Result, token: int | None) -> pd.DataFrame | None:
@@ -71,6 +140,7 @@ def _map(
     colours: dict[str, Any],
     title: str,
     height: int,
+    labels: Mapping[Expert, str],
 ) -> go.Figure:
     size = float(np.clip(0.7 * (height - 80) / len(layout.layers), 4, 13))
     cells = [(layer, expert) for layer in layout.layers for expert in range(layout.experts)]
@@ -82,7 +152,7 @@ def _map(
 
     gap = 1 if layout.experts <= 64 else 0
     heat = {"type": "heatmap", "z": values.round(4).tolist(), "y": list(layout.layers), "xgap": gap, "ygap": gap}
-    bar = {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0}
+    bar = {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0} | colours["colorbar"]
     outline = {"color": "#1B1F27", "line": {"color": "white", "width": 1}}
     traces = [
         heat | colours | {"colorbar": bar, "hoverinfo": "skip"},
@@ -90,22 +160,38 @@ def _map(
         marks(cells, "cells", size=size, opacity=0)
         | {"customdata": [list(cell) for cell in cells], "showlegend": False, "hoverinfo": "text"}
         | {"hoverlabel": {"bgcolor": "#3A404C"}}
-        | {"hovertext": [f"<b>Expert {a}:{b}</b><br>{note}" for (a, b), note in zip(cells, notes, strict=True)]},
+        | {"hovertext": [f"<b>{_name(cell)}</b><br>{note}" for cell, note in zip(cells, notes, strict=True)]},
         marks(plan.deactivate, "Switched off", symbol="x", size=size, **outline),
         marks(plan.activate, "Switched on", symbol="triangle-up", size=size, **outline),
     ]
     if route is not None:
         sizes = (4 + size * np.sqrt(route["weight"] / route["weight"].max())).tolist()
         used = list(zip(route["layer"].tolist(), route["expert"].tolist(), strict=True))
-        name = f"Route of “{theme.literal(theme.visible(route['token'].iloc[0]))}”, by weight"
+        name = f"Experts of “{theme.literal(theme.visible(route['token'].iloc[0].strip())[:14])}”"
         traces.append(marks(used, name, size=sizes, color=theme.SELECTED, line={"color": "white", "width": 0.5}))
-    return theme.unchecked(
-        traces,
-        height,
-        showlegend=True,
-        xaxis={"title": {"text": "Expert"}, "showgrid": False, "range": [-0.5, layout.experts - 0.5]},
-        yaxis={"title": {"text": "Layer"}, "showgrid": False, "range": [cells[0][0] - 0.5, cells[-1][0] + 0.5]},
-    )
+    across = {"title": {"text": "Expert"}, "showgrid": False, "range": [-0.5, layout.experts - 0.5]}
+    up = {"title": {"text": "Layer"}, "showgrid": False, "range": [cells[0][0] - 0.5, cells[-1][0] + 0.5]}
+    beside: dict[str, Any] = {}
+    if labels:
+        across["domain"] = [0, _MAP_SHARE]
+        beside = {"meta": {"least_width": 800}} | _labels_beside(labels, layout)
+    return theme.unchecked(traces, height, showlegend=True, xaxis=across, yaxis=up, **beside)
+
+
+def _labels_beside(labels: Mapping[Expert, str], layout: Layout) -> dict[str, Any]:
+    """Evenly spaced in the order of their layers, each with a line from its cell."""
+    low, high = layout.layers[0] - 0.5, layout.layers[-1] + 0.5
+    heights, start = np.linspace(low, high, 2 * len(labels) + 1)[1::2].tolist(), _MAP_SHARE + 0.03
+    line = {"type": "line", "xref": "paper", "line": {"color": theme.BASELINE, "width": 1}}
+    text = {"xref": "paper", "x": start, "xanchor": "left", "align": "left", "showarrow": False}
+    shapes, annotations = [], [text | {"yref": "paper", "y": 1, "yanchor": "bottom", "text": "<b>Fires most on</b>"}]
+    for (layer, expert), y in zip(sorted(labels), heights, strict=True):
+        x = _MAP_SHARE * (expert + 0.5) / layout.experts
+        shapes.append(line | {"x0": x, "x1": _MAP_SHARE, "y0": layer, "y1": layer})
+        shapes.append(line | {"x0": _MAP_SHARE, "x1": start, "y0": layer, "y1": y})
+        about = f'<span style="font-size:11px">{_name((layer, expert))}</span><br><b>{labels[layer, expert]}</b>'
+        annotations.append(text | {"y": y, "text": about})
+    return {"shapes": shapes, "annotations": annotations}
 
 
 def token_strip(tokens: pd.DataFrame, selected: int | None = None) -> go.Figure:
@@ -123,7 +209,7 @@ def token_strip(tokens: pd.DataFrame, selected: int | None = None) -> go.Figure:
     shades = [f"rgba({'221,107,16' if v > 0 else '37,135,200'},{0.08 + 0.5 * abs(v) / reach:.2f})" for v in lean]
     hovers = [
         f"Token {row.position}: entropy {row.entropy:.2f} bits"
-        + (f", lean {row.lean:+.1f}" if "lean" in tokens else "")
+        + (f", its experts' scores sum to {row.lean:+.1f}" if "lean" in tokens else "")
         for row in tokens.itertuples()
     ]
     outline = {"color": theme.SELECTED, "width": [2.5 * (position == selected) for position in tokens["position"]]}
@@ -144,81 +230,14 @@ def token_strip(tokens: pd.DataFrame, selected: int | None = None) -> go.Figure:
     )
 
 
-def dose_curve(result: Result, off: int | None = None, height: int = 330) -> go.Figure:
-    """Gain in margin above, and the cost in fluency below, against the number of experts off."""
-    doses = result.tables["doses"]
-    ladder, mixed, chosen = doses[doses["on"] == 0], doses[doses["on"] > 0], doses[doses["chosen"]]
-    figure = go.Figure()
-    if ladder["random_most"].notna().all():
-        edge = [*ladder["random_most"], *ladder["random_least"][::-1]]
-        around = [*ladder["off"], *ladder["off"][::-1]]
-        band = {"fill": "toself", "fillcolor": "rgba(138,145,158,0.35)", "line": {"color": theme.BASELINE, "width": 1}}
-        figure.add_scatter(x=around, y=edge, mode="lines", name="Random plans", hoverinfo="skip", **band)
-    for column, axis in (("gain", "y"), ("loss_increase", "y2")):
-        shared = {"yaxis": axis, "showlegend": axis == "y", "hovertemplate": "%{text}: %{y:+.2f} nats"}
-        for rows, name, mode, marker in (
-            (ladder, "Ranked", "lines+markers", {"color": theme.METHOD}),
-            (mixed, "With some on", "markers", {"color": theme.ALERT, "symbol": "triangle-up", "size": 9}),
-            (chosen, "Chosen", "markers", {"color": theme.SELECTED, "symbol": "circle-open", "size": 16}),
-        ):
-            text = [f"{row.on} on, {row.off} off" for row in rows.itertuples()]
-            error = _error_bars(rows) if column == "gain" and rows is ladder else None
-            figure.add_scatter(
-                x=rows["off"], y=rows[column], name=name, mode=mode, marker=marker, text=text, error_y=error, **shared
-            )
-    dotted = {"type": "line", "line": {"dash": "dot", "width": 1, "color": theme.BASELINE}}
-    budget = result.details["most_loss"]
-    shapes = [dotted | {"xref": "paper", "x0": 0, "x1": 1, "yref": "y2", "y0": budget, "y1": budget}]
-    if off is not None:
-        shapes.append(dotted | {"x0": off, "x1": off, "yref": "paper", "y0": 0, "y1": 1})
-    return theme.styled(
-        figure,
-        height,
-        shapes=shapes,
-        xaxis={"title": "Experts off", "anchor": "y2"},
-        yaxis={"title": "Margin gain", "domain": [0.42, 1]},
-        yaxis2={"title": "Loss rise", "domain": [0, 0.34]},
-    )
-
-
 def layer_entropy(result: Result, height: int = 300) -> go.Figure:
     layers, figure = result.tables["layers"], go.Figure()
-    figure.add_scatter(x=layers["layer"], y=layers["router_entropy"], name="A token's router", mode="lines+markers")
-    figure.add_scatter(x=layers["layer"], y=layers["load_entropy"], name="The load", line={"color": theme.GOOD})
+    figure.add_scatter(x=layers["layer"], y=layers["router_entropy"], name="One token's router", mode="lines+markers")
+    figure.add_scatter(
+        x=layers["layer"], y=layers["load_entropy"], name="Use of the experts", line={"color": theme.GOOD}
+    )
     even = np.full(len(layers), np.log2(layout_of(result).experts))
     figure.add_scatter(
-        x=layers["layer"], y=even, name="All alike", mode="lines", line={"color": theme.BASELINE, "dash": "dot"}
+        x=layers["layer"], y=even, name="Perfectly even", mode="lines", line={"color": theme.BASELINE, "dash": "dot"}
     )
     return theme.styled(figure, height, xaxis_title="Layer", yaxis_title="Entropy (bits)")
-
-
-def plan_comparison(result: Result, height: int = 300) -> go.Figure:
-    """Each plan's gain in margin over no steering, with its 95% interval over rows."""
-    plans = result.tables["plans"].iloc[1:]
-    colours = [{"steered": theme.METHOD, "reversed": theme.ALERT}.get(name, theme.BASELINE) for name in plans["plan"]]
-    bars = go.Bar(
-        x=plans["plan"].str.capitalize(),
-        y=plans["gain"],
-        marker_color=colours,
-        error_y=_error_bars(plans) | {"color": theme.BASELINE},
-        hovertemplate="%{x}: %{y:+.2f} nats",
-    )
-    return theme.styled(go.Figure(bars), height, yaxis={"title": "Margin gain (nats)", "zeroline": True})
-
-
-def margin_scatter(result: Result, height: int = 360) -> go.Figure:
-    """A point per row. Steering helped those above the diagonal."""
-    answers = result.tables["answers"]
-    asked = next(answers[name] for name in ("question", "prompt", "wanted") if name in answers)
-    x, y = answers["baseline_margin"], answers["steered_margin"]
-    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
-    diagonal = go.Scatter(x=ends, y=ends, mode="lines", line={"color": theme.BASELINE, "dash": "dot"}, hoverinfo="skip")
-    points = go.Scatter(
-        x=x, y=y, mode="markers", marker_color=theme.METHOD, hovertext=asked.map(theme.excerpt), hoverinfo="text"
-    )
-    axes = {"xaxis_title": "Baseline margin (nats)", "yaxis_title": "Steered margin (nats)"}
-    return theme.styled(go.Figure([diagonal, points]), height, showlegend=False, **axes)
-
-
-def _error_bars(rows: pd.DataFrame) -> dict[str, Any]:
-    return {"array": (rows["gain_high"] - rows["gain"]).fillna(0).tolist(), "thickness": 1.2, "width": 3}
