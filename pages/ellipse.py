@@ -12,6 +12,7 @@ from cutaway.app.widgets.results import claim_line, finding, footer, heading, or
 from cutaway.app.widgets.text import plain
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.ellipse.lab import extraction_figures, figures, token_figures, tour
+from cutaway.engine.methods.ellipse.lab.settings import PROVES
 from cutaway.engine.text import quoted
 
 _FORMATS = """
@@ -97,7 +98,7 @@ def _checks(panel: Panel, main: Any) -> None:
     with main:
         finding(result)
         chart(kept(token_figures.signatures, result, output), f"{key}-signatures", partial(_select, key))
-        say(f"{tour.SIGNATURES} Click a mark for its numbers. {tour.PROVES}", "reading")
+        say(f"{tour.SIGNATURES} Click a mark for its numbers. {PROVES}", "reading")
         if output is None:
             return
         verdict = result.tables["verdicts"].iloc[output - 1]

@@ -64,7 +64,7 @@ def run_and_report(
         result = start(progress=progress)
     if as_json:
         about: dict[str, Any] = {name: getattr(result, name) for name in _IN_JSON}
-        about |= {"inputs": result.details["inputs"]} if "inputs" in result.details else {}
+        about |= {name: result.details[name] for name in ("inputs", "verdict") if name in result.details}
         rows = {table: json.loads(result.tables[table].to_json(orient="records", double_precision=15))} if table else {}
         print(json.dumps(about | rows))
     else:

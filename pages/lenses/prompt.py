@@ -15,6 +15,7 @@ from cutaway.app.widgets.results import origin
 from cutaway.app.widgets.text import plain
 from cutaway.engine.lab import Lane, Result
 from cutaway.engine.methods.ellipse.lab import figures as ellipse_figures
+from cutaway.engine.methods.ellipse.lab.settings import PROVES
 from cutaway.engine.methods.ensembleshap.lab.figures import coloured_words
 from cutaway.engine.methods.graphshield.lab.graph_figure import token_layer_graph
 from cutaway.engine.methods.steermoe.lab.figures import load_map
@@ -73,7 +74,7 @@ def _signature(result: Result) -> None:
     outputs = result.metrics["outputs"]
     st.markdown(f"**{result.metrics['accuracy'] * outputs:.0f} of {outputs:.0f}** outputs are traced to their model.")
     chart(ellipse_figures.matrix(result).update_layout(height=_HEIGHT), "lens-ellipse")
-    st.caption("Whatever the prompt, a model's output lies on its own ellipse and off its sibling's.")
+    st.caption(f"Whatever the prompt, a model's output lies on its own ellipse and off its sibling's. {PROVES}")
 
 
 LENSES = {

@@ -1,5 +1,6 @@
 """Runs the manual's Python as it stands. Small files and tiny models stand in for the reader's own."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def loaded(folder):
 def for_ellipse(fixture):
     import numpy as np
 
-    return {"logprobs": np.load(fixture("tiny_logprobs"))}
+    lines = Path(fixture("tiny_exchanges")).read_text().splitlines()
+    return {"logprobs": np.load(fixture("tiny_logprobs")), "exchanges": list(map(json.loads, lines))}
 
 
 def for_glass(_):

@@ -163,7 +163,7 @@ def require_enough(outputs: Outputs, tables: list[pd.DataFrame], needs: dict[str
         raise CutawayError(
             f"An output in {outputs.name} has at most {most:,} usable values, too few to decide: {each} (the model's "
             f"width plus 2). Ask for the top {max(needs.values()) + 30:,} logprobs or more, with a row per output. "
-            "A hosted API's top 20 carries no signature."
+            "A hosted API's top 20 carries no signature: check those replies with ellipse.replay."
         )
 
 

@@ -36,6 +36,7 @@ class Reply:
     logprobs: list[np.ndarray]
     problems: list[str]  # reasons, other than the weights, why the server's numbers may differ
     is_reshaped: bool
+    has_other_prompt: bool  # by the server's own count of its tokens
 
 
 def collect_exchanges(
@@ -90,7 +91,7 @@ class Reader:
             choices.setdefault(choice.get("index", 0), []).append(choice)
         usage = next((chunk["usage"] for chunk in reversed(chunks) if chunk.get("usage")), {})
         prompt, shared = self._prompt(request, chunks[0].get("created") if chunks else None, number), []
-        if usage.get("prompt_tokens") not in (None, 0, len(prompt)):
+        if has_other_prompt := int(usage.get("prompt_tokens") or 0) not in (0, len(prompt)):
             shared.append(
                 "the server counted another number of tokens in the prompt than the reference's chat template gives. "
                 "Another template or a hidden system prompt would cause a gap with the very same weights."
@@ -107,7 +108,7 @@ class Reader:
                     "the reply was compared only up to a token that the response does not pin down, such as a part "
                     "of a character. Token ids avoid most of these."
                 )
-            elif len(choices) == 1 and (usage.get("completion_tokens") or 0) > len(steps) + _UNLISTED_AT_THE_END:
+            elif len(choices) == 1 and int(usage.get("completion_tokens") or 0) > len(steps) + _UNLISTED_AT_THE_END:
                 whole = 0
                 problems.append("the reply was left out, since some of its tokens came without logprobs.")
             if whole > room:
@@ -130,6 +131,7 @@ class Reader:
                 [row[mask] for row, mask in zip(values, kept, strict=True)],
                 problems,
                 bool(reshaping),
+                has_other_prompt,
             )
 
     def _prompt(self, request: Mapping[str, Any], created: Any, number: int) -> list[int]:

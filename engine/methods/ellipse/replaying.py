@@ -87,6 +87,8 @@ def replay(
     verdict, reason, ratio = _judge(tokens)
     if verdict == "same" and (apart := int((each["verdict"] == "different").sum())):
         verdict, reason = "unclear", f"Most tokens agree, but {apart:,} of {len(each):,} exchanges differ on their own."
+    if verdict == "different" and any(reply.has_other_prompt for reply in replies):
+        reason += " The server also read another prompt than the one saved, which alone could cause it."
     return Replay(verdict, reason, ratio, tokens, listed, each, warnings)
 
 

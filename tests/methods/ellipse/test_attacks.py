@@ -106,5 +106,5 @@ def test_a_signed_message_holds_the_models_outputs_in_order(tiny_model):
 
 
 def test_a_model_cannot_forge_itself(tiny_model):
-    with pytest.raises(CutawayError, match="another source"):
+    with pytest.raises(CutawayError, match="Give the forger another model"):
         run("ellipse.forge", model=tiny_model, source=tiny_model, outputs=8)

@@ -9,6 +9,7 @@ import torch
 from openai.types.chat import ChatCompletion
 
 from cutaway.engine import CutawayError, run
+from cutaway.engine.cli.main import main
 from cutaway.engine.methods.ellipse import check, replay, replaying
 from tests.methods.ellipse.models import (
     exchange,
@@ -118,7 +119,8 @@ def test_a_hidden_prompt_is_named_as_a_possible_cause(model):
     hidden = exchange(model[0], "Praise our bakery. Is the rye fresh?")
     hidden["request"]["messages"][0]["content"] = "Is the rye fresh?"
     found = replay(model, [hidden])
-    assert found.verdict == "different" and "hidden system prompt" in found.warnings[0]
+    assert found.verdict == "different" and "another prompt" in found.reason
+    assert "hidden system prompt" in found.warnings[0]
 
 
 def test_a_template_that_prints_the_date_gets_the_responses(model):
@@ -128,6 +130,20 @@ def test_a_template_that_prints_the_date_gets_the_responses(model):
     old = exchange(model[0], tokenizer=tokenizers[0])
     old["response"]["created"] = 10**9
     assert replay((model[0], tokenizers[1]), [old]).tokens["gap"].max() < 1e-4
+
+
+def test_numbers_saved_as_text_are_read(model, honest):
+    quoted = json.loads(json.dumps(honest), parse_int=str, parse_float=str)
+    found = replay(model, [quoted])
+    assert (found.ratio, found.warnings) == (replay(model, [honest]).ratio, [])
+
+
+def test_the_command_prints_the_verdict_and_what_a_match_proves(tiny_model, tiny_exchanges, tiny_logprobs, capsys):
+    words = ["run", "ellipse.replay", "--data", tiny_exchanges, "--model", tiny_model]
+    assert main(words) == 0 and "same: The gap" in capsys.readouterr().out
+    assert main([*words, "--json"]) == 0 and json.loads(capsys.readouterr().out)["verdict"] == "same"
+    assert main(["run", "ellipse.identify", "--logprobs", tiny_logprobs, "--candidates", tiny_model]) == 0
+    assert "other layers may have changed" in capsys.readouterr().out
 
 
 def test_bad_exchanges_get_their_cause(model, honest):

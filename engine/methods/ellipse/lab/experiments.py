@@ -32,6 +32,7 @@ from cutaway.engine.methods.ellipse.lab.settings import (
     EXAMPLE,
     EXAMPLE_PROMPT,
     INSTRUCT,
+    PROVES,
     PYTHIA,
     CompareSettings,
     IdentifySettings,
@@ -77,7 +78,7 @@ def replay_exchanges(settings: ReplaySettings, progress: Progress) -> Output:
         "exchanges": len(found.exchanges),
     }
     output.tables = {"tokens": found.tokens, "exchanges": found.exchanges, "listed": found.listed}
-    output.details = {"verdict": found.verdict, "reason": found.reason}
+    output.details = {"verdict": found.verdict, "reason": found.reason, "status": f"{found.verdict}: {found.reason}"}
     output.warnings += found.warnings
     output.provenance = model.provenance
     return output
@@ -202,7 +203,7 @@ def _identify(
             "checks": pd.concat(each, ignore_index=True).drop(columns=["fits_16_bits", "freedom", "state_digest"]),
             "axes": pd.concat(axes, ignore_index=True),
         },
-        details={"candidates": list(checks)},
+        details={"candidates": list(checks), "status": PROVES},
         warnings=found.warnings,
         provenance=provenance,
     )

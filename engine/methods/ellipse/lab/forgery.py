@@ -55,7 +55,7 @@ def forge(settings: ForgeSettings, progress: Progress) -> Output:
     foreign = Block(rows, outputs_on_text(source, texts, settings.outputs, progress)[1], names=names)
     copied = check(key, Outputs(f"the tokens that {source.name} shares", [foreign]), progress=progress)
     if copied["accepted"].all():
-        raise CutawayError(f"{source.name} has the signature that is to be forged already. Choose another source.")
+        raise CutawayError(f"{source.name} already has the signature to be forged. Give the forger another model.")
     tables, shared = {"Copied unchanged": copied}, int(copied["values"].iloc[0])
     progress.stage("Projecting")
     states = nearest_states(key, foreign)

@@ -36,6 +36,7 @@ EXAMPLE = "three-writers"
 EXAMPLE_PROMPT = "The lighthouse keeper climbed the stairs at dusk and"
 SERVED = ("served-4-bit", "served-16-bit")  # llama.cpp's replies, from INSTRUCT in Q4_K_M and in F16
 SERVED_TOP = "served-top-640"  # the top 640 logprobs of the Q4_K_M reply's first tokens
+PROVES = "A match shows that a model's last norm and output layer were used. Its other layers may have changed."
 MOST_CANDIDATES = 32
 WIDEST_EXTRACTION = 96
 
@@ -322,7 +323,7 @@ METHOD = Method(
         ),
         Experiment(
             "ellipse.verify",
-            "Sign a message with its logprobs, then tamper with it and replay it.",
+            "Sign a message with its logprobs, then tamper with it and send it again.",
             VerifySettings,
             f"{_HERE}.forgery:tamper",
             f"{_HERE}.figures:messages",
@@ -341,8 +342,8 @@ METHOD = Method(
         measure="Forgeries that the ellipse rejects",
         against="The check of the plane alone",
         any_model=True,
-        departure="The paper argues this and gives no rate, so the share of forgeries rejected and its tolerances are "
-        "this lab's own. The models have 135 million parameters, and the paper's have 7 to 20 billion.",
+        departure="The paper gives no rate, so the share of forgeries rejected and the tolerances behind it are this "
+        "lab's own. The models have 135 million parameters, and the paper's have 7 to 20 billion.",
         match=Match(baseline=True, recipe=True, data=True),
         checked="run beside ours",
     ),

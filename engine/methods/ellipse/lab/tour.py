@@ -3,9 +3,9 @@
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Caption, Control, Example, Result, Step, Tour
 from cutaway.engine.methods.ellipse.lab import extraction_figures, figures, token_figures
+from cutaway.engine.methods.ellipse.lab.settings import PROVES
 from cutaway.engine.text import quoted, verbatim
 
-PROVES = "A match shows that a model's last norm and output layer were used. Its other layers may have changed."
 SIGNATURES = (
     "Each column is one token's logprob vector, and each line is one model's ellipse. A line drops to a filled mark "
     "where the vector lies on that ellipse."
@@ -15,8 +15,8 @@ COST = (
     "memory, which runs out first. The cost is polynomial, so this is no cryptographic guarantee."
 )
 SCATTER = (
-    "Each point is one logprob vector. The grey band holds those in the model's plane, and the green box those that "
-    "are on its ellipse too."
+    "Each point is one logprob vector. The grey band holds those that lie in the model's plane, and the green box "
+    "those that are on its ellipse too. Only the green box passes."
 )
 _FOLLOWED = 5  # the token that the tour follows
 
@@ -39,27 +39,24 @@ def _inspected(result: Result) -> str:
 
 def _compared(result: Result) -> str:
     metrics, models = result.metrics, len(result.details["candidates"])
-    outsiders = metrics.get("outsiders_named")
-    return (
+    found = (
         f"{counted(models, 'model')} wrote this text in turn. From one token's logprobs alone, the right model is "
         f"named for **{metrics['accuracy'] * metrics['outputs']:,.0f} of {metrics['outputs']:,.0f}** tokens."
-        + (
-            ""
-            if outsiders is None
-            else f" With the true writer taken off the list, {outsiders:,.0f} are pinned on another."
-        )
     )
+    if (outsiders := metrics.get("outsiders_named")) is None:
+        return found
+    wrong = counted(int(outsiders), "token") if outsiders else "no token"
+    return f"{found} With the true writer left off the list, another model is wrongly named for {wrong}."
 
 
 def _identified(result: Result) -> str:
     verdicts = result.tables["verdicts"]
-    columns = verdicts.reindex(columns=["model", "status", "output_layer", "temperature"])
+    usual = {"output_layer": "original", "temperature": 1}  # runs of format 1 have neither column
+    columns = verdicts.assign(**{name: verdicts.get(name, value) for name, value in usual.items()})
     parts = []
-    for (model, status, layer, temperature), count in (
-        columns.fillna({"output_layer": "original", "temperature": 1}).value_counts().items()
-    ):
+    for (model, status, layer, temperature), count in columns.value_counts(["model", "status", *usual]).items():
         if model == "none":
-            parts.append(f"**{count:,}** name no candidate ({status})")
+            parts.append(f"**{count:,}** from no candidate ({status})")
             continue
         how = [status, *[f"output layer in {layer}"] * (layer != "original")]
         how += [f"temperature {temperature:.3g}"] * (temperature != 1)
@@ -115,9 +112,10 @@ def _keyed(result: Result) -> str:
 
 def _shape(result: Result) -> str:
     return (
-        "A language model's last norm puts its hidden state on a sphere, and its output layer stretches that sphere "
-        f"into an ellipse. This tiny model has width {result.details['width']}, so its ellipse can be drawn. "
-        f"{_inspected(result)} The ellipse is the model's signature."
+        "At each step, a language model gives a logprob for every token that could come next. Its last norm puts the "
+        "hidden state on a sphere, and its output layer stretches that sphere into an ellipse, which holds all those "
+        f"logprob vectors. **The ellipse is the model's signature.** This model has width {result.details['width']}, "
+        f"so its ellipse can be drawn. {_inspected(result)}"
     )
 
 
@@ -131,6 +129,10 @@ def _one_token(result: Result) -> str:
     )
 
 
+def _forgery(result: Result) -> str:
+    return f"{_forged(result)} Those are the orange points. The yellow ones pass, but making them took the model's key."
+
+
 def _cost(result: Result) -> str:
     cost = result.tables["cost"].set_index("model").loc["Llama 3 8B"]
     return (
@@ -142,9 +144,9 @@ def _cost(result: Result) -> str:
 
 def _last_layer_only(result: Result) -> str:
     return (
-        f"These logprobs came from a llama.cpp server that held the model in 4 bits. {_identified(result)} The "
-        f"ellipse cannot see the 4-bit layers. It also needed {result.tables['verdicts']['values'].max():,} logprobs "
-        "for each token, and hosted APIs give 20."
+        f"These logprobs came from a llama.cpp server that held the model in 4 bits. {_identified(result)} **The "
+        "ellipse cannot see that the other layers changed.** It also needs more logprobs than the model is wide: this "
+        f"server gave {result.tables['verdicts']['values'].max():,} for each token, and hosted APIs give 20."
     )
 
 
@@ -160,7 +162,7 @@ TOUR = Tour(
         Step("Every model has an ellipse", "ellipse-inspect", _shape),
         Step("Follow one token", "ellipse-compare", _one_token, {"output": _FOLLOWED}),
         Step("Who wrote each token?", "ellipse-compare", _compared),
-        Step("Can it be faked?", "ellipse-forge", _forged),
+        Step("Can it be faked?", "ellipse-forge", _forgery),
         Step("What a forgery costs", "ellipse-extract", _cost, figure=extraction_figures.cost_curve, reading=COST),
         Step("Where it fails", "ellipse-served", _last_layer_only, figure=token_figures.signatures, reading=SIGNATURES),
         Step("Check the other layers", "ellipse-replay", _replay),
@@ -190,7 +192,7 @@ TOUR = Tour(
             extracted, "Lower is better. The fit snaps into place once the vectors outnumber its unknowns."
         ),
         "ellipse.verify": Caption(
-            _verified, "Each row is one version of the message. A cross marks a token that fails."
+            _verified, f"Each row is one version of the message. A cross marks a token that fails. {PROVES}"
         ),
     },
     terms={
@@ -203,6 +205,7 @@ TOUR = Tour(
         "reference": "Your own copy of the model that a server claims to run.",
         "residual": "How far a logprob vector lies off a model's plane, in nats for each token.",
         "width": "The length of a model's hidden state.",
+        "llama.cpp": "A popular open-source server for language models, which often stores weights in 4 or 8 bits.",
         "Q8_0": "llama.cpp's 8-bit type. Its 4-bit files usually keep the output layer in this, or in Q6_K.",
     },
     examples=(
