@@ -47,7 +47,7 @@ def render() -> None:
         "Forge": ("forge", forge_section),
         "Extract": ("extract", extract_section),
         "Verify": ("verify", verify_section),
-        "Save a key": ("key", key_section),
+        "Save an ellipse": ("key", key_section),
     }
     name, draw = views[sections({title: f"ellipse.{name}" for title, (name, _) in views.items()})]
     # A real key is tens of megabytes, so none ships.
@@ -208,7 +208,8 @@ def key_section(panel: Panel, side: Any, main: Any) -> None:
         panel.controls(["model"], "Make the key")
     with main:
         say(
-            "A key is a model's last norm and output layer. It checks logprobs with no model and no prompt. "
+            "A model's last norm and output layer fix its ellipse. Saved as a file, they are its key, which checks "
+            "logprobs with no model and no prompt. "
             "**Whoever holds it can also forge them**, so keep a private model's key as you keep its weights."
         )
         if not panel.has_result:

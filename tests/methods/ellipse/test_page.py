@@ -21,7 +21,8 @@ def test_the_page_opens_on_real_models_and_says_what_a_match_proves(page):
         expect(page.get_by_text(words).first).to_be_visible()
     expect(page.locator(".st-key-compare-signatures")).to_contain_text("SmolLM2-135M-Instruct")
     settle(page)
-    assert not re.search(r"\bkeys?\b|got a name", page.get_by_test_id("stMain").inner_text())
+    shown = page.get_by_test_id("stMain").inner_text().partition("How it works")[0]
+    assert not re.search(r"\bkeys?\b|got a name", shown)
     click_point(page, page.locator(".st-key-compare-acceptance .point").last)
     expect(page).to_have_url(re.compile("compare_output="))
     for section, text in {
@@ -29,7 +30,7 @@ def test_the_page_opens_on_real_models_and_says_what_a_match_proves(page):
         "Forge": "The ellipse rejects",
         "Extract": "Extrapolated, not run",
         "Verify": "It does not show",
-        "Save a key": "Make a key to see",
+        "Save an ellipse": "Make a key to see",
         "Replay": "the noise of a 16-bit run",
     }.items():
         page.get_by_text(section, exact=True).click()

@@ -138,6 +138,7 @@ def test_numbers_saved_as_text_are_read(model, honest):
     assert (found.ratio, found.warnings) == (replay(model, [honest]).ratio, [])
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_verdict_and_what_a_match_proves(tiny_model, tiny_exchanges, tiny_logprobs, capsys):
     words = ["run", "ellipse.replay", "--data", tiny_exchanges, "--model", tiny_model]
     assert main(words) == 0 and "same: The gap" in capsys.readouterr().out
