@@ -45,8 +45,8 @@ def _compared(result: Result) -> str:
     )
     if (outsiders := metrics.get("outsiders_named")) is None:
         return found
-    wrong = counted(int(outsiders), "token") if outsiders else "no token"
-    return f"{found} With the true writer left off the list, another model is wrongly named for {wrong}."
+    wrong = f"{outsiders:,.0f} of them go" if outsiders else "none of them goes"
+    return f"{found} If the true writer is left off the list, {wrong} to another model by mistake."
 
 
 def _identified(result: Result) -> str:
