@@ -37,7 +37,7 @@ REPLAYED = {
     "Q8_0": ("instruct", "Q8_0"),
 }
 # llama.cpp keeps this model's output layer in Q8_0 in a 4-bit file, unless it is told --pure.
-TYPES = (("F16",), ("Q8_0",), ("Q4_K_M",), ("Q4_0", "--pure"))
+TYPES = (("F16",), ("BF16",), ("Q8_0",), ("Q4_K_M",), ("Q4_0", "--pure"))
 
 
 def tuned(model):

@@ -89,7 +89,7 @@ class Reader:
         choices: dict[int, list[Any]] = {}
         for choice in (choice for chunk in chunks for choice in chunk.get("choices") or []):
             choices.setdefault(choice.get("index", 0), []).append(choice)
-        usage = next((chunk["usage"] for chunk in reversed(chunks) if chunk.get("usage")), {})
+        usage: dict[str, Any] = next((chunk["usage"] for chunk in reversed(chunks) if chunk.get("usage")), {})
         prompt, shared = self._prompt(request, chunks[0].get("created") if chunks else None, number), []
         if has_other_prompt := int(usage.get("prompt_tokens") or 0) not in (0, len(prompt)):
             shared.append(
