@@ -81,8 +81,9 @@ def _six_bits(x: Tensor) -> Tensor:
 
 
 LAYER_TYPES = {
-    "F16": LayerType(lambda x: x.half().float(), None, torch.float16),
+    # BF16 is tried first, since a state rounded to it lies on F16's grid too.
     "BF16": LayerType(lambda x: x.bfloat16().float(), None, torch.bfloat16),
+    "F16": LayerType(lambda x: x.half().float(), None, torch.float16),
     "Q8_0": LayerType(partial(_eight_bits, scale_type=torch.float16), 32),
     "Q6_K": LayerType(_six_bits, 256),
     "Q4_0": LayerType(partial(_about_zero, bits=4), 32),

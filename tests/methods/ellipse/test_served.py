@@ -63,6 +63,14 @@ def test_a_light_fine_tune_is_no_match_once_quantised_either(keys):
     assert not check(keys["own"], logprobs_of(made))["accepted"].any()
 
 
+def test_a_bfloat16_state_is_not_taken_for_float16():
+    made = served("BF16")  # weights that were 16-bit already, so only the state shows the type
+    original = network()
+    original.lm_head.weight.data = made.lm_head.weight.data
+    table = check(key_for(original), logprobs_of(made))
+    assert table["accepted"].all() and set(table["output_layer"]) - {"original"} == {"BF16"}
+
+
 def test_the_allowance_for_a_16_bit_state_is_of_no_use_to_a_forger():
     made = network()
     made.lm_head.weight.data = made.lm_head.weight.data.bfloat16().float()
