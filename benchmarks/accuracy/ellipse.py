@@ -88,6 +88,6 @@ def measure(texts, count):
 
 if __name__ == "__main__":
     table = read_table(sys.argv[1], TEXTS)
-    column = table.frame[table.find(["text", "sentence", "prompt"])]
+    column = table.filled_rows(table.texts("text"))["text"]
     for case, figures in measure(column.head(500).tolist(), int(sys.argv[2]) if sys.argv[2:] else 208):
         print(f"{case}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()), flush=True)
