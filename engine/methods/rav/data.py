@@ -323,7 +323,7 @@ def digits() -> Views:
         "pixels": [f"ink at row {row}, column {column}" for row in range(1, 9) for column in range(1, 9)],
         "strokes": [f"edges at {45 * turn}° in the {part}" for part in quarters for turn in range(_DIRECTIONS)],
         "outline": [f"ink in {line} {number}" for line in ("column", "row") for number in range(1, 9)],
-        "frequencies": [f"wave {min(a, a - 8, key=abs)} down, {b} across" for a in range(8) for b in range(5)],
+        "frequencies": [f"amplitude at frequency ({min(a, a - 8, key=abs)}, {b})" for a in range(8) for b in range(5)],
     }
     flat = {name: view.reshape(len(pixels), -1) for name, view in views.items()}
     return Views(

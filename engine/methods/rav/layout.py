@@ -13,6 +13,7 @@ from scipy import sparse
 from cutaway.engine.errors import InputError, listing
 from cutaway.engine.inputs.features import (
     TableEncoder,
+    as_words,
     id_columns,
     image_columns,
     prose_columns,
@@ -23,6 +24,7 @@ from cutaway.engine.methods.rav import images
 
 MOST_VIEWS = 16
 LEFT_OVER = "left over"  # in the attrs of a view whose columns fell into no group. They last through slices and lists.
+_AMOUNT = r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?: ?[$€£¥]| [a-zµ°]{1,3})|-?\d+[.,]\d+[a-zµ°]{1,3}"
 _LEAST_GAPS = 0.3  # between words, in a cell of free text
 
 
@@ -155,6 +157,7 @@ def _encoders(name: str, view: pd.DataFrame, notes: list[str], is_alone: bool) -
     found = [column for column in paths if any(map(images.exists, frame[column].dropna().astype("str").str.strip()))]
     plain = frame.drop(columns=paths)
     whole = TableEncoder.fit(plain, prose_columns(plain, _LEAST_GAPS))
+    _require_no_units(name, plain.drop(columns=[*whole.numbers, *whole.categories]))
     whole = replace(whole, texts=[*whole.texts, *found])
     if (lost := [column for column in paths if column not in found]) and (is_alone or not whole.columns):
         raise images.none_found(frame[lost[0]])
@@ -168,6 +171,17 @@ def _encoders(name: str, view: pd.DataFrame, notes: list[str], is_alone: bool) -
         return {"numbers": TableEncoder(whole.numbers), "categories": replace(whole, numbers=[])}
     texts = {name if frame.shape[1] == 1 else f"{name}: {text}": TableEncoder([], {}, [text]) for text in whole.texts}
     return ({name: replace(whole, texts=[])} if whole.features else {}) | texts
+
+
+def _require_no_units(name: str, words: pd.DataFrame) -> None:
+    """Amounts such as $4.50 would be left out as codes, or embedded as text."""
+    for column in words:
+        cells = as_words(words[column])
+        if 2 * (is_amount := cells.str.fullmatch(_AMOUNT)).sum() > (cells != "").sum():
+            raise InputError(
+                f"In {name}, column {column!r} holds amounts with their units, such as "
+                f"{words[column][is_amount].iloc[0]!r}. Remove the units so that they are numbers, or leave it out."
+            )
 
 
 def _side_by_side(frames: list[pd.DataFrame]) -> pd.DataFrame:

@@ -52,10 +52,22 @@ def test_an_upload_is_previewed_clustered_and_corrupted(page, wide_table):
     page.locator("input[type=file]").set_input_files(wide_table)
     expect(page.get_by_text("90 rows, with labels")).to_be_visible()
     page.get_by_text("More", exact=True).click()
-    for name, value in (("Clusters", "3"), ("Epochs", "10"), ("Seeds to score", "1")):
+    expect(page.get_by_role("spinbutton", name="Clusters")).to_have_value("")  # the example had 10, and 5 seeds
+    expect(page.get_by_role("spinbutton", name="Seeds to score")).to_have_value("1")
+    for name, value in (("Clusters", "3"), ("Epochs", "10")):
         page.get_by_role("spinbutton", name=name).fill(value)
         page.keyboard.press("Enter")
     page.get_by_test_id("stBaseButton-primary").click()
     expect(page.get_by_text("RAV puts 90 rows into 3 clusters")).to_be_visible()
     page.get_by_role("button", name="Shuffle it").click()
     expect(page.get_by_text(re.compile("rows of view a were shuffled"))).to_be_visible()
+
+
+def test_a_removed_upload_is_no_longer_read(page, wide_table):
+    page.goto("/rav")
+    page.get_by_text("Upload", exact=True).click()
+    page.locator("input[type=file]").set_input_files(wide_table)
+    expect(page.get_by_text("90 rows, with labels")).to_be_visible()
+    page.get_by_role("button", name=re.compile("^Remove")).click()
+    expect(page.get_by_text("90 rows, with labels")).to_be_hidden()
+    expect(page.get_by_test_id("stBaseButton-primary")).to_be_disabled()

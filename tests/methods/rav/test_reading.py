@@ -189,6 +189,13 @@ def test_a_word_among_numbers_is_refused_by_row():
         read_views([first.assign(a0=["kg", *A[1:, 0]]), second])
 
 
+@pytest.mark.parametrize("form", ["${:.2f}", "{:.2f} €", "{:.2f} kg", "{:.2f}mm"])
+def test_amounts_with_units_are_not_dropped_as_codes(form):
+    first, second = tables()
+    with pytest.raises(CutawayError, match="'a0' holds amounts with their units"):
+        read_views([first.assign(a0=[form.format(1.5 * n) for n in range(len(A))]), second]).summary()
+
+
 @pytest.mark.parametrize("name", ["mask", "missing"])
 @pytest.mark.parametrize("marked", [lambda m: m, lambda m: 1 - m, lambda m: m.T, lambda m: cell(*m.T)], ids=range(4))
 def test_a_mask_makes_the_zeros_missing(name, marked, tmp_path):

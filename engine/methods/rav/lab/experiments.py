@@ -19,7 +19,7 @@ from cutaway.engine.models.projection import pca, umap
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
 
-_FRAMES = 10
+_FRAMES = 6
 _CODE_COMPONENTS = 10
 _RELATION_ROWS = 80
 _WEIGHT_ROWS = 1000

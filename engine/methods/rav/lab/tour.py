@@ -57,7 +57,7 @@ def _problem(result: Result) -> str:
     views = ", ".join(map(verbatim, result.details["views"]))
     return (
         f"Here are {result.metrics['rows']:,} handwritten digits with no labels. Each is described in "
-        f"{result.metrics['views']} views: {views}. No view is enough by itself: k-means on the best one puts "
+        f"{result.metrics['views']} views: {views}. Taken alone, a view is a rough guide: k-means on the best one puts "
         f"**{result.metrics['acc_best_view']:.0%}** of the digits with their own kind."
     )
 
