@@ -27,6 +27,7 @@ from cutaway.engine.lab.studies.points import Point
 from cutaway.engine.lab.studies.scorecard import data_for, gather, scorecard_output
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, ScorecardSettings
 from cutaway.engine.lab.studies.wording import in_words, own_outcome
+from cutaway.engine.methods.glass.lab.settings import CIFAR
 from cutaway.engine.paths import at_home
 from tools.record import ship
 
@@ -49,6 +50,9 @@ def recorded_trials(name: str, data: Path) -> list[dict[str, Any]]:
     if name == "graphshield":
         prompts = short_prompts(data / "prompts").to_csv(index=False).encode()
         return trials(claim, {"data": save_input("400 short public prompts.csv", prompts), "model": MODELS[-1]})
+    if name == "glass":  # one run of eight searches, each from its own noise
+        size = {"steps": 4, "inner_steps": 3, "samples": 8, "seed": 0}
+        return trials(claim, {"model": CIFAR, "data": None, "dtype": "bfloat16", **size})
     if name == "t3":
         safe, test = split(read(data / "prompts", "benign", "harmful_requests", "jailbreaks"))
         prompts = save_input("812 public prompts.csv", test.to_csv(index=False).encode())

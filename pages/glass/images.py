@@ -18,6 +18,7 @@ _TASKS = {
     "Sample": ("images", "glass.sample", "glass-images", ["model", "prompt", "steps", "inner_steps"]),
     "Posterior": ("image_posterior", "glass.posterior", "glass-image-posterior", ["model", "image", "time"]),
     "Steer": ("image_steer", "glass.steer", "glass-image-steer", ["model", "prompt", "colour", "label"]),
+    "Reward by calls": ("image_curve", "glass.curve", "glass-image-curve", ["model", "prompt", "colour", "budgets"]),
 }
 _SHARED = ("model", "prompt", "negative_prompt", "guidance_scale", "size", "dtype", "device")
 _MOST_DOWNLOADS = 8

@@ -112,7 +112,7 @@ def family(result: Result) -> None:
         searches = list(range(1, table["search"].max() + 2))
         search = st.pills("Search", searches, default=1, required=True) if len(searches) > 1 else 1
     chart(image_figures.family_tree(result, name, (search or 1) - 1), "family-tree")
-    say(f"{TREE_READING} The effective number of particles falls to 1 as one of them takes all the weight.", "reading")
+    say(TREE_READING, "reading")
 
 
 def comparison(result: Result) -> None:

@@ -48,6 +48,9 @@ def test_a_drawing_is_sampled_and_a_click_fans_out_its_futures(page):
     expect(page.get_by_text("Where one state could go next")).to_be_visible()
     page.get_by_role("radio", name="Second-order SDE").click()
     expect(page.locator(".st-key-paths .annotation").first).to_contain_text("Second-order SDE · error")
+    settle(page)
+    page.locator(".st-key-paths .updatemenu-button").first.click()  # Play, after a run and two redraws
+    expect(page.get_by_text(re.compile(r"^time t = 0\.\d"))).to_be_visible()
 
 
 @pytest.mark.slow

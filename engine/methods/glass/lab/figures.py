@@ -291,7 +291,7 @@ def _trails(result: Result, name: str, panel: int) -> list[Trace]:
         "hoverinfo": "text",
         "hovertext": [f"The state at t = {step / steps:.2f}" for step in range(steps)],
     }
-    return [thin, bold, ends | {"textposition": "top center"}, marks]
+    return [thin, bold, ends | {"textposition": ["top center", "bottom center"]}, marks]
 
 
 def _fan(futures: Result, name: str, panel: int) -> list[Trace]:

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 _HERE = "cutaway.engine.methods.glass.lab"
 CIFAR = "google/ddpm-cifar10-32"
-_IMAGES: dict[str, Any] = {"model": CIFAR, "dtype": "bfloat16"}
 EXAMPLES = ("ring", "moons", "spiral", "checkerboard")
 WIDE_MIXTURE = "mixture16"
 MOST_POINTS = 200_000  # in one batch
@@ -441,13 +440,14 @@ METHOD = Method(
     claim=Claim(
         sentence="At equal model calls, steering with GLASS transitions earns more reward than best-of-N.",
         published="FLUX, 8 particles, 400 calls: ImageReward 1.40; best-of-N 1.31; SDE steering 1.19.",
-        departure="The paper steers FLUX on images. This steers an exact denoiser on points in a plane.",
+        departure="The paper steers FLUX toward ImageReward, at 50 calls a particle. This steers ddpm-cifar10-32 "
+        "toward redness, at 12. Best-of-N has 8 samples, as in the paper, and is not given its best split.",
         experiment="glass.steer",
         settings={"order": 1, "steps": 5, "inner_steps": 10, "best_split": False},
         metric="reward_glass",
         baseline="reward_best_of_n",
         difference="gain",
-        measure="Reward with GLASS steering",
+        measure="Best reward with GLASS steering, by the paper's first-order step",
         against="Best of as many samples as there are particles",
         match=Match(baseline=True),
         checked="run beside ours",
@@ -460,9 +460,25 @@ METHOD = Method(
         Recording("glass-curve", "glass.curve"),
         Recording("glass-study", "glass.study"),
         Recording("glass-train", "glass.train"),
-        Recording("glass-images", "glass.sample", _IMAGES | {"inner_steps": 4, "samples": 3}),
-        Recording("glass-image-posterior", "glass.posterior", _IMAGES | {"inner_steps": 10}),
-        Recording("glass-image-steer", "glass.steer", _IMAGES | {"particles": 6, "steps": 6}),
+        Recording(
+            "glass-images", "glass.sample", {"model": CIFAR, "dtype": "bfloat16", "inner_steps": 4, "samples": 3}
+        ),
+        Recording("glass-image-posterior", "glass.posterior", {"model": CIFAR, "dtype": "bfloat16", "inner_steps": 10}),
+        Recording(
+            "glass-image-steer", "glass.steer", {"model": CIFAR, "dtype": "bfloat16", "particles": 6, "steps": 6}
+        ),
+        Recording(
+            "glass-image-curve",
+            "glass.curve",
+            {
+                "model": CIFAR,
+                "dtype": "bfloat16",
+                "budgets": (24, 48),
+                "rivals": ("glass", "sde", "sde2", "best_of_n"),
+                "samples": 16,
+                "trials": 3,
+            },
+        ),
     ),
     cover="glass-ring",
     code="https://github.com/PeterHolderrieth/glass_flows_tutorial",

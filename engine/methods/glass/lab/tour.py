@@ -225,7 +225,8 @@ def _family(result: Result) -> str:
 TREE_READING = (
     "Each column is one transition, and each row a particle. A line joins a particle to its parent, and bold lines "
     "lead to the final ones. A dot is brighter for more reward, and larger for a higher chance of being copied. Any "
-    "picture is the model's guess at the finished image."
+    "picture is the model's guess at the finished image. The effective number of particles, under each column, falls "
+    "to 1 as one of them takes all of that chance."
 )
 
 TOUR = Tour(
@@ -314,6 +315,7 @@ TOUR = Tour(
             [Control("Sampler", "sampler", {NAMES[name]: name for name in figures.SAMPLERS})],
         ),
         Example("Reward against model calls", "glass-curve"),
+        Example("The same on an image model", "glass-image-curve"),
         Example("From noise to picture", "glass-images"),
         Example("Clean images from noisy ones", "glass-image-posterior"),
     ),
