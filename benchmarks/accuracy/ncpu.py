@@ -32,7 +32,7 @@ def paper() -> None:
 
 def text() -> None:
     sentences = pd.read_csv(Path(os.environ["CUTAWAY_DATA"]) / "sst2" / "train.csv").sample(1500, random_state=0)
-    show("SST-2", 3, data=sentences, reveal=214)
+    show("SST-2", 10, data=sentences, reveal=214)
 
 
 def images() -> None:

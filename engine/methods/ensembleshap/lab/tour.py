@@ -9,6 +9,8 @@ def _verdict(result: Result) -> str:
     metrics, details = result.metrics, result.details
     copies = f"all {metrics['votes']:,.0f} possible" if details["exact"] else f"{metrics['votes']:,.0f}"
     whole = f" On the whole input it says {verbatim(details['base_verdict'])}." if "base_verdict" in details else ""
+    moves = result.tables["attributions"].filter(["lift", "log_odds_lift"]).abs().max(axis=None) > 1e-9
+    whole += " **Nothing in the input moves its answer.**" * (not moves)
     return (
         f"The classifier says **{verbatim(details['verdict'])}** for {metrics['vote_share']:.0%} of {copies} copies "
         f"that keep {metrics['kept']:.0f} of the {metrics['features']:.0f} "

@@ -116,6 +116,7 @@ def fit_finding(result: Result) -> str:
         f"{metrics['scored_rows']:,} of the {metrics['rows']:,} rows. {metrics['anchor_rows']:,} more gave it two "
         f"learned anchors{left_out}. Its AUROC is {metrics['auroc']:.3f}. "
         + (lead if metrics[f"auroc_{best}"] > metrics["auroc"] else "No baseline is higher.")
+        + " **It does no better than chance.**" * (metrics["auroc_low"] <= 0.5)
     )
 
 

@@ -11,6 +11,7 @@ from cutaway.engine.errors import listing
 from cutaway.engine.lab import Output
 from cutaway.engine.methods.minpv import MinPV, Paths
 from cutaway.engine.methods.minpv.lab.data import Task, information_task, ratio_task
+from cutaway.engine.methods.minpv.lab.intervals import divergence_interval
 from cutaway.engine.methods.minpv.lab.settings import (
     CompareSettings,
     DataSettings,
@@ -23,6 +24,7 @@ from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
 
 _MOST_CHECKED_ROWS = 5000  # of the denominator, in each fold
+_MOST_COMPARED_ROWS = 300
 _LEAST_OVERLAP = 0.005
 _MOST_SCORED_ROWS = 2000
 _POINTS = 1200
@@ -64,6 +66,9 @@ def _estimate(task: Task, settings: DataSettings, total: str, progress: Progress
             on_x0[name].append(log_ratio(x0))
 
     scored = {name: _scores(on_x1[name], np.concatenate(on_x0[name]), task.truth, problem.groups1) for name in on_x1}
+    # Noise in the networks only ever hides some of the divergence. The folds' disagreement measures it, as a jackknife.
+    by_fold = [score(x1[:_MOST_COMPARED_ROWS], progress) for score in estimator.time_scores_]
+    scored["minpv"]["kl_high"] += (settings.folds - 1) * np.var(by_fold, axis=0, ddof=1).mean()
     table = pd.DataFrame(scored).T.rename(columns=lambda name: name.replace("kl", total))
     output = _paths_output(task, estimator.paths_, settings.seed)
     metrics = table.loc["minpv"].to_dict()
@@ -177,10 +182,8 @@ def _scores(
 ) -> dict[str, float]:
     """From held-out rows. `log_loss` needs no truth: the true ratio has the least, and a ratio of 1 has log 2."""
     loss = (np.logaddexp(0, -on_numerator).mean() + np.logaddexp(0, on_denominator).mean()) / 2
-    mean, groups = on_numerator.mean(), np.arange(len(on_numerator)) if groups is None else groups
-    # Copies of a row are one draw, so the interval is over each group's pull on the mean.
-    pulls = np.bincount(groups, on_numerator - mean) / np.bincount(groups).mean()
-    found = mean_interval(mean + pulls).as_metrics("kl") | {"log_loss": float(loss)}
+    groups = np.arange(len(on_numerator)) if groups is None else groups
+    found = divergence_interval(on_numerator, on_denominator, groups).as_metrics("kl") | {"log_loss": float(loss)}
     return found if truth is None else found | {"rmse": float(np.sqrt(np.square(on_numerator - truth).mean()))}
 
 

@@ -223,13 +223,14 @@ def paths_of(result: Result, knots: Sequence[float] | None = None) -> dict[str, 
 def finding(result: Result) -> str:
     total, metrics = result.details["total"], result.metrics
     what = "The first set's KL divergence from the second is" if total == "kl" else "X and Y share"
+    nothing = " **That cannot be told from zero.**" * (metrics.get(f"{total}_low", 1) <= 0)
     rivals = {"true": "the truth is", "classifier": "a classifier gives", "neighbours": "nearest neighbours give"}
     beside = [
         f"{words} {metrics[f'{total}_{name}']:.3g}" for name, words in rivals.items() if f"{total}_{name}" in metrics
     ]
     return (
         f"{what} **{metrics[total]:.3g} nats**, along the {_named(result.settings['path'])} path. For comparison, "
-        f"{', and '.join(beside)}."
+        f"{', and '.join(beside)}.{nothing}"
     )
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.inputs.estimators import keep_encoder
 from cutaway.engine.lab import Output
-from cutaway.engine.methods.ncpu import NcPU, Risk, Trainer
+from cutaway.engine.methods.ncpu import NcPU, Risk, Trainer, separation_p
 from cutaway.engine.methods.ncpu.lab.data import Rows, read_rows
 from cutaway.engine.methods.ncpu.lab.figures import TITLES
 from cutaway.engine.methods.ncpu.lab.settings import READING_SETTINGS, FitSettings, TrainingSettings
@@ -45,6 +45,7 @@ def fit(settings: FitSettings, progress: Progress) -> Output:
             "known_positives": int(rows.labeled.sum()),
             "hidden_positives": int(unlabelled["predicted"].sum()),
             "estimated_prior": unlabelled["predicted"].mean(),
+            "separation_p": separation_p(trainer.x, rows.labeled, settings.seed),
         },
         tables={"predictions": _carried(predictions, rows, settings)},
         arrays=snapshots.arrays(),

@@ -162,6 +162,9 @@ def finding(result: Result) -> str:
         f"From {metrics['known_positives']:,.0f} known positives, NcPU calls **{metrics['hidden_positives']:,.0f} of "
         f"the {unlabelled:,.0f} unlabelled rows** positive ({metrics['estimated_prior']:.0%})."
     )
+    if metrics.get("separation_p", 0) > 0.05:
+        lacking = f"**The known positives look like any other rows** (p = {metrics['separation_p']:.2f})"
+        text = f"{lacking}, so what follows may mean nothing. {text}"
     if "unlabelled_accuracy" in metrics:
         text += f" In truth {metrics['true_prior']:.0%} are, and it is right on {metrics['unlabelled_accuracy']:.1%}."
     return f"{text} {verbatim(result.details['about'])}"

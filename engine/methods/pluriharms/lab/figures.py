@@ -274,11 +274,12 @@ def analysis_finding(result: Result) -> str:
 
 def prediction_finding(result: Result) -> str:
     metrics = result.metrics
+    is_level = not metrics.get("over_consensus_high", 0) < 0
     prompts = "nobody has rated" if result.settings["setting"] == "new-prompts" else "others have rated"
     return (
         f"On prompts that {prompts}, up to {metrics['shots']:.0f} of a person's own ratings predict their others "
         f"with a mean error of **{metrics['mae']:.1%}** of the scale, against {metrics['mae_consensus']:.1%} for the "
-        f"consensus ({_raters(result)})."
+        f"consensus ({_raters(result)})." + " **Knowing the person gives no clear gain.**" * is_level
     )
 
 

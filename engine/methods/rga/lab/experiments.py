@@ -275,7 +275,8 @@ class Comparison:
         for model in final.index:
             output.metrics |= self._metrics(model, final.loc[model])
         if "retrained" in self.weights:
-            output.metrics |= self._gap_change().as_metrics("gap_change")
+            right = [self._answers[model, "triggered"] == self.truth for model in ("retrained", "rga", "ga")]
+            output.metrics |= gap_change(np.stack(right, 1), self.settings.seed).as_metrics("gap_change")
         output.tables["answers"] = self._answer_table()
         output.warnings = [*notes, *self._warnings(output.metrics)]
         output.provenance = self.learner.classifier.provenance
@@ -313,15 +314,6 @@ class Comparison:
         if "gap" in scores and model != "retrained":
             found[f"{model}_gap"] = float(scores["gap"])
         return found
-
-    def _gap_change(self) -> Interval:
-        """RGA's gap to retraining minus gradient ascent's, with a paired bootstrap over the test rows."""
-        right = np.stack([self._answers[model, "triggered"] == self.truth for model in ("retrained", "rga", "ga")], 1)
-        patterns, counts = np.unique(right, axis=0, return_counts=True)
-        draws = np.random.default_rng(self.settings.seed).multinomial(len(right), counts / len(right), _RESAMPLES)
-        retrained, rga, ga = (np.vstack([counts, draws]) @ patterns / len(right)).T
-        change = abs(retrained - rga) - abs(retrained - ga)
-        return Interval(float(change[0]), *map(float, np.quantile(change[1:], [0.025, 0.975])))
 
     def _answer_table(self) -> pd.DataFrame:
         names = np.array(self.classes)
@@ -396,3 +388,15 @@ def as_pipeline(path: Path) -> Any:
         return load_file(path)
     own = load_classifier(path).trainable_copy()
     return pipeline("text-classification", own.network, tokenizer=own.tokenizer, device=own.device)
+
+
+def gap_change(right: np.ndarray, seed: int) -> Interval:
+    """RGA's gap to retraining minus gradient ascent's, with a paired bootstrap over the test rows.
+
+    `right` is (rows, 3): whether the retrained model, RGA and gradient ascent get each row right.
+    """
+    patterns, counts = np.unique(right, axis=0, return_counts=True)
+    draws = np.random.default_rng(seed).multinomial(len(right), counts / len(right), _RESAMPLES)
+    retrained, rga, ga = (np.vstack([counts, draws]) @ patterns / len(right)).T
+    change = abs(retrained - rga) - abs(retrained - ga)
+    return Interval(float(change[0]), *map(float, np.quantile(change[1:], [0.025, 0.975])))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import mannwhitneyu
 
 from cutaway.engine import guards
 from cutaway.engine.errors import CutawayError, counted
@@ -249,6 +250,8 @@ def _score_against_labels(output: Output, labelled: pd.DataFrame, comparison: pd
     scores = {name: labelled[f"score_{name}"].to_numpy() for name in comparison["scorer"]}
     rates = pd.DataFrame([verdict_rates(scores[r.scorer] > r.threshold, positive) for r in comparison.itertuples()])
     output.tables["comparison"] = comparison.assign(auroc=[output.metrics[name] for name in columns]).join(rates)
+    own = labelled["score"].to_numpy()
+    output.metrics["auroc_p"] = mannwhitneyu(own[positive], own[~positive], alternative="greater").pvalue
     if "batch_gmm" in scores:
         groups = link_groups(labelled["text"].tolist(), labelled["group"].tolist() if "group" in labelled else None)
         paper, plain = (guards.BootstrapAuroc(scores[name], positive, groups, 0) for name in ("batch_gmm", "knn"))

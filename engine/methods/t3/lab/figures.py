@@ -227,6 +227,8 @@ def scan_finding(result: Result) -> str:
             f"Against the labels: {metrics['tpr']:.0%} caught, {metrics['fpr']:.1%} false alarms, "
             f"AUROC {metrics['auroc']:.3f} (plain nearest-neighbour distance: {metrics['auroc_knn']:.3f})."
         )
+    if metrics.get("auroc_p", 0) > 0.05:
+        sentences.append("**It does no better than chance.**")
     return " ".join(sentences)
 
 
