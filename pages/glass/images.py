@@ -18,7 +18,7 @@ _TASKS = {
     "Sample": ("images", "glass.sample", "glass-images", ["model", "prompt", "steps", "inner_steps"]),
     "Posterior": ("image_posterior", "glass.posterior", "glass-image-posterior", ["model", "image", "time"]),
     "Steer": ("image_steer", "glass.steer", "glass-image-steer", ["model", "prompt", "colour", "label"]),
-    "Reward by calls": ("image_curve", "glass.curve", "glass-image-curve", ["model", "prompt", "colour", "budgets"]),
+    "Curve": ("image_curve", "glass.curve", "glass-image-curve", ["model", "prompt", "colour", "budgets"]),
 }
 _SHARED = ("model", "prompt", "negative_prompt", "guidance_scale", "size", "dtype", "device")
 _MOST_DOWNLOADS = 8
@@ -66,7 +66,7 @@ def show(result: Result, main: Any) -> None:
         reading(result)
         if result.experiment == "glass.curve":
             chart(image_figures.image_grid(result), "winners")
-            st.caption("The winning image of each search, at the largest budget.")
+            st.caption("Each image is the winner of one search, at the largest budget.")
         if result.experiment != "glass.sample":
             comparison(result)
         value_line(result)

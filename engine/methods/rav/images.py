@@ -100,7 +100,7 @@ def thumbnails(cells: Sequence[str]) -> np.ndarray:
     """(n, side, side, 3). An empty cell is white."""
     small = np.full((len(cells), _THUMBNAIL_SIDE, _THUMBNAIL_SIDE, 3), 255, np.uint8)
     for row, image in _opened(cells):
-        small[row] = ImageOps.fit(image, small.shape[1:3])
+        small[row] = np.asarray(ImageOps.fit(image, small.shape[1:3]))
     return small
 
 

@@ -90,7 +90,8 @@ def reward_curve(settings: CurveSettings, progress: Progress) -> Output:
         if not splits:
             raise CutawayError(f"{NAMES[name]} has no way to spend {budget:,} calls here. Change the budgets, or rho.")
 
-    rows, tried, searches = [], [], []
+    rows: list[dict[str, Any]] = []
+    tried, searches = [], []
     for (budget, name), splits in plan.items():
         place, trials = {"budget": budget, "sampler": name}, settings.trials or max(1, count // 2)
         scores = searcher.try_out(name, splits, trials, budget) if len(splits) > 1 else [np.nan]

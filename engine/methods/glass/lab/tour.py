@@ -113,7 +113,8 @@ def _posterior_reading(result: Result) -> str:
     )
 
 
-def _difference(value: float, low: float, high: float, rival: str) -> str:
+def _difference(result: Result, metric: str, rival: str) -> str:
+    value, low, high = (result.metrics[metric + end] for end in ("", "_low", "_high"))
     interval = f"95% interval {low:+.2f} to {high:+.2f}"
     if low <= 0 <= high:
         return f"cannot be told from {rival} ({value:+.2f}, {interval})"
@@ -130,7 +131,7 @@ def _steering_finding(result: Result) -> str:
     if "gain_low" not in metrics:
         return f"{opening}, as the mean of {searches:,} searches."
     rival = f"the best of {metrics.get('particles_best_of_n', result.settings['particles']):.0f} plain samples"
-    gain = _difference(metrics["gain"], metrics["gain_low"], metrics["gain_high"], rival)
+    gain = _difference(result, "gain", rival)
     return f"{opening}, as the mean of {searches:,} searches. That {gain}, which cost as many calls."
 
 
@@ -152,7 +153,7 @@ def _curve_finding(result: Result) -> str:
     words += f"**{last['reward'][own]:.2f}**."
     sde = max(last.index.intersection(_SDES), key=last["reward"].get, default=None)
     gains = [
-        _difference(*(metrics[f"gain_over_{name}{end}"] for end in ("", "_low", "_high")), title)
+        _difference(result, f"gain_over_{name}", title)
         for name, title in (("best_of_n", "best-of-N"), (sde, f"the best rival sampler, the {_named(sde or own)}"))
         if f"gain_over_{name}" in metrics
     ]
