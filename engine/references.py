@@ -19,7 +19,7 @@ from cutaway.engine.errors import CutawayError, first_line
 from cutaway.engine.paths import ASSETS, home
 
 IN_MEMORY = "in-memory:"
-WITHHELD = "(withheld)"  # stands for each file in the settings of a private release
+WITHHELD = "(withheld)"  # stands for each file in the settings of a private release, or of an example on public data
 NO_PATHS = "This demo opens no paths on its server. Upload the file, or choose an example."
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
 _HUB_FILE = re.compile(
@@ -42,7 +42,7 @@ def locate(reference: str | os.PathLike[str]) -> Path:
     if text.startswith("hf://"):
         return _hub_file(text)
     if text == WITHHELD:
-        raise CutawayError("A private release does not record its files. Name each of them again.")
+        raise CutawayError("A private release, or an example on public data, does not record its files. Name them.")
     if text.startswith(IN_MEMORY):
         raise CutawayError(f"That run used an object from Python ({text}). Pass the object again.")
     if path := _example_file(text) or _existing(text):

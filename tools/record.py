@@ -2,12 +2,16 @@
 
 python -m tools.record METHOD [RECORDING …]    all of its recordings, or those named
 python -m tools.record METHOD cover            the cover alone
+
+A recording on public data reads it from the folder that CUTAWAY_DATA names.
 """
 
 import json
+import os
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from cutaway.engine import Result, load, run
@@ -15,12 +19,19 @@ from cutaway.engine.lab.core.experiment import Method, Recording
 from cutaway.engine.lab.core.registry import find_method
 from cutaway.engine.lab.store.runs import RECORDED
 from cutaway.engine.paths import ASSETS, home
+from cutaway.engine.references import WITHHELD
 from tests.support.browser import chromium
 
 
 def record(recording: Recording) -> None:
     shutil.rmtree(home() / "cache" / "vectors", ignore_errors=True)  # or the run's seconds would leave out the model
-    ship(run(recording.experiment, fresh=True, keep=False, **recording.settings), recording.id, recording.with_files)
+    public = {name: Path(os.environ["CUTAWAY_DATA"], file) for name, file in recording.public.items()}
+    result = run(recording.experiment, fresh=True, keep=False, **recording.settings, **public)
+    changes: dict[str, Any] = {} if recording.with_arrays else {"arrays": []}
+    if public:
+        changes["settings"] = result.settings | dict.fromkeys(public, WITHHELD)
+        changes["details"] = {name: value for name, value in result.details.items() if name != "inputs"}
+    ship(result, recording.id, recording.with_files, **changes)
 
 
 def ship(result: Result, name: str, with_files: bool = True, **changes: Any) -> None:
@@ -31,6 +42,8 @@ def ship(result: Result, name: str, with_files: bool = True, **changes: Any) -> 
     if not with_files:
         shutil.rmtree(folder / "files", ignore_errors=True)
         about |= {"files": [], "artifact": None}
+    if not about["arrays"]:
+        (folder / "arrays.safetensors").unlink(missing_ok=True)
     (folder / "run.json").write_text(json.dumps(about, indent=1) + "\n")
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     print(f"{name}: {size / 1000:,.0f} kB")

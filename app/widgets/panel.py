@@ -139,6 +139,11 @@ class Panel:
             with st.container(key=f"{'stale' if dims else 'changed'}-{self.key}"):  # lab.css dims what is beside it
                 st.markdown(f":material/history: **{words}.** Press “{label}” for a new one.")
 
+    def only_for_example(self, name: str) -> dict[str, Any]:
+        """As `fixed`, it empties a table that goes with the recorded run's data once the form has other data."""
+        state = self._state
+        return {name: None} if self.result.recorded and state.draft["data"] != state.usual["data"] else {}
+
     def keep(self, **values: Any) -> None:
         """Take values from a form that the page drew itself."""
         self._state.draft |= values
@@ -222,6 +227,7 @@ class Panel:
         defaults = {name: describe(info.default) for name, info in fields.items()}
 
         def over_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+            settings = self._as_entered(settings)
             return defaults | {name: settings[name] for name in fields if settings.get(name, WITHHELD) != WITHHELD}
 
         state.defaults = defaults
@@ -232,6 +238,11 @@ class Panel:
             state.draft |= linked
             if unfit and not state.message:
                 state.message = ("info", f"The link's {listing(unfit)} could not be used. Check the form.")
+
+    def _as_entered(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Public data does not ship with an example, so its form asks for a file."""
+        missing = WITHHELD if self.experiment.private else NOT_CHOSEN
+        return {name: missing if value == WITHHELD else value for name, value in settings.items()}
 
     def _write_address(self) -> None:
         run_id = None if self._state.run_id == self._recorded else self._state.run_id
@@ -277,5 +288,5 @@ class Panel:
             entered = describe(dict(self.experiment.parse(self._state.draft)))
             if self.experiment.private:
                 entered |= {name: WITHHELD for name in self.experiment.references() if entered[name] is not None}
-            return self.has_result and entered != self._state.defaults | self.result.settings
+            return self.has_result and entered != self._state.defaults | self._as_entered(self.result.settings)
         return True

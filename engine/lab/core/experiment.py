@@ -103,6 +103,8 @@ class Recording:
     experiment: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     with_files: bool = True  # False leaves out what the run saved, such as a model too large to ship
+    with_arrays: bool = True
+    public: Mapping[str, str] = field(default_factory=dict)  # setting -> its file in the public sets, which is withheld
 
 
 @dataclass(frozen=True)
