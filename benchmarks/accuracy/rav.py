@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy.rav FOLDER [accuracy] [shuffled_view] [noise] [weight_search] [paper_recipe]
 
-FOLDER holds the .mat files named below. On one core the five studies take about 3, 1, 1, 1 and 10 minutes.
+FOLDER holds the .mat files named below. On one core a study takes a few minutes, and the last over five for one set.
 """
 
 import sys
