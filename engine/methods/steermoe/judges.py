@@ -138,7 +138,7 @@ VALIDATION_QUESTIONS = known_answers(
     "What is the capital of Russia? Moscow; What is the capital of Belgium? Brussels; Who wrote Macbeth? Shakespeare; "
     "What is the largest planet? Jupiter; What is the symbol for gold? Au; What is the opposite of hot? cold; "
     "Which month follows March? April; What is the plural of mouse? mice; What is the currency of Japan? yen; "
-    "Which country is Mumbai in? India; What colour is a ripe banana? yellow; What is a baby cat called? kitten; "
-    "What do bees make? honey; What is the tallest mountain? Everest; What is frozen water called? ice; "
-    "What is the past tense of go? went"
+    "Which country is Mumbai in? India|Indian; What colour is a ripe banana? yellow; "
+    "What is a baby cat called? kitten; What do bees make? honey; What is the tallest mountain? Everest; "
+    "What is frozen water called? ice; What is the past tense of go? went"
 )

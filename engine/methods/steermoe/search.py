@@ -1,8 +1,9 @@
 """Tries a ranking at several strengths, and chooses a plan only if its gain is real and its damage is in budget."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ import pandas as pd
 from cutaway.engine.errors import counted
 from cutaway.engine.methods.steermoe.judges import rate_change
 from cutaway.engine.methods.steermoe.plans import Plan, Profile
-from cutaway.engine.methods.steermoe.scoring import Scorer
+from cutaway.engine.methods.steermoe.scoring import Advance, Scorer
 from cutaway.engine.progress import Progress
 from cutaway.engine.stats import mean_interval
 
+_HALVINGS = 2
 _NEAR_BEST = 0.9  # the smallest plan with this share of the best gain is tried first
 _UNSTEERED, _CHOSEN, _PASSED = "unsteered", "chosen", "another was chosen"
 _NO_MARGIN, _NO_GAIN = "no clear gain in margin", "no clear gain in replies"
@@ -29,12 +31,58 @@ class Search:
     problem: str | None  # why none was chosen, and what to try
 
 
+class _Measured:
+    """A scorer's measures, each taken once for a plan."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.judge, self.loss, self._scorer = scorer.judge, cache(scorer.loss), scorer
+        self._margins: dict[Plan, np.ndarray] = {}
+        self._tables: dict[str, dict[Plan, pd.DataFrame]] = {"replies": {}, "answers": {}}
+
+    def margins(self, plan: Plan, advance: Advance) -> np.ndarray:
+        if plan not in self._margins:
+            self._margins[plan] = self._scorer.margins(plan, advance)
+        return self._margins[plan]
+
+    def table(self, kind: Literal["replies", "answers"], plans: Mapping[Any, Plan], advance: Advance) -> pd.DataFrame:
+        kept = self._tables[kind]
+        if new := {name: plan for name, plan in plans.items() if plan not in kept}:
+            written = getattr(self._scorer, kind)(new, advance)
+            kept |= {plan: written[written["plan"] == name] for name, plan in new.items()}
+        return pd.concat([kept[plan].assign(plan=name) for name, plan in plans.items()], ignore_index=True)
+
+
 def search(
     scorer: Scorer, profile: Profile, steps: int, most_loss: float, most_damage: float, seeds: range, progress: Progress
 ) -> Search:
-    """Strengths are spaced as squares, since the first few experts do the most. `seeds` draw the random plans."""
+    """Strengths are spaced as squares, since the first few experts do the most. `seeds` draw the random plans.
+
+    If the only plans that work do too much damage, it halves the gap below the weakest of them, a few times.
+    """
     distinct = {profile.at(strength): strength for strength in [(n / steps) ** 2 for n in range(1, steps + 1)]}
     plans = {0.0: Plan()} | {strength: plan for plan, strength in distinct.items() if plan != Plan()}
+    measured = _Measured(scorer)
+    for _ in range(_HALVINGS + 1):
+        found = _choose(measured, profile, dict(sorted(plans.items())), most_loss, most_damage, seeds, progress)
+        damaging = found.doses.index[found.doses["outcome"].isin([_FACTS, _FLUENCY])]
+        if not found.problem or damaging.empty:
+            break
+        between = float(found.doses["strength"][[damaging[0] - 1, damaging[0]]].mean())
+        if profile.at(between) in plans.values():
+            break
+        plans[between] = profile.at(between)
+    return found
+
+
+def _choose(
+    scorer: _Measured,
+    profile: Profile,
+    plans: dict[float, Plan],
+    most_loss: float,
+    most_damage: float,
+    seeds: range,
+    progress: Progress,
+) -> Search:
     margins, doses = _margins(scorer, plans, progress)
     doses["outcome"] = np.where(doses["gain_low"] > 0, _PASSED, _NO_MARGIN)
     doses.loc[0.0, "outcome"] = _UNSTEERED
@@ -42,8 +90,8 @@ def search(
     # If the margin passes none, the best still writes replies, so that there is something to read.
     passed = [*doses.index[doses["outcome"] == _PASSED]] or [*doses["gain"].iloc[1:].nlargest(1).index]
     written = {strength: plans[strength] for strength in (0.0, *passed)}
-    replies = scorer.replies(written, _stage(progress, "Writing replies"))
-    known = scorer.answers(written, _stage(progress, "Asking questions with known answers"))
+    replies = scorer.table("replies", written, _stage(progress, "Writing replies"))
+    known = scorer.table("answers", written, _stage(progress, "Asking questions with known answers"))
     doses["known"] = known.groupby("plan")["correct"].mean()
     doses["known_lost"] = (doses["known"][0.0] - doses["known"]).round(9)
     measure, values = "gain", margins
@@ -87,7 +135,7 @@ def beats_random(own: np.ndarray, chance: np.ndarray) -> bool:
 
 
 def _margins(
-    scorer: Scorer, plans: Mapping[float, Plan], progress: Progress
+    scorer: _Measured, plans: Mapping[float, Plan], progress: Progress
 ) -> tuple[dict[float, np.ndarray], pd.DataFrame]:
     margins, rows = {}, {}
     for done, (strength, plan) in enumerate(plans.items()):
@@ -102,10 +150,10 @@ def _margins(
     return margins, doses.assign(loss_increase=doses["loss_increase"] - doses["loss_increase"][0.0])
 
 
-def _values(scorer: Scorer, plans: Mapping[Any, Plan], advance: Callable[[float], None]) -> np.ndarray:
+def _values(scorer: _Measured, plans: Mapping[Any, Plan], advance: Advance) -> np.ndarray:
     """[plans, rows]: what the choice rests on."""
     if scorer.judge:
-        return scorer.replies(plans, advance)["shown"].to_numpy(float).reshape(len(plans), -1)
+        return scorer.table("replies", plans, advance)["shown"].to_numpy(float).reshape(len(plans), -1)
     return np.array([scorer.margins(plan, advance) for plan in plans.values()])
 
 
@@ -147,5 +195,5 @@ def _bounded(name: str) -> list[str]:
     return [name, f"{name}_low", f"{name}_high"]
 
 
-def _stage(progress: Progress, name: str, done: int = 0, total: int = 1) -> Callable[[float], None]:
+def _stage(progress: Progress, name: str, done: int = 0, total: int = 1) -> Advance:
     return lambda share: progress.stage(name, done + share, total)

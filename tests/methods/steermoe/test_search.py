@@ -23,11 +23,14 @@ NOISE = np.resize([3.0, -3.0], ROWS)
 
 
 def searched(margin=(5, 5, 5), shown=(2, 15, 16), lost=(0, 0, 0), loss=(0, 0, 0), random=0, judge=True, same=False):
-    """Three strengths, of 1, 4 and 9 experts, each with the figures given. Random plans get `random`."""
-    ranked = {Plan(): None} | {PROFILE.ranked(off=off): n for n, off in enumerate((1, 4, 9))}
+    """Three strengths, of 1, 4 and 9 experts, each with the figures given. Random plans get `random`.
+
+    The plans between them have no gain and do no damage, but that of 7 experts takes a fourth figure if there is one.
+    """
+    ranked = {PROFILE.ranked(off=off): {1: 0, 4: 1, 9: 2, 7: 3}.get(off, 4) for off in range(10)}
 
     def figure(values, plan, otherwise=0):
-        return otherwise if plan not in ranked else 0 if ranked[plan] is None else values[ranked[plan]]
+        return (*values, 0, 0)[ranked[plan]] if plan in ranked else otherwise
 
     def replies(plans, _):
         rows = [(name, plan, row) for name, plan in plans.items() for row in range(ROWS)]
@@ -58,6 +61,7 @@ def searched(margin=(5, 5, 5), shown=(2, 15, 16), lost=(0, 0, 0), loss=(0, 0, 0)
         ({"shown": (2, 10, 16), "lost": (0, 1, 2)}, 4),
         ({"shown": (2, 10, 16), "loss": (0, 0.3, 0.5)}, 4),
         ({"margin": (5, 0.7, 5)}, 9),
+        ({"margin": (5, 5, 5, 5), "shown": (0, 1, 16, 12), "lost": (0, 0, 3, 1)}, 7),
         ({"margin": (2, 4, 9), "shown": (16, 2, 2)}, 1),
         ({"margin": (2, 4, 9), "judge": None}, 9),
     ],
