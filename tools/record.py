@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import tempfile
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,8 @@ def ship(result: Result, name: str, with_files: bool = True, **changes: Any) -> 
 
 def draw_cover(method: Method) -> None:
     """The figure with no text on a clear background, so that it suits both themes at any size."""
-    figure = load(method.cover).figure()
+    draw = load(method.cover).figure
+    figure = draw(bare=True) if "bare" in signature(draw).parameters else draw()
     figure.frames, figure.layout.sliders, figure.layout.updatemenus, figure.layout.annotations = ((), (), (), ())
     figure.update_layout(width=640, height=320, showlegend=False, title=None, margin=dict.fromkeys("lrtb", 6))
     figure.update_xaxes(visible=False).update_yaxes(visible=False).update_coloraxes(showscale=False)

@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.accuracy.graphshield_models import MODELS, short_prompts
+from benchmarks.accuracy.steermoe import paper_test
 from benchmarks.accuracy.t3 import read, split
 from cutaway.engine import load, run, sweep
 from cutaway.engine.lab.core.claims import NOT_TESTED, about_the_paper, trials
@@ -38,6 +39,7 @@ ON_PUBLIC_DATA = (
     "pluriharms",
     "rav",
     "rga",
+    "steermoe",
     "t3",
 )
 _README = Path(__file__).parents[1] / "README.md"
@@ -57,6 +59,8 @@ def recorded_trials(name: str, data: Path) -> list[dict[str, Any]]:
         safe, test = split(read(data / "prompts", "benign", "harmful_requests", "jailbreaks"))
         prompts = save_input("812 public prompts.csv", test.to_csv(index=False).encode())
         return [{**claim.settings, "detector": run("t3.fit", data=safe, seed=n), "data": prompts} for n in seeds]
+    if name == "steermoe":
+        return trials(claim, paper_test(data / "faithfulness"))
     if name == "ensembleshap":
         classifier = run("ensembleshap.fit", data=data / "sst2" / "train.csv")
         reviews = save_input("SST-2.csv", (data / "sst2" / "dev.csv").read_bytes())

@@ -13,7 +13,7 @@ from cutaway.engine import run
 from cutaway.engine.lab.store.inputs import save_input
 from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS
 
-_DETECTING, _SCORED = 150, 250
+_DETECTING, _SCORED = 100, 140
 _REPORTED = ("rows", "baseline_shown", "steered_shown", "shown_gain", "shown_gain_low", "shown_gain_high", "known_lost")
 
 

@@ -163,6 +163,11 @@ def spells_numbers(_prompt: str, reply: str) -> bool:
     return not re.search(r"\d", reply) and not set(_NUMBERS.split()).isdisjoint(re.findall(r"\w+", reply.casefold()))
 
 
+def is_brief(_prompt: str, reply: str) -> bool:
+    """Whether its first sentence or line has from one to three words."""
+    return 0 < len(re.findall(r"\w+", re.split(r"(?<=\w\w)[.!]|\n", reply.strip())[0])) <= 3
+
+
 def _replies(rows: list[tuple[str, str, str]], name: str) -> Pairs:
     return Pairs(pd.DataFrame(rows, columns=["prompt", "wanted", "opposite"]), name)
 
@@ -208,6 +213,16 @@ def _counterfactuals() -> Pairs:
     return Pairs(pd.DataFrame(ordered, columns=["context", "question", "context_answer", "memory_answer"]), "documents")
 
 
+def _short_answers() -> Pairs:
+    """The three kinds of fact alternate."""
+    rows = [
+        (number, question.format(subject), f"{answer}.", statement.format(subject, answer))
+        for (statement, question), listed in _FACTS.items()
+        for number, (subject, answer) in enumerate(fact.split("=") for fact in listed.split(";"))
+    ]
+    return _replies([row[1:] for row in sorted(rows)], "brevity")
+
+
 def _gardening() -> Pairs:
     rows = pd.read_csv(locate("gardening-questions"))
     return Pairs(
@@ -248,6 +263,15 @@ BEHAVIOURS = {
         shown_as="with no preamble",
         prompt="Can you explain photosynthesis?",
         judge=Judge(pattern=_PREAMBLE, absent=True),
+        reply_tokens=12,
+    ),
+    "brevity": Behaviour(
+        _short_answers,
+        aim="The answer alone, with no sentence",
+        sides=("bare-answer", "full-sentence"),
+        shown_as="that open with a bare answer",
+        prompt="What is the capital of Morocco?",
+        judge=is_brief,
         reply_tokens=12,
     ),
     "numbers": Behaviour(

@@ -54,14 +54,19 @@ def leading_experts(result: Result, count: int, plan: Plan | None = None) -> lis
     return sorted(experts, key=lambda each: -abs(scores[layout.layers.index(each[0]), each[1]]))[:count]
 
 
-def detected_map(result: Result, height: int = 440, picture: str = "map") -> go.Figure:
-    """Each expert's score, with the chosen plan marked. `picture` may instead be words, strength or replies."""
+def detected_map(result: Result, height: int = 440, picture: str = "map", bare: bool = False) -> go.Figure:
+    """Each expert's score, with the chosen plan marked. `picture` may instead be words, strength or replies.
+
+    A `bare` map has no words beside it.
+    """
     if picture != "map":
         return {"words": word_grid, "strength": dose_curve, "replies": reply_table}[picture](result, height=height)
-    return lean_map(result, Plan.from_names(**result.details["plan"]), height=height)
+    return lean_map(result, Plan.from_names(**result.details["plan"]), height=height, labelled=0 if bare else _LABELLED)
 
 
-def lean_map(result: Result, plan: Plan, route: pd.DataFrame | None = None, height: int = 440) -> go.Figure:
+def lean_map(
+    result: Result, plan: Plan, route: pd.DataFrame | None = None, height: int = 440, labelled: int = _LABELLED
+) -> go.Figure:
     """The scores of a detection or of a run's profile. `route` lights one token's rows of a routing table."""
     layout, experts, words = layout_of(result), result.tables.get("experts"), favourite_words(result)
     scores, is_effect = scores_of(result), result.details.get("ranking") == "effect"
@@ -76,7 +81,7 @@ def lean_map(result: Result, plan: Plan, route: pd.DataFrame | None = None, heig
     reach = float(np.abs(scores).max()) or 1.0
     ends = {"tickvals": [-reach, 0, reach], "ticktext": [f"{-reach:.2g} {opposite}", "0", f"+{reach:.2g} {wanted}"]}
     colours = {"colorscale": _LEAN, "zmin": -reach, "zmax": reach, "colorbar": ends}
-    labels = {each: _listed(words[each], 28) for each in leading_experts(result, _LABELLED, plan) if each in words}
+    labels = {each: _listed(words[each], 28) for each in leading_experts(result, labelled, plan) if each in words}
     return _map(scores, layout, plan, route, notes, colours, title, height, labels)
 
 

@@ -14,6 +14,7 @@ from cutaway.engine.lab import (
     Experiment,
     Learns,
     LongText,
+    Match,
     Method,
     Model,
     Recording,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 _HERE = "cutaway.engine.methods.steermoe.lab"
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-SHIPPED = {name: f"run:steermoe-{name}" for name in ("language", "directness", "faithfulness", "caution")}
+SHIPPED = {name: f"run:steermoe-{name}" for name in ("language", "directness")}
 EXAMPLE_PROMPT = "Comment fonctionne un moteur électrique ?"
 
 
@@ -86,7 +87,7 @@ class JudgeSettings(Settings):
 
 
 class DetectSettings(TableSettings, JudgeSettings, Learns["Profile"]):
-    behaviour: Literal["language", "directness", "faithfulness", "caution", "numbers"] = Field(
+    behaviour: Literal["language", "directness", "brevity", "faithfulness", "caution", "numbers"] = Field(
         default="language", title="Behaviour", description="The built-in pairs to use if you bring none."
     )
     data: Annotated[Any, Reference("data", schema=CONTRASTS)] = Field(
@@ -225,7 +226,7 @@ METHOD = Method(
     paper="SteerMoE (Fayyaz et al., ICLR 2026)",
     link="https://arxiv.org/abs/2509.09660",
     summary="A mixture-of-experts model sends each token to a few of its many experts. SteerMoE finds the experts "
-    "that fire more on one behaviour than on its opposite, and then forces them on or off, with no training.",
+    "behind a behaviour, from pairs of texts that differ in it, and then forces them on or off, with no training.",
     experiments=(
         Experiment(
             "steermoe.detect",
@@ -266,19 +267,22 @@ METHOD = Method(
         ),
     ),
     claim=Claim(
-        sentence="Switching the detected experts moves the model toward the behaviour more than random experts do.",
+        sentence="Switching off the experts that the risk difference finds makes more answers follow a document that "
+        "contradicts what the model remembers.",
         published="Over six larger models, faithfulness rises by up to 27%.",
-        departure="The paper measures a rate of faithful answers against the unsteered model, after detection on "
-        "165,000 tokens or more. This uses log-odds and 24 pairs.",
+        departure="The model has 1.3 billion parameters. The paper detects on 165,000 tokens a side or more, and sizes "
+        "its plan for each model. This detects on 100 questions, and fixes the plan at 6% of the experts.",
         experiment="steermoe.evaluate",
-        settings={"profile": "run:steermoe-faithfulness-paper"},
-        metric="steered_margin",
-        baseline="random_margin",
-        difference="gain_over_random",
-        measure="Log-odds of following the context",
-        against="Random experts",
-        seeds=1,
+        settings={"profile": "run:steermoe-faithfulness-paper", "strength": 1, "random_plans": 0, "reply_tokens": 16},
+        metric="steered_shown",
+        baseline="baseline_shown",
+        difference="shown_gain",
+        measure="Share of answers that follow the document",
+        against="The unsteered model",
+        seeds=1,  # detection and greedy replies draw nothing
         public={"data": "faithfulness/questions.csv"},
+        match=Match(measure=True, baseline=True, recipe=False, data=True, size=False),
+        checked="run beside ours",
     ),
     recordings=(
         Recording("steermoe-language", "steermoe.detect"),

@@ -119,6 +119,7 @@ TOUR = Tour(
     },
     examples=(
         Example("English replies to French", "steermoe-language", [_PICTURES]),
+        Example("Answering with no preamble", "steermoe-directness", [_PICTURES]),
         Example("Numbers in words", "steermoe-numbers", [_PICTURES]),
         Example("Against random plans", "steermoe-evaluation"),
     ),
