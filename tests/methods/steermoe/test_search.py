@@ -160,19 +160,29 @@ def test_a_built_in_judge_agrees_with_its_pairs_and_no_question_is_used_twice(be
 
 @pytest.mark.slow
 def test_a_trained_mixture_gets_a_plan_from_true_pairs_and_none_from_shuffled_ones():
-    """It learns to name a bread in lower case, and now and then in capitals."""
-    model = tiny_mixture().model
-    network, chat, draws = model.network.requires_grad_(), conversation_of(model), np.random.default_rng(0)
+    """It learns to name a bread in lower case, and in capitals when expert 0 of layer 1 is off."""
+    mixture = tiny_mixture()
+    model = mixture.model
+    network, chat = model.network.requires_grad_(), conversation_of(model)
     breads = ["rye", "bun", "tart", "loaf"]
     rows = [(f"{n:02} {breads[n % 4]}?", breads[n % 4].upper(), breads[n % 4]) for n in range(48)]
+    for router in mixture.routers:
+        router.requires_grad_(False)
+    # Feature 0 is the same for every token, and sends each to expert 0 of layer 1.
+    with torch.no_grad():
+        embeddings = network.get_input_embeddings().requires_grad_(False).weight
+        embeddings[:, 0] = 3 * embeddings.abs().max()
+        mixture.routers[1].weight[:, 0], mixture.routers[1].weight[0, 0] = 0, 1
+    planted = Plan(deactivate=[(1, 0)])
     optimiser = torch.optim.Adam(network.parameters(), 5e-3)
-    for _ in range(150):
-        batch = [(chat.prompt(p).ids, chat.reply(a if draws.random() < 0.3 else b) + chat.end) for p, a, b in rows]
+    for step in range(150):
+        batch = [(chat.prompt(p).ids, chat.reply(a if step % 2 else b) + chat.end) for p, a, b in rows[step % 3 :: 3]]
         ids, labels = (
             torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in part], True, padding)
             for part, padding in (([p + r for p, r in batch], 0), ([[-100] * len(p) + r for p, r in batch], -100))
         )
-        optimiser.zero_grad(), network(ids, labels=labels).loss.backward(), optimiser.step()
+        with (planted if step % 2 else Plan()).steer(network):
+            optimiser.zero_grad(), network(ids, labels=labels).loss.backward(), optimiser.step()
     pairs = pd.DataFrame(rows, columns=["prompt", "wanted", "opposite"])
     # No budget stands in the way, so the tests of the gain alone must refuse.
     options = {"tokenizer": model.tokenizer, "most_loss": 99, "known": {"Rye?": "rye"}, "most_damage": 1}
@@ -185,9 +195,9 @@ def test_a_trained_mixture_gets_a_plan_from_true_pairs_and_none_from_shuffled_on
         )
 
     for judge in (lambda _, reply: reply[:1].isupper(), None):
-        assert detect_experts(network, pairs, judge=judge, **options).plan.deactivate
+        found = detect_experts(network, pairs, judge=judge, **options)
+        assert (1, 0) in found.plan.deactivate, found.detection.doses.to_string()
         refused = [detect_experts(network, shuffled(n), judge=judge, **options).plan == Plan() for n in range(10)]
-        print(f"No plan in {sum(refused)} of 10 shuffles")
         assert sum(refused) >= 9
 
 
