@@ -49,7 +49,9 @@ class Judge:
         """To follow "replies"."""
         if self.label:
             return f"{'not ' * self.absent}classed as “{self.label}”"
-        sought = " or ".join(f"“{each}”" for each in self.words[:3] or [self.pattern]) + "…" * (len(self.words) > 3)
+        sought = " or ".join(f"“{each}”" for each in self.words[:3] or [str(self.pattern)]) + "…" * (
+            len(self.words) > 3
+        )
         return f"{'without' if self.absent else 'with'} {'the pattern ' * bool(self.pattern)}{sought}"
 
     def _finds(self, reply: str) -> bool:

@@ -60,7 +60,8 @@ def detected_map(result: Result, height: int = 440, picture: str = "map", bare: 
     A `bare` map has no words beside it.
     """
     if picture != "map":
-        return {"words": word_grid, "strength": dose_curve, "replies": reply_table}[picture](result, height=height)
+        others: dict[str, Any] = {"words": word_grid, "strength": dose_curve, "replies": reply_table}
+        return others[picture](result, height=height)
     return lean_map(result, Plan.from_names(**result.details["plan"]), height=height, labelled=0 if bare else _LABELLED)
 
 

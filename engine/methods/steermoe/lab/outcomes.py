@@ -29,7 +29,7 @@ def before_and_after(result: Result, table: str = "replies") -> pd.DataFrame:
     `table` is replies or known. Where replies were judged, the columns `before` and `after` hold the verdicts.
     """
     rows = result.tables[table].rename(columns={"question": "prompt", "correct": "shown", "strength": "plan"})
-    names = ["baseline", "steered"]
+    names: list[Any] = ["baseline", "steered"]
     if "doses" in result.tables:
         names = [0.0, result.tables["doses"]["strength"][result.details["closest"]]]
     before, after = (rows[rows["plan"] == name].reset_index(drop=True) for name in names)
@@ -141,7 +141,10 @@ def plan_comparison(result: Result, height: int = 340) -> go.Figure:
     )
     if is_judged:
         bars.update(texttemplate="%{y:.0%}", textposition="outside")
-        axis = {"title": f"Replies {theme.literal(_short(result.details['shown_as']))}", "range": [0, 1.1]}
+        axis: dict[str, Any] = {
+            "title": f"Replies {theme.literal(_short(result.details['shown_as']))}",
+            "range": [0, 1.1],
+        }
     else:
         bars.update(error_y=_error_bars(plans, "gain") | {"color": theme.BASELINE})
         axis = {"title": "Gain in log-odds (nats)", "zeroline": True}
