@@ -83,6 +83,6 @@ def _claim(row: Mapping[Hashable, Any], held: set[str]) -> None:
         if runs and links_out.button("Open its runs", key=f"runs.{name}", width="stretch"):
             go_to("history", runs=",".join(runs))
         elif row["runs"] and not runs:
-            links_out.caption("Measured on public data, so only its metrics ship.")
+            links_out.caption("Only the metrics of its runs ship with the lab.")
         if page := st.session_state.get("pages", {}).get(name):
             links_out.page_link(page, label="The method", icon=":material/arrow_forward:")

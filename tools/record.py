@@ -6,6 +6,7 @@ python -m tools.record METHOD cover            the cover alone
 A recording on public data reads it from the folder that CUTAWAY_DATA names.
 """
 
+import io
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ import tempfile
 from inspect import signature
 from pathlib import Path
 from typing import Any
+
+from PIL import Image
 
 from cutaway.engine import Result, load, run
 from cutaway.engine.lab.core.experiment import Method, Recording
@@ -68,7 +71,8 @@ def draw_cover(method: Method) -> None:
         page = browser.new_page()
         page.goto(f"file://{file.name}")
         page.wait_for_timeout(1500)
-        page.locator(".js-plotly-plot").screenshot(path=ASSETS / "covers" / f"{method.name}.png", omit_background=True)
+        picture = Image.open(io.BytesIO(page.locator(".js-plotly-plot").screenshot(omit_background=True)))
+    picture.quantize(64).save(ASSETS / "covers" / f"{method.name}.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ ON_PUBLIC_DATA = (
     "steermoe",
     "t3",
 )
+_MOST_ARRAY_BYTES = 100_000
 _README = Path(__file__).parents[1] / "README.md"
 
 
@@ -80,8 +81,9 @@ def record_row(name: str, data: Path) -> None:
     ids = {stored: f"claim-{name}-{place}" for place, stored in enumerate(card.details["runs"])}
     for old in store.RECORDED.glob(f"claim-{name}-*"):
         shutil.rmtree(old)
-    if name not in ON_PUBLIC_DATA:  # one run shows what the test looks like, and the table has all their metrics
-        ship(load(card.details["runs"][0]), f"claim-{name}-0", with_files=False)
+    first = load(card.details["runs"][0])  # it shows what the test looks like, and the table has every run's metrics
+    if name not in ON_PUBLIC_DATA and sum(each.nbytes for each in first.arrays.values()) < _MOST_ARRAY_BYTES:
+        ship(first, f"claim-{name}-0", with_files=False)
     row["own_verdict"], row["runs"] = row["verdict"], " ".join(ids.values())
     metrics["run_id"] = metrics["run_id"].map(ids)
     if recorded != (own := trials(claim, {})):  # the time that is foretold is that of the claim's own example

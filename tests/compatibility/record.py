@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cutaway.engine import experiments, export, label_run, load, run
+from cutaway.engine import __version__, experiments, export, label_run, load, run
 from cutaway.engine.lab.store.runs import RECORDED
 from cutaway.engine.lab.studies.settings import STUDIES
 from cutaway.engine.paths import at_home
@@ -19,6 +19,8 @@ from tests.compatibility.surface import surface
 
 FOLDER = Path(__file__).parent
 SURFACE, HOME, CONTENTS, BUNDLE = (FOLDER / name for name in ("surface.txt", "home", "contents.json", "bundle.zip"))
+# This release writes these in another form than the last one did.
+WITH_NEW_FORMATS = ("ellipse.key", "graphshield.fit", "scorecard", "steermoe.detect", "t3.fit")
 
 
 def released():
@@ -45,11 +47,14 @@ def _sample_of(experiment):
     shipped = [
         result for folder in sorted(RECORDED.iterdir()) if (result := load(folder.name)).experiment == experiment
     ]
-    if not shipped:
+    if not shipped or experiment == "graphshield.fit":  # whose shipped run holds a megabyte
         from tests.support.tiny import tiny_network, tiny_tokenizer
 
         takes_model = "model" in experiments()[experiment].references()
-        return run(experiment, keep=True, **({"model": (tiny_network(), tiny_tokenizer())} if takes_model else {}))
+        few = {"sample": 48} if experiment == "graphshield.fit" else {}
+        return run(
+            experiment, keep=True, **few, **({"model": (tiny_network(), tiny_tokenizer())} if takes_model else {})
+        )
     return min(shipped, key=lambda each: (not each.files, sum(file.stat().st_size for file in each.folder.rglob("*"))))
 
 
@@ -80,6 +85,9 @@ def record():
     with tempfile.TemporaryDirectory() as scratch, at_home(Path(scratch)):
         for experiment in experiments() | STUDIES:
             if not (HOME / "runs" / (name := "kept-" + experiment.replace(".", "-"))).exists():
+                _keep(_sample_of(experiment), name)
+        for experiment in WITH_NEW_FORMATS:
+            if not (HOME / "runs" / (name := f"kept-{experiment}-{__version__}".replace(".", "-"))).exists():
                 _keep(_sample_of(experiment), name)
     known = json.loads(CONTENTS.read_bytes()) if CONTENTS.exists() else {}
     with at_home(HOME):

@@ -376,7 +376,9 @@ class Guard:
                 of_replies=bool(facts["cadence"]),
                 gmm=Mixture(**family("gmm")),
                 svm=OneClassMachine(**{"gamma": np.array([1 / arrays["svm.support"].shape[1]])} | family("svm")),
-                **{name: arrays[name] for name in _MODEL_ARRAYS if name in arrays},
+                folds=arrays["folds"],
+                distance_scale=arrays["distance_scale"],
+                paper_scale=arrays.get("paper_scale"),
             )
             return cls(
                 witnesses=[arrays[f"encoder{e}.witness"] for e in each],
