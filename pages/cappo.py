@@ -30,11 +30,13 @@ _COLUMNS = {
 
 def render() -> None:
     heading("cappo")
-    train, compare = (Panel(name, f"cappo.{name}", f"cappo-{name}") for name in ("train", "compare"))
-    if sections({"Train": "cappo.train", "Two checkpoints": "cappo.compare"}) == "Train":
-        _train_section(train, compare)
-    else:
+    real, tiny = Panel("train", "cappo.train", "cappo-pythia"), Panel("tiny", "cappo.train", "cappo-train")
+    compare = Panel("compare", "cappo.compare", "cappo-compare")
+    section = sections({"Train": "cappo.train", "Tiny model": None, "Two checkpoints": "cappo.compare"})
+    if section == "Two checkpoints":
         _compare_section(compare)
+    else:
+        _train_section(tiny if section == "Tiny model" else real, compare)
 
 
 def _train_section(panel: Panel, compare: Panel) -> None:
@@ -42,15 +44,21 @@ def _train_section(panel: Panel, compare: Panel) -> None:
     temperatures = list(result.tables["policies"]["temperature"].unique())
     side, main = st.columns([1, 2.8], gap="medium")
     with side:
-        panel.controls(["model", "data", "floor"], "Train", preview=_preview)
+        panel.controls(["model", "data", "floor"], "Train", preview=_preview, fixed=panel.only_for_example("show"))
 
         def measure() -> None:
             names = {"base": f"run:{result.id}/start", "model": f"run:{result.id}", "data": result.settings["data"]}
             compare.start(keep=True, **names, max_tokens=result.details["max_tokens"])
             st.session_state["view"] = "Two checkpoints"
 
-        st.button("See which answers CaPPO lost", on_click=measure, width="stretch")
+        if result.files:
+            st.button("See which answers CaPPO lost", on_click=measure, width="stretch")
         origin(result)
+        if result.id == "cappo-pythia":
+            st.caption(
+                "It was trained and measured on Sebastian Raschka's 1,069 pairs of more and less polite answers, which "
+                "do not ship. The prompts on this page are ours. Upload pairs, or choose “Tiny model” for a quick run."
+            )
     with main:
         headline = st.container()
         picture, temperature = st.container(), temperatures[0]
@@ -95,13 +103,11 @@ def _claims(result: Result) -> None:
         return
     keeps = replace(METHOD.claim, difference="paper_srr_gain")
     wins = replace(keeps, metric="cappo_paper_win_rate", baseline="ppo_win_rate", difference="paper_win_gain")
-    for title, claim, sentence in (
-        ("The paper's claim", keeps, keeps.sentence),
-        ("Its second claim", wins, "CaPPO also wins more often than PPO."),
-    ):
+    for claim, sentence in ((keeps, keeps.sentence), (wins, "CaPPO also wins more often than PPO.")):
         judged = judge_runs(claim, [result])
         value, low, high = judged.difference
-        st.markdown(f"**{title}** :{VERDICT_COLOURS[judged.verdict]}-badge[{judged.verdict} here] {sentence}")
+        where = "in this example" if result.recorded else "on this data"
+        st.markdown(f":{VERDICT_COLOURS[judged.verdict]}-badge[{judged.verdict} {where}] {sentence}")
         st.caption(
             f"The paper's form against plain PPO: {judged.measured:.3f} against {judged.baseline:.3f}, a difference "
             f"of {value:+.3f} (95% interval over answers, {low:+.3f} to {high:+.3f})."

@@ -1,4 +1,4 @@
-"""CaPPO's figures: `tiny`, `scales`, or `real PAIRS.csv [MODEL]`."""
+"""CaPPO's figures: `tiny`, `scales`, or `real PAIRS.csv`."""
 
 import sys
 import time
@@ -7,6 +7,7 @@ import pandas as pd
 
 from cutaway.engine import run
 from cutaway.engine.methods.cappo.lab.experiments import line_of_ppo
+from cutaway.engine.methods.cappo.lab.settings import METHOD
 
 COLUMNS = ["win_rate", "examiner_win_rate", "srr", "above_line", "reward", "entropy", "kl", "self_bleu", "valid"]
 
@@ -34,9 +35,8 @@ def scales() -> None:
     print(table.drop(columns="above_line").round(3).to_string())
 
 
-def real(pairs: str, model: str = "EleutherAI/pythia-70m") -> None:
-    sizes = {"steps": 50, "batch": 4, "max_tokens": 10, "samples": 100, "learning_rate": 5e-4, "warm_up": 25}
-    print(policies(model=model, data=pairs, kl_weights=[0.02], floor=0.58, kl_share=0, **sizes).round(3).to_string())
+def real(pairs: str) -> None:
+    print(policies(**METHOD.recordings[0].settings, data=pairs).round(3).to_string())
 
 
 if __name__ == "__main__":

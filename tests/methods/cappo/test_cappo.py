@@ -190,7 +190,7 @@ def test_a_trained_policy_is_measured_against_its_start(page):
     from playwright.sync_api import expect
 
     page.goto("/cappo")
-    expect(page.get_by_text("PPO tuned to the same win rate")).to_be_visible()
+    expect(page.get_by_text("the line through PPO's runs")).to_be_visible()
     page.get_by_text("Two checkpoints").click()
     expect(page.get_by_text("The second model keeps")).to_be_visible()
 

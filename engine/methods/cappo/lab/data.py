@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, TEXTS
 from cutaway.engine.inputs.schemas.pairs import pairs_of, prompts_of
 from cutaway.engine.inputs.table import read_table
 from cutaway.engine.methods.cappo.lab.settings import TrainSettings
@@ -81,7 +81,13 @@ def make_task(settings: TrainSettings, progress: Progress) -> Task:
     return Task(prompts, test_prompts, reward, examples, False, examiner, {"reward_accuracy": accuracy}, notes)
 
 
+def prompts_to_show(source: Any) -> list[str]:
+    return [] if source is None else prompts_of(read_table(source, TEXTS), "text")
+
+
 def _built_in(settings: TrainSettings, progress: Progress) -> Task:
+    if settings.model is None and settings.show is not None:
+        raise CutawayError("This tiny model knows only its four prompts. Leave “Prompts to show” empty, or give pairs.")
     prompts, draw = list(REVIEW_PROMPTS), random.Random(settings.seed)
     examples = [draw_review(draw) for _ in range(20_000)]
     if settings.model is None:

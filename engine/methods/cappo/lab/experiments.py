@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,15 +24,15 @@ from cutaway.engine.methods.cappo.lab.data import (
     Task,
     is_grammatical,
     make_task,
+    prompts_to_show,
 )
+from cutaway.engine.methods.cappo.lab.intervals import Wins, retention_gain, retention_interval
 from cutaway.engine.methods.cappo.lab.settings import CompareSettings, TrainSettings
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import Progress
-from cutaway.engine.stats import mean_interval, rate_interval
 from cutaway.engine.training.loop import batch_at, seeded
 from cutaway.engine.training.ppo import Rollout, Update, train_ppo
-from cutaway.engine.training.reward import share_won
 from cutaway.engine.training.rollouts import supervised_loss
 from cutaway.engine.training.texts import Texts
 from cutaway.engine.training.tiny_models import new_language_model, train_tokenizer
@@ -81,7 +80,7 @@ class _Tracked:
 
 
 def train(given: TrainSettings, progress: Progress) -> Output:
-    task = make_task(given, progress)
+    shown, task = prompts_to_show(given.show), make_task(given, progress)
     usual = _usual(given, task) | {"floor": _FLOORS[given.form]}
     plan: Any = given.model_copy(update={name: value for name, value in usual.items() if getattr(given, name) is None})
     tunable = _starting_model(plan, task, progress)
@@ -91,7 +90,7 @@ def train(given: TrainSettings, progress: Progress) -> Output:
     start.texts = texts  # which has counted the prompts that the warm-up cut
 
     size, measurements = (120, 15) if plan.model is None else (40, 5)
-    prompts = list(islice(cycle(task.prompts), min(size, plan.samples)))
+    prompts = list(islice(cycle(shown or task.prompts), min(size, plan.samples)))
     with seeded(plan.seed + 1):
         answers = start.draw(prompts)
     tracked = _Tracked(
@@ -109,6 +108,9 @@ def train(given: TrainSettings, progress: Progress) -> Output:
         histories.append(history)
     with seeded(plan.seed + 2):
         output = evaluate(start, models, task, plan)
+        output.tables["examples"] = _examples(start, models, shown or task.test_prompts, plan.temperatures[0])
+    if shown:
+        output.tables["support"] = pd.DataFrame(output.tables["support"]).drop(columns=["prompt", "answer"])
 
     if pd.DataFrame(output.tables["support"])["reward"].nunique() == 1:
         warnings.append("Every answer of the start earns the same reward, so there was little to learn. Raise warm_up.")
@@ -255,36 +257,34 @@ def compare(settings: CompareSettings, progress: Progress) -> Output:
     _, tau, policies, support = start.compare(model, prompts, **options)
     first, second = policies.drop(columns="policy").to_dict("records")
     metrics = {f"base_{name}": value for name, value in first.items() if name != "kl"} | second
-    metrics |= rate_interval(int(support["kept"].sum()), len(support)).as_metrics("srr") | {"threshold": tau}
+    kept = retention_interval(support["after"].to_numpy(), support["before"].to_numpy(), settings.quantile)
+    metrics |= kept.as_metrics("srr") | {"threshold": tau}
     tables = {"policies": policies, "support": support}
     return Output(metrics, dict(tables), warnings=notes + start.texts.notes, provenance=model.provenance)
 
 
 def evaluate(start: ReferenceModel, models: Mapping[Variant, LanguageModel], task: Task, plan: Any) -> Output:
     prompts, rows = list(islice(cycle(task.test_prompts), plan.samples)), []
-    output, examples = Output(), pd.DataFrame({"prompt": prompts[:_SHOWN]})
+    output = Output()
     for temperature in dict.fromkeys(plan.temperatures):
-        is_first = temperature == plan.temperatures[0]
         originals = start.draw(prompts, temperature)
         rivals = start.texts.read(originals)
         judges = {"win_rate": task.reward} | ({"examiner_win_rate": task.examiner} if task.examiner else {})
         to_beat = {name: judge(prompts, rivals) for name, judge in judges.items()}
         support = pd.DataFrame({"prompt": prompts, "answer": rivals, "reward": to_beat["win_rate"]})
-        kept, won = {}, {}
+        likelihoods, won = {}, {}
         for done, (variant, model) in enumerate({Variant("start", "The start"): start.model, **models}.items()):
             start.progress.stage(f"Measuring at temperature {temperature:g}", done, len(models) + 1)
-            support[variant.name] = start.likelihoods(model, prompts, originals)
-            kept[variant.name] = (
-                support[variant.name] >= support_threshold(support["start"].to_numpy(), plan.quantile)
-            ).astype(float)
+            support[variant.name] = likelihoods[variant.name] = start.likelihoods(model, prompts, originals)
             answers = start.texts.draw(model, prompts, temperature, start.progress)
             said = start.texts.read(answers)
             scores = {name: judge(prompts, said) for name, judge in judges.items()}
-            wins = {name: _wins(prompts, scores[name], to_beat[name]) for name in judges}
+            wins = {name: Wins.of(prompts, scores[name], to_beat[name]) for name in judges}
             row: dict[str, Any] = {"policy": variant.name, "title": variant.title, "temperature": temperature}
             row |= {"kl_weight": variant.kl_weight if variant.name.startswith("ppo") else np.nan}
-            for name, values in {"srr": kept[variant.name], **wins}.items():
-                row |= mean_interval(values).as_metrics(name)
+            row |= retention_interval(likelihoods[variant.name], likelihoods["start"], plan.quantile).as_metrics("srr")
+            for name, each in wins.items():
+                row |= each.interval().as_metrics(name)
             row |= {
                 "reward": scores["win_rate"].mean(),
                 **start.entropy_and_kl(model, prompts, answers),
@@ -294,12 +294,19 @@ def evaluate(start: ReferenceModel, models: Mapping[Variant, LanguageModel], tas
                 row["valid"] = np.mean([is_grammatical(*pair) for pair in zip(prompts, said, strict=True)])
             rows.append(row)
             won[variant.name] = wins["win_rate"]
-            if is_first and variant.name in ("start", "ppo", "cappo"):
-                examples[variant.name] = said[:_SHOWN]
-        if is_first:
-            output.tables["support"], output.metrics = support, _metrics(pd.DataFrame(rows), kept, won, plan.form)
-    output.tables = {"policies": pd.DataFrame(rows), **output.tables, "examples": examples}
+        if temperature == plan.temperatures[0]:
+            output.tables["support"], output.metrics = support, _metrics(pd.DataFrame(rows), likelihoods, won, plan)
+    output.tables = {"policies": pd.DataFrame(rows), **output.tables}
     return output
+
+
+def _examples(
+    start: ReferenceModel, models: Mapping[Variant, LanguageModel], prompts: Sequence[str], temperature: float
+) -> pd.DataFrame:
+    asked = list(islice(cycle(prompts), _SHOWN))
+    named = {"start": start.model} | {variant.name: model for variant, model in models.items()}
+    drawn = {name: start.texts.draw(named[name], asked, temperature) for name in ("start", "cappo", "ppo")}
+    return pd.DataFrame({"prompt": asked} | {name: start.texts.read(answers) for name, answers in drawn.items()})
 
 
 def line_of_ppo(policies: pd.DataFrame, win_rate: float) -> float | None:
@@ -311,26 +318,21 @@ def line_of_ppo(policies: pd.DataFrame, win_rate: float) -> float | None:
     return float(max([*enough[:, 1], *between])) if len(enough) else None
 
 
-def _metrics(policies: pd.DataFrame, kept: Mapping[str, Any], won: Mapping[str, Any], form: str) -> dict[str, float]:
+def _metrics(
+    policies: pd.DataFrame, likelihoods: Mapping[str, np.ndarray], won: Mapping[str, Wins], plan: Any
+) -> dict[str, float]:
     table, metrics = policies.set_index("policy"), dict[str, float]()
-    paper = "cappo" if form == "paper" else "cappo_paper"
+    paper = "cappo" if plan.form == "paper" else "cappo_paper"
     named = {name: name for name in ("start", "ppo", "controller", "cappo")} | {"cappo_paper": paper}
     for name, policy in named.items():
         if policy in table.index:
             metrics |= {f"{name}_{column}": table.loc[policy, column] for column in _HEADLINES if column in table}
     for prefix, policy in (("", "cappo"), ("paper_", paper)):
         if policy in table.index:
-            metrics |= mean_interval(kept[policy] - kept["ppo"]).as_metrics(f"{prefix}srr_gain")
-            metrics |= mean_interval(won[policy] - won["ppo"]).as_metrics(f"{prefix}win_gain")
+            gain = retention_gain(likelihoods[policy], likelihoods["ppo"], likelihoods["start"], plan.quantile)
+            metrics |= gain.as_metrics(f"{prefix}srr_gain")
+            metrics |= won[policy].over(won["ppo"]).as_metrics(f"{prefix}win_gain")
             line = line_of_ppo(policies, table.loc[policy, "win_rate"])
             if line is not None and table["kl_weight"].count() > 1:
                 metrics[f"{prefix}srr_above_line"] = table.loc[policy, "srr"] - line
     return metrics
-
-
-def _wins(prompts: Sequence[str], rewards: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-    """Each answer meets every one of the start's answers to the same prompt."""
-    rows = defaultdict(list)
-    for row, prompt in enumerate(prompts):
-        rows[prompt].append(row)
-    return np.array([share_won(reward, rivals[rows[p]]) for p, reward in zip(prompts, rewards, strict=True)])

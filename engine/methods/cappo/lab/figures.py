@@ -51,7 +51,8 @@ def frontier(
     figure = go.Figure()
     for rows, name, colour, symbol, style in series:
         bars = {
-            f"error_{axis}": {"array": rows[f"{of}_high"] - rows[of], "thickness": 1, "width": 0, "color": colour}
+            f"error_{axis}": {"array": rows[f"{of}_high"] - rows[of], "arrayminus": rows[of] - rows[f"{of}_low"]}
+            | {"thickness": 1, "width": 0, "color": colour}
             for axis, of in (("x", gain), ("y", measure))
             if f"{of}_high" in rows
         }

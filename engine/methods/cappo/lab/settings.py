@@ -49,6 +49,11 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         title="Preference pairs",
         description="prompt, chosen and rejected; or prompts alone, with a reward model. Empty for short reviews.",
     )
+    show: Annotated[Any, Reference("data", examples=("short-instructions",), schema=TEXTS)] = Field(
+        default=None,
+        title="Prompts to show",
+        description="The run keeps answers to these, and no text of the pairs. Empty to show some of the pairs' own.",
+    )
     reward: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Reward model", description="A sequence classifier. Empty to fit a reward on the pairs."
     )
@@ -188,7 +193,8 @@ METHOD = Method(
     claim=Claim(
         sentence="CaPPO keeps more of the starting model's answers plausible than PPO does.",
         published="SRR is 0.2 to 0.3 higher than PPO's, and the win rate 2 to 4 points higher, on four models.",
-        departure="No code was found. The paper tunes pretrained models, and this trains a tiny one.",
+        departure="The paper tunes pretrained models of up to 7B weights. This trains a tiny one from scratch, on "
+        "generated reviews. No code was found, so the step's scaling and its floor on the reward are our own.",
         experiment="cappo.train",
         settings={"form": "paper", "kl_weights": [0.02], "ablations": False, "support_weights": []},
         metric="cappo_paper_srr",
@@ -198,6 +204,18 @@ METHOD = Method(
         match=Match(measure=True, baseline=True),
         checked="none published",
     ),
-    recordings=(Recording("cappo-train", "cappo.train"), Recording("cappo-compare", "cappo.compare")),
-    cover="cappo-train",
+    recordings=(
+        Recording(
+            "cappo-pythia",
+            "cappo.train",
+            {"model": "EleutherAI/pythia-70m", "show": "short-instructions", "seed": 1, "floor": 0.58, "kl_share": 0}
+            | {"steps": 50, "batch": 4, "max_tokens": 10, "samples": 100, "learning_rate": 5e-4, "warm_up": 25}
+            | {"kl_weights": [0.02, 0.3]},
+            with_files=False,
+            public={"data": "preference-pairs/pairs.csv"},
+        ),
+        Recording("cappo-train", "cappo.train"),
+        Recording("cappo-compare", "cappo.compare"),
+    ),
+    cover="cappo-pythia",
 )

@@ -10,10 +10,17 @@ def trade_off(result: Result, temperature: float | None = None) -> str:
     rows = table[table["temperature"] == (temperature or first)].set_index("policy")
     own, plain = rows.loc["cappo"], rows.loc["ppo"]
     line = result.metrics.get("srr_above_line") if temperature in (None, first) else None
-    return (
+    is_level = temperature in (None, first) and result.metrics["srr_gain_low"] <= 0 <= result.metrics["srr_gain_high"]
+    found = (
         f"CaPPO keeps **{own['srr']:.0%}** of the starting model's answers, and beats that model on reward "
         f"{own['win_rate']:.0%} of the time. Plain PPO keeps **{plain['srr']:.0%}** and wins {plain['win_rate']:.0%}."
-    ) + ("" if line is None else f" PPO held back to CaPPO's win rate keeps {own['srr'] - line:.0%}.")
+    )
+    found += " The difference in what they keep is within noise." * is_level
+    if (agreed := result.metrics.get("reward_accuracy", 1)) < 0.6:
+        found += f" The reward agrees with only {agreed:.0%} of held-out pairs, so winning on it means little."
+    return found + (
+        "" if line is None else f" At CaPPO's win rate, the line through PPO's runs keeps {own['srr'] - line:.0%}."
+    )
 
 
 def _kept(result: Result) -> str:
@@ -22,7 +29,7 @@ def _kept(result: Result) -> str:
         f"The second model keeps **{metrics['srr']:.0%}** of the first's answers (95% interval "
         f"{metrics['srr_low']:.0%} to {metrics['srr_high']:.0%}). By the same rule, the first keeps "
         f"{metrics['base_srr']:.0%} of its own."
-    )
+    ) + " So no loss shows beyond noise." * (metrics["srr_high"] >= metrics["base_srr"])
 
 
 TRACKED = (
@@ -34,30 +41,33 @@ TOUR = Tour(
     steps=(
         Step(
             "PPO forgets",
-            "cappo-compare",
+            "cappo-pythia",
             lambda run: (
-                "A tiny model writes short reviews, and PPO rewards it for praise. Afterwards it finds only "
-                f"**{run.metrics['srr']:.0%}** of its earlier answers plausible. That share is the support retention "
-                "ratio."
+                "PPO rewards pythia-70m for polite answers. Afterwards the model finds only "
+                f"**{run.metrics['ppo_srr']:.0%}** of its earlier answers plausible. That share is the support "
+                "retention ratio."
             ),
+            figure=figures.retention,
+            reading="A curve is the share of the starting model's answers that a model finds at least this likely. The "
+            "dashed line is the threshold in use.",
         ),
         Step(
             "Balance three goals",
-            "cappo-train",
+            "cappo-pythia",
             "At every step CaPPO mixes three gradients: more reward, more varied answers (entropy), and closeness to "
-            "the starting model. It takes the mix in which they conflict least, so far fewer answers fade.",
+            "the starting model. It takes the mix in which they conflict least, so fewer answers fade.",
             figure=figures.tracked_answers,
             reading=TRACKED,
         ),
-        Step("What it costs", "cappo-train", trade_off),
+        Step("What it costs", "cappo-pythia", trade_off),
     ),
     invitation="Train the tiny model both ways, or measure what your own tuned checkpoint has lost.",
     captions={
         "cappo.train": Caption(
             trade_off,
             "Each mark is a tuned model, with its 95% interval, and up and to the right is better. The grey line is "
-            "PPO with a growing KL penalty. The star is CaPPO with our changes, and the open diamond is the paper's "
-            "form.",
+            "PPO with a growing KL penalty. The star is CaPPO. An open diamond, if there is one, is its other form: "
+            "the paper's, unless you chose that.",
         ),
         "cappo.compare": Caption(
             _kept,
