@@ -31,10 +31,13 @@ _PERCENT = st.column_config.NumberColumn(format="percent")
 
 def render() -> None:
     heading("slhf")
-    solve, train, refine = (Panel(name, f"slhf.{name}", f"slhf-{name}") for name in ("solve", "train", "refine"))
-    section = sections({"Solve a table": "slhf.solve", "Train": "slhf.train", "Refine": "slhf.refine"})
-    if section == "Train":
-        _train_section(train, refine)
+    real, tiny = Panel("train", "slhf.train", "slhf-pythia"), Panel("tiny", "slhf.train", "slhf-train")
+    solve, refine = (Panel(name, f"slhf.{name}", f"slhf-{name}") for name in ("solve", "refine"))
+    section = sections(
+        {"Train": "slhf.train", "Tiny model": None, "Solve a table": "slhf.solve", "Refine": "slhf.refine"}
+    )
+    if section in ("Train", "Tiny model"):
+        _train_section(real if section == "Train" else tiny, refine)
     elif section == "Refine":
         _refine_section(refine)
     else:
@@ -140,15 +143,21 @@ def _train_section(panel: Panel, refine: Panel) -> None:
         reading(result)
         claim_line([result])
     with side:
-        panel.controls(["model", "data", "steps"], "Train", preview=_preview)
+        panel.controls(["model", "data", "steps"], "Train", preview=_preview, fixed=panel.only_for_example("show"))
 
         def use() -> None:
             example = result.tables["examples"]["prompt"][0]
             refine.start(keep=True, run=f"run:{result.id}", prompt=example, draft=None)
             st.session_state["view"] = "Refine"
 
-        st.button("Refine with this model", on_click=use, width="stretch")
+        if result.files:
+            st.button("Refine with this model", on_click=use, width="stretch")
         origin(result)
+        if result.id == "slhf-pythia":
+            st.caption(
+                "It was trained and measured on Sebastian Raschka's 1,069 pairs of more and less polite answers, which "
+                "do not ship. The prompts on this page are ours. Upload pairs, or choose “Tiny model” for a quick run."
+            )
     left, right = st.columns(2, gap="medium")
     with left:
         st.markdown("##### The game")
@@ -162,7 +171,7 @@ def _train_section(panel: Panel, refine: Panel) -> None:
                 f"Over all 216 answers, the Leader is {metrics['leader_distance']:.3f} from the closed form in total "
                 f"variation, and the Follower {metrics['follower_distance']:.3f}."
             )
-    st.markdown("##### The first answers that were judged")
+    st.markdown("##### Some answers, and the judge's verdict")
     examples = result.tables["examples"].round(3).rename(columns=_EXAMPLES)
     st.dataframe(examples, hide_index=True, column_config={_EXAMPLES["follower_wins"]: _PERCENT})
     footer(result)

@@ -1,4 +1,4 @@
-"""SLHF's figures: `tables`, `tiny`, or `real PAIRS.csv [MODEL]`."""
+"""SLHF's figures: `tables`, `tiny`, or `real PAIRS.csv`."""
 
 import sys
 import time
@@ -8,6 +8,7 @@ import pandas as pd
 
 from cutaway.engine import run
 from cutaway.engine.methods.slhf import bradley_terry, learn_table, nash, stackelberg
+from cutaway.engine.methods.slhf.lab.settings import METHOD
 
 
 def random_table(size: int, seed: int) -> np.ndarray:
@@ -34,10 +35,9 @@ def tiny() -> None:
     print(pd.DataFrame(metrics).round(3).to_string())
 
 
-def real(pairs: str, model: str = "EleutherAI/pythia-70m") -> None:
+def real(pairs: str) -> None:
     began = time.process_time()
-    sizes = {"steps": 50, "batch": 6, "warm_up": 20, "max_tokens": 10, "trials": 214, "learning_rate": 5e-4}
-    result = run("slhf.train", model=model, data=pairs, fresh=True, **sizes)
+    result = run("slhf.train", **METHOD.recordings[0].settings, data=pairs, fresh=True)
     print(result.tables["contests"].round(3).to_string(), result.tables["examples"].to_string(), sep="\n")
     print(result.metrics, result.warnings, f"{time.process_time() - began:.0f} CPU s", sep="\n")
 

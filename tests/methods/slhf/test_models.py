@@ -124,7 +124,7 @@ def test_the_follower_beats_its_leader_on_the_default_task(seed):
 def test_moving_the_raters_solves_again(page):
     from playwright.sync_api import expect
 
-    page.goto("/slhf")
-    expect(page.get_by_text("3 of 3 actions lie on a cycle")).to_be_visible()
+    page.goto("/slhf?view=Solve+a+table")
+    expect(page.get_by_text("3 of the 3 answers lie on a cycle")).to_be_visible()
     page.get_by_role("slider").nth(1).press("Home")
     expect(page.get_by_text("These preferences have no cycle")).to_be_visible()

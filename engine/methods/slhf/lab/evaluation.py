@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import cycle, islice, product
 
 import numpy as np
 import pandas as pd
@@ -59,10 +59,6 @@ def evaluate(
         for number in range(1, ROUNDS + 1):
             wins[f"previous {number}"] += game.wins(prompts, chain[number], chain[number - 1]).tolist()
             wins[f"first {number}"] += game.wins(prompts, chain[number], chain[0]).tolist()
-        if not start:
-            shown = {"before": answers["reference"], "leader": chain[0], "follower": chain[1]}
-            texts = {name: [game.roles.text(row) for row in rows] for name, rows in shown.items()}
-            examples = pd.DataFrame({"prompt": prompts, **texts, "follower_wins": wins["follower_over_leader"]})
 
     found = {name: mean_interval(values) for name, values in wins.items()}
     win_rates = pd.DataFrame([(name, *found[name]) for name in found if " " not in name], columns=_COLUMNS)
@@ -73,9 +69,17 @@ def evaluate(
         tables={
             "contests": win_rates,
             "rounds": pd.DataFrame(rounds, columns=["round", "against", *_COLUMNS[1:]]),
-            "examples": examples.head(_EXAMPLES),
         },
     )
+
+
+def examples(game: StackelbergGame, model: LanguageModel, prompts: Sequence[str]) -> pd.DataFrame:
+    asked = list(islice(cycle(prompts), _EXAMPLES))
+    answers = {"before": game.lead(game.reference, asked), "leader": game.lead(model, asked)}
+    answers["follower"] = game.follow(model, asked, answers["leader"])
+    texts = {name: [game.roles.text(row) for row in rows] for name, rows in answers.items()}
+    wins = game.wins(asked, answers["follower"], answers["leader"]).tolist()
+    return pd.DataFrame({"prompt": asked, **texts, "follower_wins": wins})
 
 
 def policy(game: StackelbergGame, model: LanguageModel, contexts: Sequence[list[int]]) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, Schema
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, TEXTS, Schema
 from cutaway.engine.lab import (
     LANGUAGE_MODEL,
     Claim,
@@ -103,6 +103,11 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         default=None,
         title="Preference pairs",
         description="prompt, chosen and rejected; or prompts alone, with a preference model. Empty for three raters.",
+    )
+    show: Annotated[Any, Reference("data", examples=("short-instructions",), schema=TEXTS)] = Field(
+        default=None,
+        title="Prompts to show",
+        description="The run keeps answers to these, and no text of the pairs. Empty to show some of the pairs' own.",
     )
     judge: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Preference model", description="A sequence classifier. Empty to fit a judge on the pairs."
@@ -209,7 +214,8 @@ METHOD = Method(
     claim=Claim(
         sentence="The Follower's refinement beats the Leader's draft more often than the untrained model's does.",
         published="On Qwen2.5-0.5B and HelpSteer2, the Follower is preferred to its own Leader 60.5% of the time.",
-        departure="The paper tunes a 0.5B model on human preferences, and this trains a tiny one on generated ones.",
+        departure="The paper tunes a 0.5B model on human preferences, and holds the Follower's wins against one half. "
+        "This trains a tiny one on three generated raters, and holds them against the untrained model's.",
         experiment="slhf.train",
         settings={"baselines": False},
         metric="follower_over_leader",
@@ -223,9 +229,17 @@ METHOD = Method(
         checked="read",
     ),
     recordings=(
+        Recording(
+            "slhf-pythia",
+            "slhf.train",
+            {"model": "EleutherAI/pythia-70m", "show": "short-instructions"}
+            | {"steps": 40, "batch": 6, "warm_up": 20, "max_tokens": 10, "trials": 96, "learning_rate": 5e-4},
+            with_files=False,
+            public={"data": "preference-pairs/pairs.csv"},
+        ),
         Recording("slhf-solve", "slhf.solve"),
         Recording("slhf-train", "slhf.train"),
         Recording("slhf-refine", "slhf.refine"),
     ),
-    cover="slhf-solve",
+    cover="slhf-pythia",
 )

@@ -8,6 +8,8 @@ from cutaway.engine.text import verbatim
 
 def _solved(result: Result) -> str:
     table, cycle = result.tables["policies"], result.metrics["actions_in_cycles"]
+    if abs(result.arrays["preferences"] - 0.5).max() < 1e-9:
+        return f"**No answer is preferred.** Every pair of the {len(table)} is a tie, so no rule has a favourite."
     picks = {
         rule: verbatim(listing(table["action"][table[rule] > table[rule].max() - 1e-6], 3)) for rule in figures.RULES
     }
@@ -21,10 +23,17 @@ def _solved(result: Result) -> str:
 
 def _trained(result: Result) -> str:
     metrics, best = result.metrics, result.metrics.get("best_follower_over_leader")
-    return (
+    found = (
         f"The Follower's answer is preferred to its Leader's **{metrics['follower_over_leader']:.1%}** of the time. "
         f"Asked to improve on it before training, the model manages {metrics['untrained_over_leader']:.1%}."
-    ) + (f" The best possible is {best:.1%}." if best else "")
+    )
+    if metrics["gain_low"] <= 0 <= metrics["gain_high"]:
+        found += " That difference is within noise."
+    elif result.tables["contests"].set_index("contest")["low"]["follower_over_leader"] <= 0.5:
+        found += " So the Follower differs from the untrained model, but is not clearly better than its Leader."
+    if metrics.get("judge_accuracy", 1) < 0.6:
+        found += f" The judge agrees with only {metrics['judge_accuracy']:.0%} of held-out pairs, so this means little."
+    return found + (f" The best possible is {best:.1%}." if best else "")
 
 
 def _refined(result: Result) -> str:
@@ -40,23 +49,25 @@ def _refined(result: Result) -> str:
 TOUR = Tour(
     steps=(
         Step(
-            "Preferences in a circle",
-            "slhf-solve",
+            "Train one model in both roles",
+            "slhf-pythia",
             lambda run: (
-                f"Three kinds of rater rank three styles of answer, and every style loses to another. {_solved(run)}"
+                "From pairs of more and less polite answers, pythia-70m learns to draft as the Leader, and to reply as "
+                f"the Follower. {_trained(run)}"
             ),
         ),
         Step(
-            "Train one model in both roles",
-            "slhf-train",
+            "Preferences in a circle",
+            "slhf-solve",
             lambda run: (
-                f"A tiny language model learns to draft as the Leader, and to reply as the Follower. {_trained(run)}"
+                "A Follower gains most when every answer loses to another. Here three kinds of rater rank three styles "
+                f"in that way. {_solved(run)}"
             ),
         ),
         Step(
             "Refining can go round",
             "slhf-refine",
-            lambda run: f"The Follower can be asked again and again, with no more training. {_refined(run)}",
+            lambda run: f"A tiny Follower, trained on those raters, is asked again and again. {_refined(run)}",
         ),
     ),
     invitation="Change the mix of raters, or upload rankings, and see what each rule would answer.",

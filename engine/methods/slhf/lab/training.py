@@ -11,13 +11,13 @@ import pandas as pd
 from torch import Tensor
 
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS
+from cutaway.engine.inputs.schema import PAIRS_OR_PROMPTS, TEXTS
 from cutaway.engine.inputs.schemas.pairs import pairs_of, prompts_of
 from cutaway.engine.inputs.table import read_table
 from cutaway.engine.lab import Output, Result, load
 from cutaway.engine.methods.slhf import Judge, PairJudge, Roles, StackelbergGame, make_judge, refine
 from cutaway.engine.methods.slhf.lab import raters
-from cutaway.engine.methods.slhf.lab.evaluation import against_closed_form, evaluate
+from cutaway.engine.methods.slhf.lab.evaluation import against_closed_form, evaluate, examples
 from cutaway.engine.methods.slhf.lab.settings import RefineSettings, TrainSettings
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import Progress
@@ -57,6 +57,7 @@ def train(given: TrainSettings, progress: Progress) -> Output:
         "request": "Again" if is_tiny else "Give a better answer.",
     }
     plan: Any = given.model_copy(update={name: value for name, value in usual.items() if getattr(given, name) is None})
+    shown = [] if given.show is None else prompts_of(read_table(given.show, TEXTS), "text")
     task = make_task(given, progress)
     tunable = _starting_model(plan, task, progress)
     roles = Roles(tunable.model, plan.request)
@@ -74,6 +75,7 @@ def train(given: TrainSettings, progress: Progress) -> Output:
         curves.append(pd.DataFrame({"policy": name, "step": range(1, len(wins) + 1), "wins": wins}))
     with seeded(plan.seed + 1):
         output = evaluate(game, models, task.test_prompts, task.examiner, plan.trials, 500 if is_tiny else 16)
+        output.tables["examples"] = examples(game, models["leader"], shown or task.test_prompts)
     output.tables["training"] = pd.concat(curves, ignore_index=True)
     is_listed = is_tiny and plan.data is None and plan.judge is None and plan.max_tokens == raters.LENGTH
     if is_listed:
