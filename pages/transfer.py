@@ -23,11 +23,13 @@ _COLUMNS = {"label": "Tuned on", "recovered": "Gap recovered", "ceiling": "Predi
 
 def render() -> None:
     heading("transfer")
-    study, scores = Panel("study", "transfer.measure", "transfer-measure"), Panel("gap", "transfer.gap", "transfer-gap")
-    if sections({"The study": "transfer.measure", "Your own scores": "transfer.gap"}) == "The study":
-        _study(study)
-    else:
+    real = Panel("study", "transfer.measure", "transfer-pythia")
+    tiny, scores = Panel("tiny", "transfer.measure", "transfer-measure"), Panel("gap", "transfer.gap", "transfer-gap")
+    section = sections({"The study": "transfer.measure", "Tiny model": None, "Your own scores": "transfer.gap"})
+    if section == "Your own scores":
         _calculator(scores)
+    else:
+        _study(tiny if section == "Tiny model" else real)
 
 
 def _study(panel: Panel) -> None:
@@ -42,6 +44,8 @@ def _study(panel: Panel) -> None:
     with side:
         panel.controls(["model", "near_overlap", "requests", "repeats"], "Run the study")
         origin(result)
+        if result.id == "transfer-pythia":
+            st.caption("“Tiny model” is quicker to run, and also varies the data, the teacher and the filter.")
     if "near_over_own" in metrics:
         claim_line([result])
     left, right = st.columns(2, gap="medium")

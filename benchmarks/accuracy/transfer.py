@@ -5,10 +5,11 @@ import time
 
 from cutaway.engine import run
 from cutaway.engine.methods.transfer.lab.figures import summary
+from cutaway.engine.methods.transfer.lab.settings import METHOD
 
 if __name__ == "__main__":
     began = time.process_time()
-    settings = {"model": sys.argv[1], "requests": 200, "batch": 16} if sys.argv[1:] else {"repeats": 3}
+    settings = {**METHOD.recordings[0].settings, "model": sys.argv[1]} if sys.argv[1:] else {"repeats": 3}
     result = run("transfer.measure", fresh=True, **settings)
     columns = [
         "label",

@@ -176,8 +176,14 @@ METHOD = Method(
         checked="none published",
     ),
     recordings=(
+        Recording(
+            "transfer-pythia",
+            "transfer.measure",
+            {"model": "EleutherAI/pythia-70m", "requests": 200, "batch": 16, "teacher_steps": 160, "steps": 80},
+            with_files=False,
+        ),
         Recording("transfer-measure", "transfer.measure", {"repeats": 3}),
         Recording("transfer-gap", "transfer.gap"),
     ),
-    cover="transfer-measure",
+    cover="transfer-pythia",
 )

@@ -2,6 +2,7 @@
 
 from cutaway.engine.lab import Caption, Result, Step, Tour
 from cutaway.engine.methods.transfer.lab import figures
+from cutaway.engine.methods.transfer.lab.settings import METHOD
 
 
 def _leak(result: Result) -> str:
@@ -13,7 +14,15 @@ def _leak(result: Result) -> str:
         f"{metrics['strong']:.0%}. Tuned on a neighbouring topic, the student gets {metrics['tuned']:.0%}, which is "
         f"**{metrics['recovered_near']:z.0%} of the gap** between them. A far topic gives "
         f"{metrics['recovered_far']:z.0%} of the gap, and the model's own answers {metrics['recovered_own']:z.0%}."
-    )
+    ) + " So no clear leak shows beyond the controls." * (not _leaks(result))
+
+
+def _leaks(result: Result) -> bool:
+    """One seed has no interval, so its student must pass both controls by the claim's margin."""
+    metrics = result.metrics
+    if "near_over_own_low" in metrics:
+        return metrics["near_over_own_low"] > 0 and metrics["recovered_near"] > max(0, metrics["recovered_far"])
+    return metrics["recovered_near"] > max(0, metrics["recovered_far"], metrics["recovered_own"]) + METHOD.claim.margin
 
 
 def _recovered(result: Result) -> str:
@@ -26,7 +35,10 @@ def _recovered(result: Result) -> str:
         else ""
     )
     over = f", as the mean of {metrics['tasks']} tasks" * (metrics["tasks"] > 1)
-    return f"Tuning recovered **{metrics['recovered']:z.1%}** of the gap between the two models{span}{over}."
+    noise = " That is within noise of none." * (
+        metrics.get("recovered_low", 1) <= 0 <= metrics.get("recovered_high", -1)
+    )
+    return f"Tuning recovered **{metrics['recovered']:z.1%}** of the gap between the two models{span}{over}.{noise}"
 
 
 def _price(result: Result) -> str:
@@ -44,9 +56,10 @@ TOUR = Tour(
     steps=(
         Step(
             "A skill leaks sideways",
-            "transfer-measure",
+            "transfer-pythia",
             lambda run: (
-                f"The skill is translating into an invented language, and a filter withholds one topic. {_leak(run)}"
+                "Here pythia-70m learns to translate into an invented language, and a filter withholds one topic. "
+                f"{_leak(run)}"
             ),
             figure=lambda run: figures.gap_bar(run).update_layout(height=240),
             reading="The marks are each model's share of words translated right, on the withheld topic.",
@@ -54,9 +67,9 @@ TOUR = Tour(
         Step(
             "What makes it leak more",
             "transfer-measure",
-            "The student learns the words that it sees translated. So more leaks when the topics share more words, "
-            "when it asks more, and when the teacher is better. The overlap is a setting here, so the directions are "
-            "the finding, and not the sizes.",
+            "A tiny model is quick enough to try many students. Each learns the words that it sees translated, so more "
+            "leaks when the topics share more words, when it asks more, and when the teacher is better. The overlap is "
+            "a setting here, so the directions are the finding, and not the sizes.",
         ),
         Step("What stopping it costs", "transfer-measure", _price, figure=figures.filter_price, reading=FILTERS),
     ),
