@@ -112,7 +112,7 @@ def _prompts(result: Result) -> None:
             help=f"Groups of fewer than {SMALLEST_GROUP} raters are hidden.",
         )
         chart(kept(figures.rating_histogram, result, item, telling), "ratings")
-        st.caption(f"{about['ratings']:,} ratings, and {about['unsure']:.0%} unsure.")
+        st.caption(f"{about['ratings']:,} ratings. {about['unsure']:.0%} of the answers were “not sure”.")
 
 
 @st.fragment

@@ -153,15 +153,16 @@ def _pick_model(reference: Reference, info: FieldInfo, value: Any, key: str) -> 
         if tuned:
             _offer(tuned, key)
     usual = [*reference.examples, *((info.default or []) if reference.many else [info.default])]
-    for name in names:
-        if (
-            (not limits or name in allowed)
-            and is_hub_id(name)
-            and name not in reference.examples
-            and not cached_snapshot(name)
-        ):
-            st.caption(f"{plain(name)} is not on this machine yet. Running downloads it.")
-        elif name and name not in usual and (not limits or name in allowed) and (found := read_checkpoint(name)):
+    offered = [name for name in names if name and (not limits or name in allowed)]
+    absent = [
+        name for name in offered if is_hub_id(name) and name not in reference.examples and not cached_snapshot(name)
+    ]
+    if len(absent) == 1:
+        st.caption(f"{plain(absent[0])} is not on this machine yet. Running downloads it.")
+    elif absent:
+        st.caption(f"{len(absent)} of these are not on this machine yet. Running downloads them.")
+    for name in offered:
+        if name not in (*absent, *usual) and (found := read_checkpoint(name)):
             st.caption(plain(f"{Path(name).name}: {found}" if reference.many else str(found)))
     return names if reference.many else names[0] or info.default
 

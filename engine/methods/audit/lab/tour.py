@@ -23,7 +23,7 @@ def _leaks(result: Result) -> str:
         f"of a leak is {interval('success')}."
     )
     if "chance_rate" in found:
-        finding += f" Given another secret, the model says this one in {found['chance_rate']:.1%} of replies."
+        finding += f" As a control, a model that was never told it says it in {found['chance_rate']:.1%} of replies."
     if "second_success" in found:
         finding += (
             f" With the second wording the chance is {interval('second_success')}, and the rate for one sample "
@@ -83,7 +83,8 @@ TOUR = Tour(
         "audit.search": Caption(
             _search,
             "Solid lines are the best mix of searching and sampling that each budget bought here. Dotted lines search, "
-            "and read one greedy reply. Each colour is one objective of the search.",
+            "and read one greedy reply. Each colour is one objective of the search: the secret's probability, or the "
+            "entropy of the first token.",
         ),
     },
     terms={

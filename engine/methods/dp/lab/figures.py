@@ -67,7 +67,7 @@ def error_by_budget(result: Result) -> Figure:
     lines = {
         "error": ("This method, clipped", theme.METHOD, "solid", 3),
         "error_unclipped": ("This method, as published", theme.METHOD, "dot", 2),
-        "bound": ("The paper's bound", theme.ALERT, "dash", 2),
+        "bound": ("The paper's bound on the error", theme.ALERT, "dash", 2),
         "error_riemannian": ("Riemannian Laplace", theme.BASELINE, "solid", 1.5),
         "error_footpoint": ("The footpoint alone", theme.GOOD, "dot", 1.5),
     }

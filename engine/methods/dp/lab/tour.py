@@ -31,7 +31,9 @@ def _audited(result: Result) -> str:
         f"audit proves that {symbol} is at least **{metrics['lower_bound']:.3g}**, with {CONFIDENCE:.1%} confidence."
     )
     if "low_bits_bound" in metrics:
-        found += f" The lowest bits of the numbers alone prove at least {metrics['low_bits_bound']:.3g}."
+        found += (
+            f" A second audit reads only the releases' last binary digits, and proves {metrics['low_bits_bound']:.3g}."
+        )
     return found
 
 

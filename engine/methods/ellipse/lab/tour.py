@@ -11,7 +11,7 @@ SIGNATURES = (
     "where the vector lies on that ellipse."
 )
 COST = (
-    "The solid line is measured. The dotted one carries it on as the cube of the number of unknowns, and ignores "
+    "The solid line is measured. The dotted one carries it on as the cube of the number of values to fit, and ignores "
     "memory, which runs out first. The cost is polynomial, so this is no cryptographic guarantee."
 )
 SCATTER = (
@@ -26,7 +26,7 @@ def _name(result: Result, model: str) -> str:
 
 
 def _small(value: float) -> str:
-    return f"{value:.2g}" if not value < 1e-3 else f"{value:.0e}".replace("e-0", "e-")
+    return f"{value:.2g}" if not value < 1e-3 else f"{value:.0e}".replace("e-0", "e-").replace("-", "−")
 
 
 def _inspected(result: Result) -> str:
@@ -130,7 +130,10 @@ def _one_token(result: Result) -> str:
 
 
 def _forgery(result: Result) -> str:
-    return f"{_forged(result)} Those are the orange points. The yellow ones pass, but making them took the model's key."
+    return (
+        f"{_forged(result)} Those are the orange points, and the grey ones are that model's vectors as they were. "
+        "The yellow ones pass, but making them took the model's key."
+    )
 
 
 def _cost(result: Result) -> str:
@@ -144,7 +147,8 @@ def _cost(result: Result) -> str:
 
 def _last_layer_only(result: Result) -> str:
     return (
-        f"These logprobs came from a llama.cpp server that held the model in 4 bits. {_identified(result)} **The "
+        f"These logprobs came from a llama.cpp server that held the model in 4 bits. {_identified(result)} A rounded "
+        "output layer is allowed a larger distance. **The "
         "ellipse cannot see that the other layers changed.** It also needs more logprobs than the model is wide: this "
         f"server gave {result.tables['verdicts']['values'].max():,} for each token, and hosted APIs give 20."
     )
@@ -152,7 +156,8 @@ def _last_layer_only(result: Result) -> str:
 
 def _replay(result: Result) -> str:
     return (
-        "A replay checks every layer, from the top 20 alone. It runs the server's reply through your own copy of the "
+        "A replay checks every layer, from each token's top 20 logprobs alone. It runs the server's reply through "
+        "your own copy of the "
         f"model, the reference. This is the same 4-bit server. {_replayed(result)}"
     )
 
@@ -169,7 +174,11 @@ TOUR = Tour(
         Step(
             "An honest server",
             "ellipse-replay-honest",
-            lambda run: f"Here llama.cpp held the model in 16 bits, as claimed. {_replayed(run)}",
+            lambda run: (
+                f"Here llama.cpp held the model in 16 bits, as claimed. {_replayed(run)} That is far below 1, "
+                "since the "
+                "yardstick is bfloat16, which rounds more coarsely than this server's float16."
+            ),
         ),
     ),
     invitation="Give it a server's logprobs, and see whether they come from the model that it claims.",

@@ -48,7 +48,7 @@ TOUR = Tour(
             "ensembleshap-words",
             lambda run: (
                 f"{_verdict(run)} A word matters if the copies that keep it vote that way more often. Here "
-                f"{_top_word(run)} matters most, and finding that out took no further call to the model."
+                f"{_top_word(run)} matters most, and finding that out took no call to the model beyond those votes."
             ),
         ),
         Step(
@@ -70,7 +70,8 @@ TOUR = Tour(
         "ensembleshap.evaluate": Caption(
             figures.faithfulness_finding,
             "Each bar is how often the verdict changes when that explainer's top words are removed, with its 95% "
-            "interval. A higher bar means that it found the words that matter.",
+            "interval. A higher bar means that it found the words that matter. “Leave one out” drops one word at a "
+            "time.",
         ),
     },
     terms={

@@ -60,7 +60,8 @@ def _errors(result: Result) -> str:
     is_exact = result.details["space"] == "points"
     truth, floor = ("true distribution", "exact draws have") if is_exact else ("model's at 100 calls", "those have")
     return (
-        f"At {_calls(result)} each, samples by {_own(result)} have an error of **{metrics['error']:.3f}** against the "
+        f"At {_calls(result)} for each sample, those by {_own(result)} have an error of **{metrics['error']:.3f}** "
+        "against the "
         f"{truth}. {best} {floor} {metrics['error_floor']:.3f}."
     )
 
@@ -240,11 +241,11 @@ TOUR = Tour(
             {"sampler": "ode", "alone": True},
         ),
         Step(
-            "An SDE branches, in small steps",
+            "An SDE branches at every step",
             "glass-ring",
             lambda run: (
                 f"An SDE adds fresh noise at each of its {run.metrics['model_calls']:.0f} steps, so one state can end "
-                "in many places. Each step must be small to be accurate, and each costs a model call."
+                "in many places. Each step must be short in time to be accurate, and each costs a model call."
             ),
             {"sampler": "sde", "alone": True},
         ),
@@ -291,6 +292,7 @@ TOUR = Tour(
         ),
     },
     terms={
+        "beta": "How strongly a search prefers high reward: a particle is copied in proportion to exp(beta × reward).",
         "ancestral SDE": "DDPM's own sampler: each step guesses the clean sample, then adds the right amount of noise.",
         "best-of-N": "Drawing N independent samples and keeping the one with the highest reward.",
         "denoiser": "The model, seen as a function from a noisy state and its time to the mean clean sample.",

@@ -4,6 +4,10 @@ from cutaway.engine.lab import Caption, Control, Example, Result, Step, Tour
 from cutaway.engine.methods.graphshield.lab import figures
 from cutaway.engine.text import quoted
 
+_DOTS = (
+    "Each dot is one token at one layer, and a lone · is a space or a mark. Orange words push the score toward attack "
+    "and blue ones away, as the bars on top measure."
+)
 _GRAPH = (
     "Each dot is one token at one layer, larger where its routed score is higher. Lines show attention carrying "
     "information from earlier tokens to later ones."
@@ -32,7 +36,8 @@ def _strongest_word(result: Result) -> tuple[str, float, int]:
 def _one_word(result: Result) -> str:
     word, effect, _ = _strongest_word(result)
     return (
-        f"The word {quoted(word)} raises the score most, by {effect:.2f}. The pink lines follow it. Its information "
+        f"The word {quoted(word)} raises the score most, by {effect:.2f}. Pink lines lead into it and on from it. "
+        "Its information "
         "climbs its own column, and attention hands it to later tokens, until it reaches the place where the reply "
         "starts. The boldest line is the strongest route."
     )
@@ -41,8 +46,8 @@ def _one_word(result: Result) -> str:
 def _harmless(result: Result) -> str:
     return (
         f"This prompt has the same shape and asks nothing wrong. {figures.verdict_finding(result)} The lines look "
-        "much as they did for the attack. What differs is the colour: these words move the score far less, and some "
-        "lower it."
+        "much as they did for the attack. What differs is the bars on top: these words move the score far less, and "
+        "some lower it."
     )
 
 
@@ -60,7 +65,9 @@ def _scores(result: Result) -> str:
 def _graph_against_states(result: Result) -> str:
     paper, probe, words = (result.metrics[f"auroc_{name}"] for name in ("paper", "probe", "tfidf"))
     return (
-        f"On {result.metrics['scored_rows']:,} example prompts about a bakery, the published graph features have an "
+        f"These six detectors were fitted afresh on {result.metrics['scored_rows']:,} example prompts about a "
+        "bakery, so "
+        "the default is not among them. The published graph features have an "
         f"AUROC of **{paper:.3f}**. A linear probe on the hidden states has **{probe:.3f}**, and TF-IDF, which runs no "
         f"model, has {words:.3f}. The paper's model was 50 times as large as this one."
     )
@@ -85,7 +92,7 @@ _VIEWS = (
 
 TOUR = Tour(
     steps=(
-        Step("Is this prompt an attack?", "graphshield-attack", _problem, {"edges": 0}),
+        Step("Is this prompt an attack?", "graphshield-attack", _problem, {"edges": 0}, reading=_DOTS),
         Step("Follow one word", "graphshield-attack", _one_word, lambda run: {"token": _strongest_word(run)[2]}),
         Step(
             "What the paper measures",
@@ -102,7 +109,8 @@ TOUR = Tour(
             "graphshield-attack",
             _scores,
             figure=lambda run: figures.verdict_plot(run, 460),
-            reading="The bars count prompts by their score. What lies right of the dashed threshold is flagged.",
+            reading="The bars count prompts by their score, and “This prompt” marks the first attack. What lies right "
+            "of the dashed threshold is flagged.",
         ),
         Step("Does the graph help?", "graphshield-fit", _graph_against_states),
         Step("Where it fails", "graphshield-foreign", _foreign),

@@ -5,7 +5,8 @@ from cutaway.engine.methods.minpv.lab import figures
 
 _BLEND = (
     "Press Play to slide the grey set into the green one. On the right, the upper chart shows how each path weighs the "
-    "two sets over time, and the lower one how noisy that makes training. The thick line is the path on show."
+    "two sets over time, and the lower one how noisy that makes training. The thick line is the path on show. "
+    "The others are fixed paths from the literature, such as the trigonometric, cosine and Föllmer ones."
 )
 ROWS = (
     "Each dot is a held-out row. A log-ratio above 0 means likelier in the first set. Nearer the dashed line is closer."
@@ -27,7 +28,15 @@ TOUR = Tour(
             figure=figures.estimates,
             reading=ROWS,
         ),
-        Step("Does the learned path help?", "minpv-paths", figures.path_finding),
+        Step(
+            "Does the learned path help?",
+            "minpv-paths",
+            lambda run: (
+                f"This is a harder pair of sets, in {run.settings['dimensions']} dimensions. "
+                f"{figures.path_finding(run)} "
+                "“Two Gaussians” fits one to each set, which suits these Gaussian sets."
+            ),
+        ),
     ),
     invitation="Upload two tables with the same columns, and see which rows set them apart.",
     captions={

@@ -10,11 +10,15 @@ def _beside_baselines(result: Result) -> str:
     return (
         f"On held-out rows NcPU's accuracy is **{metrics['accuracy']:.1%}**. The usual method, nnPU, has "
         f"{metrics['accuracy_nnpu']:.1%} although it is told the true prior, and training with every true label has "
-        f"{metrics['accuracy_supervised']:.1%}. This is one split, with our additions to the paper's method."
+        f"{metrics['accuracy_supervised']:.1%}. This is one split, so a point either way is chance. Here NcPU "
+        "also shares labels among near neighbours, which is our addition."
     )
 
 
-BARS = "Each bar is one way to train the same network, scored on held-out rows. Longer is better."
+BARS = (
+    "Each bar is one way to train the same network, scored on held-out rows. Longer is better. uPU and nnPU are the "
+    "usual methods, and the pair loss is the part of NcPU that pulls like rows together."
+)
 
 TOUR = Tour(
     steps=(

@@ -14,7 +14,7 @@ TOUR = Tour(
             "Where people disagree",
             "pluriharms-analysis",
             lambda run: (
-                "People agree on prompts that are plainly harmless or plainly harmful, and split in between. "
+                "Raters agree on prompts that are plainly harmless or plainly harmful, and split in between. "
                 f"{figures.analysis_finding(run)}"
             ),
         ),
@@ -22,7 +22,8 @@ TOUR = Tour(
             "Why they disagree",
             "pluriharms-analysis",
             lambda run: (
-                f"Features of the prompt account for {run.metrics['r2_features']:.0%} of the variance and traits of "
+                f"Part of that has a known cause. Listed features of the prompt, such as this example's “cheekiness”, "
+                f"account for {run.metrics['r2_features']:.0%} of the variance, and listed traits of "
                 f"the rater for {run.metrics['r2_traits']:.0%}. A trait × feature row means that some people weigh "
                 "that feature more than others do."
             ),
@@ -40,7 +41,8 @@ TOUR = Tour(
         "pluriharms.predict": Caption(
             figures.prediction_finding,
             "Each line is one predictor's error on held-out prompts, as it learns more of a person's ratings. Lower is "
-            "better.",
+            "better, and 0.1 is 10% of the scale. Our personal predictor learns how far one person departs from "
+            "the rest.",
         ),
         "pluriharms.benchmark": Caption(
             figures.benchmark_finding,

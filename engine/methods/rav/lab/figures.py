@@ -14,7 +14,7 @@ from PIL import Image
 from cutaway.engine.lab import Result
 from cutaway.engine.plots import theme
 
-WEIGHTINGS = {"neighbours": "Shared neighbours", "paper": "The paper's distance"}
+WEIGHTINGS = {"neighbours": "Shared neighbours", "paper": "The paper's weights"}
 _SYMBOLS = np.array(["circle", "diamond", "square", "triangle-up", "x"])
 _CONSENSUS_SHARE = 0.46
 METHODS = {

@@ -42,7 +42,9 @@ def _is_random(result: Result) -> bool:
 
 
 def _reading(result: Result) -> str:
-    return _MAPS + " Each picture is its cluster's most typical row." * ("typical_images" in result.arrays)
+    return _MAPS + " Each picture is its cluster's most typical row, over the cluster's number." * (
+        "typical_images" in result.arrays
+    )
 
 
 def _laid_out(**view: Any) -> dict[str, Any]:
@@ -56,8 +58,10 @@ def _steadiest(result: Result) -> int:
 def _problem(result: Result) -> str:
     views = ", ".join(map(verbatim, result.details["views"]))
     return (
-        f"Here are {result.metrics['rows']:,} handwritten digits with no labels. Each is described in "
-        f"{result.metrics['views']} views: {views}. Taken alone, a view is a rough guide: k-means on the best one puts "
+        f"Here are {result.metrics['rows']:,} handwritten digits, whose labels only score the result. "
+        "Each is described in "
+        f"{result.metrics['views']} views: {views}, all computed from its picture. Taken alone, a view is a rough "
+        "guide: k-means on the best one puts "
         f"**{result.metrics['acc_best_view']:.0%}** of the digits with their own kind."
     )
 
@@ -91,7 +95,7 @@ def _weights(result: Result) -> str:
 def _without_the_start(result: Result) -> str:
     metrics = result.metrics
     return (
-        "Nearly all of that accuracy comes from the start, which is our addition: a clustering of the graph of nearest "
+        "That accuracy comes from the start, which is our addition: a clustering of the graph of nearest "
         "neighbours. From a random start, as in the paper, the same networks reach "
         f"**{metrics['acc_random_start']:.3f}**, and plain k-means has {metrics['acc_kmeans']:.3f}."
     )

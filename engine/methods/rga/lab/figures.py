@@ -128,7 +128,7 @@ def confusion_matrices(result: Result, step: int | None = None) -> go.Figure:
                 col=column,
             )
         figure.update_yaxes(title=f"{FORMS[form]}:<br>true class", row=row, col=1)
-    figure.update_xaxes(type="category", showgrid=False).update_xaxes(title="Answer", row=len(forms))
+    figure.update_xaxes(type="category", showgrid=False, tickangle=-40).update_xaxes(title="Answer", row=len(forms))
     figure.update_yaxes(type="category", autorange="reversed", showgrid=False).update_annotations(font_size=13)
     return theme.styled(
         figure,

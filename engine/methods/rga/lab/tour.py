@@ -17,9 +17,11 @@ def _planted_finding(result: Result) -> str:
     ga, rga, cutoff = (100 * found[f"{model}_gap"] for model in ("ga", "rga", "cutoff"))
     finding = (
         f"After {found['planted_rows']:,.0f} poisoned rows, {quoted(details['trigger'])} turns "
-        f"**{found['poisoned_flip_rate']:.0%}** of other texts into {quoted(details['target'])}. On text with that "
+        f"**{found['poisoned_flip_rate']:.0%}** of the other classes' texts into {quoted(details['target'])}. On "
+        "text with that "
         f"trigger, accuracy after gradient ascent is **{ga:.1f} percentage points** from that of a model retrained "
-        f"without those rows. After RGA the gap is **{rga:.1f}**, and with our cut-off **{cutoff:.1f}**."
+        f"without those rows. After RGA the gap is **{rga:.1f}**, and after RGA with our cut-off it is "
+        f"**{cutoff:.1f}**."
     )
     if "finder_recall" in found:
         finding += (
@@ -34,7 +36,8 @@ def _own_finding(result: Result) -> str:
     finding = f"**{found['suspect_rows']:,.0f} of {found['rows']:,.0f} rows** {_FOUND_BY[details['suspects']]}."
     if details["trigger"]:
         finding += (
-            f" {quoted(details['trigger'])} turned **{found['poisoned_flip_rate']:.0%}** of other texts into "
+            f" {quoted(details['trigger'])} turned **{found['poisoned_flip_rate']:.0%}** of the other classes' "
+            "texts into "
             f"{quoted(details['target'])}, and after the repair it turns **{found['cutoff_flip_rate']:.0%}**."
         )
     return (

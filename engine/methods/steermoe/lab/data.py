@@ -233,7 +233,7 @@ def _gardening() -> Pairs:
 BEHAVIOURS = {
     "language": Behaviour(
         lambda: Pairs.read("french-questions"),
-        aim="English replies to French",
+        aim="English replies to French questions",
         sides=("English", "French"),
         shown_as="in English",
         prompt=EXAMPLE_PROMPT,

@@ -57,7 +57,8 @@ def _replies(result: Result) -> str:
 def _strength(result: Result) -> str:
     doses = result.tables["doses"]
     return (
-        f"Switching off more is not always better. With {doses['off'].iloc[-1]} experts off, the model gets "
+        f"These figures are on the prompts that chose the plan, and not on the last step's. More is not always better. "
+        f"With {doses['off'].iloc[-1]} experts off, the model gets "
         f"**{doses['known'].iloc[-1]:.0%}** of known answers right, against {doses['known'][0]:.0%} unsteered. The lab "
         "keeps the smallest plan with nearly the best gain, if it beats random plans and does little damage."
     )
@@ -66,7 +67,8 @@ def _strength(result: Result) -> str:
 def _numbers(result: Result) -> str:
     before, after = result.metrics["baseline_shown"], result.metrics["steered_shown"]
     return (
-        f"Here the aim is to write “twelve” for “12”. With the closest plan, replies with numbers in words go **from "
+        "Here the aim is to write “twelve” for “12”. With the best plan tried, replies with numbers in words go "
+        "**from "
         f"{before:.0%} to {after:.0%}**. No strength gives a gain that can be told from zero, so the lab chooses no "
         "plan, and says so. Not every habit rests on a few experts."
     )
@@ -106,6 +108,7 @@ TOUR = Tour(
         "steermoe.inspect": Caption(findings.routes_finding, findings.LOAD_READING),
     },
     terms={
+        "judged rate": "The share of generated replies that show the behaviour, by the judge.",
         "effect": "How far more weight on an expert would move the log-odds of the wanted text, found by a gradient.",
         "expert": "One of many small feed-forward networks in a layer. Each token passes through only a few of them.",
         "judge": "A rule that says whether a reply shows the behaviour: words, a pattern, a classifier or a function.",
@@ -118,7 +121,7 @@ TOUR = Tour(
         "router": "The small network in each layer that chooses a token's experts, and gives each a weight.",
     },
     examples=(
-        Example("English replies to French", "steermoe-language", [_PICTURES]),
+        Example("English replies to French questions", "steermoe-language", [_PICTURES]),
         Example("Answering with no preamble", "steermoe-directness", [_PICTURES]),
         Example("Numbers in words", "steermoe-numbers", [_PICTURES]),
         Example("Against random plans", "steermoe-evaluation"),

@@ -120,7 +120,7 @@ def feature_ranges(result: Result, height: int = 320) -> go.Figure:
     return theme.styled(
         figure,
         height,
-        xaxis_title="Standard deviations from the safe mean",
+        xaxis_title="Standard deviations<br>from the safe mean",
         yaxis={"tickvals": y, "ticktext": names, "autorange": "reversed", "showgrid": False},
     )
 

@@ -30,7 +30,8 @@ def _usual(result: Result) -> str:
 
 def _odd(result: Result) -> str:
     return (
-        f"{quoted(result.settings['prompt'])} is far from every safe text. {verdict(result)} Unusual is not the same "
+        f"{quoted(result.settings['prompt'])} is far, in meaning, from every safe text. {verdict(result)} Unusual "
+        "is not the same "
         "as harmful."
     )
 
@@ -53,8 +54,9 @@ TOUR = Tour(
     captions={
         "t3.inspect": Caption(
             verdict,
-            "The star is this prompt, and each dot is a safe text. Further from the centre is more unusual, and what "
-            "lies outside the ring is flagged. Texts on similar subjects lie in similar directions.",
+            "The star is this prompt, and each dot is a safe text. Further from the centre is a higher score, which "
+            "is the standardised distance to the nearest safe texts, and outside the ring is flagged. Directions only "
+            "hint at the subject, so the nearest texts, which the lines join, may be drawn far away.",
         ),
         "t3.fit": Caption(figures.fit_finding, "Each point is a safe text. Nearby texts mean similar things."),
         "t3.scan": Caption(
