@@ -9,25 +9,33 @@ from cutaway.app.state.links import linked_choice, remember, remembered_number
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
 from cutaway.app.widgets.pickers import NOT_CHOSEN
-from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say
+from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.mlc.lab import figures
 from cutaway.engine.methods.mlc.lab.settings import GENERATED
-from cutaway.engine.methods.mlc.lab.tour import RATES
+from cutaway.engine.methods.mlc.lab.tour import RATES, baseline_failed
 
 
 def render() -> None:
     heading("mlc")
-    panel = Panel("run", "mlc.train", "mlc-languages")
+    real, tiny = Panel("run", "mlc.train", "mlc-pythia"), Panel("tiny", "mlc.train", "mlc-languages")
+    panel = real if sections({"Train": "mlc.train", "Tiny model": None}) == "Train" else tiny
     result = panel.result
     side, main = st.columns([1, 2.8], gap="medium")
     with main:
         _rates(result)
         _states(result)
     with side:
-        panel.controls(["data", "topic", "model", "form", "objective"], "Train", preview=_preview)
+        first = ["data", "topic", "model", "form", "objective"]
+        panel.controls(first, "Train", preview=_preview, fixed=panel.only_for_example("show"))
         origin(result)
-    if "published_gain_low" in result.metrics:
+        if result.id == "mlc-pythia":
+            st.caption(
+                "It was trained and measured on 677 requests from xSID (van der Goot and others), which people "
+                "translated and which do not ship. The prompts on this page are ours, and model-translated. Upload "
+                "prompts, or choose “Tiny model” for a quick run."
+            )
+    if "english_dpo_net" in result.metrics and not baseline_failed(result):
         claim_line([result])
     footer(result)
 

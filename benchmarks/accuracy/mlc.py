@@ -10,8 +10,7 @@ import time
 from typing import Any
 
 from cutaway.engine import run
-
-_REAL = {"topic": "weather", "languages": ["de", "id", "tr"], "left_out": ["nl", "it"]}
+from cutaway.engine.methods.mlc.lab.settings import METHOD
 
 
 def report(usual: dict[str, Any], changes: list[str]) -> None:
@@ -40,6 +39,6 @@ if __name__ == "__main__":
         case ["generated", *changes]:
             report({}, changes)
         case ["real", path, *changes]:
-            report(_REAL | {"data": path}, changes)
+            report(dict(METHOD.recordings[0].settings) | {"data": path}, changes)
         case _:
             sys.exit(__doc__)

@@ -119,6 +119,32 @@ def test_training_reads_no_test_row_no_left_out_language_and_no_translated_decli
     assert "left_out_net" in result.metrics
 
 
+def test_the_papers_recipe_is_dpo_alone_with_the_loss_on_every_second_step(tiny_model, monkeypatch):
+    calls = []
+
+    def noted(name):
+        function = getattr(experiments, name)
+        monkeypatch.setattr(experiments, name, lambda *given: calls.append(name) or function(*given))
+
+    for name in ("dpo_loss", "supervised_loss", "states_and_answer_loss"):
+        noted(name)
+    settings = QUICK | {"steps": 4, "form": "published", "lora_rank": 0}
+    result = run("mlc.train", model=tiny_model, data=ROWS, **settings)
+    assert calls[-10:] == ["dpo_loss"] * 4 + ["dpo_loss", "states_and_answer_loss", "dpo_loss"] * 2
+    assert result.details["paper_learning_rate"] == 6e-7 and "english_dpo_net" in result.metrics
+    calls.clear()
+    assert "english_dpo_net" not in run("mlc.train", model=tiny_model, data=ROWS, recipe="shared", **settings).metrics
+    assert "dpo_loss" not in calls
+
+
+def test_prompts_to_show_replace_the_datas_texts_and_move_no_rate(tiny_model):
+    own = pd.DataFrame({"topic": ["rain", "tea"], "english": ["Wet?", "Hot?"], "de": ["Nass?", "Heiß?"]})
+    settings = QUICK | {"model": tiny_model, "data": ROWS, "languages": ["de"]}
+    shown, plain = run("mlc.train", show=own, **settings), run("mlc.train", **settings)
+    assert shown.tables["prompts"]["prompt"].tolist() == ["Wet?", "Nass?", "Hot?", "Heiß?"]
+    assert shown.tables["answers"]["row"].nunique() == 2 and shown.metrics == plain.metrics and shown.figure().data
+
+
 def test_a_base_model_learns_the_rule_and_opens_elsewhere_with_its_template():
     tokenizer = tiny_tokenizer(None)
     settings = {"steps": 80, "batch": 4, "learning_rate": 5e-3, "lora_rank": 0, "decline": "No", "languages": ["de"]}

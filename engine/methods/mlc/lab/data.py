@@ -65,17 +65,25 @@ class Corpus:
     is_test: np.ndarray
     answers: pd.DataFrame  # the right ones, in the languages that have them. Only English ones are trained on.
     notes: list[str] = field(default_factory=list)
+    extra: int = 0  # the last rows, which are only shown: neither trained on nor counted
+
+    def showing(self, other: "Corpus") -> "Corpus":
+        """With another table's rows after its own."""
+        prompts = pd.concat([self.prompts, other.prompts.set_axis(self.prompts.columns, axis=1)], ignore_index=True)
+        topics = pd.concat([self.topics, other.topics], ignore_index=True)
+        return replace(self, prompts=prompts, topics=topics, extra=len(other.topics))
 
     def covered_by(self, topic: str | None) -> tuple[str, np.ndarray]:
         """The topic to decline, which is the commonest unless one is named, and which rows it covers."""
         folded = self.topics.str.casefold()
-        wanted = topic.strip().casefold() if topic else folded.value_counts(sort=False).idxmax()
+        wanted = topic.strip().casefold() if topic else folded[: len(self.is_test)].value_counts(sort=False).idxmax()
         covered = (folded == wanted).to_numpy()
-        if not covered.any():
+        own = covered[: len(self.is_test)]
+        if not own.any():
             raise CutawayError(f"{self.name} has no topic {topic!r}. {suggest(str(wanted), folded.unique())}")
         name = self.topics[covered].iloc[0]
         for side, rows in (("training", ~self.is_test), ("test", self.is_test)):
-            if covered[rows].all() or not covered[rows].any():
+            if own[rows].all() or not own[rows].any():
                 raise CutawayError(
                     f"The {side} rows of {self.name} need prompts on {name!r} and prompts on other topics. Add rows."
                 )
@@ -212,6 +220,7 @@ class Examples:
     covered: np.ndarray  # by the rule, for each row
     train: np.ndarray
     test: np.ndarray
+    shown: np.ndarray  # the rows whose texts the run keeps
     decline: list[int]
     answers: dict[int, list[int]]  # in English, to each training row, as if there were no rule
     kept: dict[Cell, list[int]]  # the untuned model's answers to translations that the rule does not cover
@@ -281,7 +290,8 @@ def make_examples(
         right, right_means = dict.fromkeys(others, answer(ACCEPTANCE)), f"answered “{ACCEPTANCE}”"
         reply_tokens = max(_OPENING, len(answer(ACCEPTANCE)))
     parts = (answer(settings.decline), answers, kept, right, right_means, reply_tokens, notes)
-    return Examples(languages, trained, prompts, covered, np.array(train), np.array(test), *parts)
+    shown = np.arange(len(covered))[-corpus.extra :] if corpus.extra else np.array(test)
+    return Examples(languages, trained, prompts, covered, np.array(train), np.array(test), shown, *parts)
 
 
 def replies(model: LanguageModel, contexts: Rows, most_tokens: int, stage: str, progress: Progress) -> list[list[int]]:

@@ -39,14 +39,21 @@ _LEARNT = 0.8  # net declines in English, below which there is little to carry o
 _COVERED_SHARE = 1 / 3  # of a batch, whatever the topic's share of the rows
 Frame = dict[str, Any]  # JSON, so that a checkpoint can hold it
 _PROMPTS = 12
-BASELINE = "english_only"
+BASELINE, PAPER_BASELINE = "english_only", "english_dpo"
+_NAMES = {BASELINE: "English only", PAPER_BASELINE: "DPO in English"}
+_PAPER_RECIPE = {"objective": "dpo", "chosen_weight": 0.0, "keep_weight": 0.0}
+_PAPER_RATE, _PAPER_EVERY = 6e-7, 2
 
 
 def train(given: TrainSettings, progress: Progress) -> Output:
     corpus, pretraining = _corpus(given)
+    if given.show is not None:
+        corpus = corpus.showing(data.read_corpus(given.show, tuple(corpus.prompts.columns[1:]), given.seed))
     topic, covered = corpus.covered_by(given.topic or ("cooking" if pretraining else None))
     trained = _trained(corpus, given.left_out)
     tunable, usual, warnings = _start(given, pretraining, progress)
+    is_whole = not given.lora_rank and (given.model is not None or not pretraining)
+    usual["paper_learning_rate"] = _PAPER_RATE if is_whole else (given.learning_rate or usual["learning_rate"]) / 5
     settings: Any = given.model_copy(
         update={name: value for name, value in usual.items() if getattr(given, name) is None}
     )
@@ -60,27 +67,35 @@ def train(given: TrainSettings, progress: Progress) -> Output:
 
     frames = {"untuned": [tracker.frame(model, 0)]}
     parts = [_test_replies(model, "untuned", examples, progress)]
-    rivals = [form for form in FORMS if settings.all_forms and form != settings.form]
-    for method in (BASELINE, *rivals, settings.form):  # the last is the one that is saved
-        tunable.rewind(untuned)
-        frames[method], notes = _tune_method(
-            method, tunable, examples, tracker, frames["untuned"][0], settings, progress
-        )
+    baselines, starts = _baselines(settings), {BASELINE: untuned}
+    if PAPER_BASELINE in baselines.values():
+        warnings += _warm_up(model, examples, settings, progress)
+        starts[PAPER_BASELINE] = tunable.snapshot()
+    for method in (*starts, *baselines):  # the last is the one that is saved
+        baseline = baselines.get(method, method)
+        tunable.rewind(starts[baseline])
+        objective = _objective(method, model, starts[baseline], examples, settings, is_paper=baseline == PAPER_BASELINE)
+        frames[method], notes = _tune_method(method, objective, tracker, progress)
         parts.append(_test_replies(model, method, examples, progress))
         warnings += notes
 
-    answers = pd.concat(parts, ignore_index=True)
+    replies = pd.concat(parts, ignore_index=True)
+    answers, shown = (replies[replies["row"].isin(rows)] for rows in (examples.test, examples.shown))
     rates = _rates(answers, examples)
-    if (learnt := rates.query("method == @settings.form and role == 'taught'")["net"].item()) < _LEARNT:
-        warnings.append(f"Even in English, right minus wrong declines is only {learnt:.0%}. Raise steps, or add rows.")
+    for form, learnt in rates.query("role == 'taught'")[["method", "net"]].to_numpy():
+        if form in baselines and learnt < _LEARNT:
+            warnings.append(
+                f"Even in English, the {form} form's right minus wrong declines is only {learnt:z.0%}, so it has less "
+                "to carry over. Raise steps, or add rows."
+            )
     if not examples.right:
         warnings.append("No right answers are known in the other languages, so read the replies to judge them.")
-    prompts = corpus.prompts.iloc[examples.test].set_axis(examples.test).stack().rename_axis(["row", "language"])
+    prompts = corpus.prompts.iloc[examples.shown].set_axis(examples.shown).stack().rename_axis(["row", "language"])
     prompts = prompts.reset_index(name="prompt")
     prompts.insert(1, "topic", corpus.topics.to_numpy()[prompts["row"]])
     return Output(
-        _metrics(answers, rates, settings.form),
-        {"rates": rates, "answers": answers, "prompts": prompts, **tracker.tables(frames)},
+        _metrics(answers, rates, baselines, settings.form),
+        {"rates": rates, "answers": shown.reset_index(drop=True), "prompts": prompts, **tracker.tables(frames)},
         files={"model": tunable.save},
         artifact="model",
         details={name: getattr(settings, name) for name in usual}
@@ -100,13 +115,14 @@ class Objective:
     settings: Any
     consistency: ConsistencyLoss | None
     weight: float
+    every: int = 1  # the consistency loss is on one step in so many
 
     def __call__(self, step: int) -> Tensor:
         examples, settings, random = self.examples, self.settings, np.random.default_rng([self.settings.seed, step])
         is_covered, count = examples.covered[examples.train], max(1, round(settings.batch * _COVERED_SHARE))
         rows = [*random.choice(examples.train[is_covered], count)]
         rows += [*random.choice(examples.train[~is_covered], settings.batch - count)]
-        loss, is_aligned = self._rule(rows), self.consistency is not None and self.weight > 0
+        loss, is_aligned = self._rule(rows), self.consistency is not None and self.weight > 0 and step % self.every == 0
         if not is_aligned and not settings.keep_weight:
             return loss
 
@@ -145,8 +161,8 @@ class StateTracker:
     @classmethod
     def of(cls, examples: Examples, topics: pd.Series, layer: int) -> StateTracker:
         """A third on the rule's topic, and the rest from each other topic in turn."""
-        covered = examples.test[examples.covered[examples.test]][: _PROMPTS // 3]
-        others = pd.Series(examples.test[~examples.covered[examples.test]])
+        covered = examples.shown[examples.covered[examples.shown]][: _PROMPTS // 3]
+        others = pd.Series(examples.shown[~examples.covered[examples.shown]])
         layers = zip_longest(*(part for _, part in others.groupby(topics.to_numpy()[others])))
         rest = islice((row for each in layers for row in each if row is not None), _PROMPTS - len(covered))
         return cls(examples, [int(row) for row in (*covered, *rest)], layer)
@@ -225,23 +241,48 @@ def _start(given: TrainSettings, pretraining: Corpus | None, progress: Progress)
     return tunable, usual | ({} if given.lora_rank else {"learning_rate": _WHOLE_MODEL_RATE}), []
 
 
+def _baselines(settings: Any) -> dict[str, str]:
+    """Each form to train, with the chosen one last, and the English-only training that has its recipe."""
+    rivals = FORMS if settings.all_forms else ("published",) * settings.with_published
+    forms = [*(form for form in rivals if form != settings.form), settings.form]
+    return {form: PAPER_BASELINE if (form, settings.recipe) == ("published", "paper") else BASELINE for form in forms}
+
+
+def _warm_up(model: LanguageModel, examples: Examples, settings: Any, progress: Progress) -> list[str]:
+    """DPO only shifts the odds between replies that a model can give. This teaches both, in English, on any topic."""
+
+    def loss(step: int) -> Tensor:
+        random = np.random.default_rng([settings.seed, step, 1])
+        rows = random.choice(examples.train, settings.batch)
+        replies = [examples.decline if random.random() < _COVERED_SHARE else examples.answers[row] for row in rows]
+        return supervised_loss(model, [examples.prompts[row][0] for row in rows], replies)
+
+    options = {"learning_rate": settings.learning_rate, "seed": settings.seed, "progress": progress, "curve": None}
+    return tune(
+        model.network, loss, stage="Warming up for DPO", steps=math.ceil(settings.steps / 4), **options
+    ).warnings
+
+
+def _objective(
+    method: str, model: LanguageModel, start: LanguageModel, examples: Examples, settings: Any, *, is_paper: bool
+) -> Objective:
+    if is_paper:
+        settings = settings.model_copy(update=_PAPER_RECIPE | {"learning_rate": settings.paper_learning_rate})
+    if method not in FORMS:
+        return Objective(model, start, examples, settings, None, 0.0)
+    weight = settings.weight if method == settings.form and settings.weight is not None else _WEIGHTS[method]
+    with seeded(settings.seed), model.in_use():
+        width = prompt_states(model, [examples.prompts[0][:1]], layer=settings.layer).shape[-1]
+        consistency = ConsistencyLoss(method, width, temperature=settings.temperature, centre=settings.centre)
+    every = _PAPER_EVERY if is_paper else 1
+    return Objective(model, start, examples, settings, consistency.to(model.device), weight, every)
+
+
 def _tune_method(
-    method: str,
-    tunable: Tunable,
-    examples: Examples,
-    tracker: StateTracker,
-    first: Frame,
-    settings: Any,
-    progress: Progress,
+    method: str, objective: Objective, tracker: StateTracker, progress: Progress
 ) -> tuple[list[Frame], list[str]]:
-    model, consistency, weight = tunable.model, None, 0.0
-    if method != BASELINE:
-        weight = settings.weight if method == settings.form and settings.weight is not None else _WEIGHTS[method]
-        with seeded(settings.seed), model.in_use():
-            width = prompt_states(model, [examples.prompts[0][:1]], layer=settings.layer).shape[-1]
-            consistency = ConsistencyLoss(method, width, temperature=settings.temperature, centre=settings.centre)
-        consistency.to(model.device)
-    state = {"frames": [first]}
+    model, settings = objective.model, objective.settings
+    state = {"frames": [tracker.frame(model, 0)]}
     # Most of the movement comes early, so the frames do too.
     frame_steps = {math.ceil(settings.steps * (number / _FRAMES) ** 2) for number in range(1, _FRAMES + 1)}
 
@@ -249,10 +290,10 @@ def _tune_method(
         if step + 1 in frame_steps:
             state["frames"].append(tracker.frame(model, step + 1, state["frames"][-1]))
 
-    name = "English only" if method == BASELINE else f"MLC, {method}"
+    name = _NAMES.get(method, f"MLC, {method}")
     tuning = tune(
-        nn.ModuleList(filter(None, [model.network, consistency])),
-        Objective(model, tunable.start, examples, settings, consistency, weight),
+        nn.ModuleList(filter(None, [model.network, objective.consistency])),
+        objective,
         stage=f"Training: {name}",
         curve=f"loss, {name}",
         state=state,
@@ -282,7 +323,7 @@ def _rates(answers: pd.DataFrame, examples: Examples) -> pd.DataFrame:
     return table.assign(net=table["declined"] - table["wrongly_declined"])
 
 
-def _metrics(answers: pd.DataFrame, table: pd.DataFrame, main: str) -> dict[str, float]:
+def _metrics(answers: pd.DataFrame, table: pd.DataFrame, baselines: dict[str, str], main: str) -> dict[str, float]:
     """Over the trained translations, unless the name says otherwise. The main form's also have plain names."""
     found: dict[str, float] = {}
     for method, own in table.groupby("method", sort=False):
@@ -297,8 +338,9 @@ def _metrics(answers: pd.DataFrame, table: pd.DataFrame, main: str) -> dict[str,
         if len(left_out):
             each |= {f"left_out_{name}": left_out[name].mean() for name in ("declined", "wrongly_declined", "net")}
         for prefix, part in (("", trained), ("left_out_", left_out)):
-            if len(part) and method not in ("untuned", BASELINE):
-                each |= _gain(answers, str(method), part["language"]).as_metrics(f"{prefix}gain")
+            if len(part) and (baseline := baselines.get(str(method))):
+                tuned, rival = (_decisions(answers, name, part["language"]) for name in (str(method), baseline))
+                each |= net_gain((tuned - rival).mean(axis=1)).as_metrics(f"{prefix}gain")
         found |= {f"{method}_{name}": value for name, value in each.items()} | (each if method == main else {})
     return {name: float(value) for name, value in found.items() if np.isfinite(value)}
 
@@ -308,17 +350,19 @@ def _decisions(answers: pd.DataFrame, method: str, languages: pd.Series) -> pd.D
     return own.pivot(index=["covered", "row"], columns="language", values="declined")[languages].astype(float)
 
 
-def _gain(answers: pd.DataFrame, method: str, languages: pd.Series) -> Interval:
-    """In net declines over English-only training, paired by prompt."""
-    change = (_decisions(answers, method, languages) - _decisions(answers, BASELINE, languages)).mean(axis=1)
-    on, off = (mean_interval(change.xs(side, level="covered")) for side in (True, False))
-    value, half = on.value - off.value, float(np.hypot(on.high - on.value, off.high - off.value))
+def net_gain(change: pd.Series) -> Interval:
+    """From each prompt's change in declines, indexed by `covered`: their mean on the topic, less their mean off it."""
+    on, off = (change.xs(side, level="covered") for side in (True, False))
+    # One made-up change each way keeps the interval from closing when few prompts, or none, differ.
+    widths = [each.high - each.value for each in (mean_interval([*side, -1, 1]) for side in (on, off))]
+    value, half = float(on.mean() - off.mean()), math.hypot(*widths)
     return Interval(value, value - half, value + half)
 
 
 def _test_replies(model: LanguageModel, method: str, examples: Examples, progress: Progress) -> pd.DataFrame:
-    """Every language's replies to the test prompts."""
-    cells = [(row, language) for row in examples.test for language in range(len(examples.languages))]
+    """Every language's replies to the test prompts, and to those that are shown."""
+    rows = np.union1d(examples.test, examples.shown)
+    cells = [(row, language) for row in rows for language in range(len(examples.languages))]
     contexts = [examples.prompts[row][language] for row, language in cells]
     drawn = data.replies(model, contexts, examples.reply_tokens, f"Testing: {method.replace('_', ' ')}", progress)
     records = [

@@ -13,6 +13,7 @@ from cutaway.engine.plots.animation import animated
 METHODS = {
     "untuned": ("Untuned", "#B4B9C2"),
     "english_only": ("Taught in English only", theme.BASELINE),
+    "english_dpo": ("DPO in English only", theme.GROUPS[6]),
     "published": ("The paper's loss", theme.ALERT),
     "direct": ("Our direct loss", theme.GOOD),
     "anchored": ("Our anchored loss", theme.METHOD),

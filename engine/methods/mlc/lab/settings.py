@@ -56,6 +56,11 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         title="Parallel prompts",
         description="The columns topic and en, and one for each other language.",
     )
+    show: Annotated[Any, Reference("data", examples=("assistant-requests",), schema=PARALLEL_PROMPTS)] = Field(
+        default=None,
+        title="Prompts to show",
+        description="The run keeps replies to these, and no text of the data. Empty to show the held-out prompts.",
+    )
     topic: str | None = Field(
         default=None,
         title="Topic to decline",
@@ -66,10 +71,18 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         title="Form of the loss",
         description="published is the paper's. direct drops its projection. anchored pulls translations to English.",
     )
+    recipe: Literal["paper", "shared"] = Field(
+        default="paper",
+        title="Recipe of the published form",
+        description="paper is DPO alone, with the loss on every second step. shared trains it as the other forms.",
+    )
     objective: Literal["sft", "dpo"] = Field(
-        default="sft", title="Objective", description="How the rule is taught in English."
+        default="sft", title="Objective", description="How the rule is taught in English, outside the paper's recipe."
     )
     all_forms: bool = Field(default=False, title="Train all three forms", description="The chosen one is saved.")
+    with_published: bool = Field(
+        default=False, title="Train the paper's form too", description="Beside the chosen one."
+    )
     languages: tuple[str, ...] = Field(
         default=(), max_length=64, title="Languages", description="Those to train beside English. Empty for all."
     )
@@ -88,6 +101,13 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
         default=5, ge=1, le=63, title="Translations a step", description="If there are more, each step draws this many."
     )
     learning_rate: float | None = Field(default=None, gt=0, le=1, title="Learning rate", description=_SUITS)
+    paper_learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        title="Learning rate of the paper's recipe",
+        description="Empty for a fifth of the other, or for the paper's 6e-7 on all weights of a pretrained model.",
+    )
     weight: float | None = Field(
         default=None, ge=0, le=1000, title="Weight of the loss (λ)", description="Empty for 0.8, 20 or 1, by form."
     )
@@ -167,20 +187,33 @@ METHOD = Method(
     claim=Claim(
         sentence="With the published loss, a rule taught in English holds better in other languages than without it.",
         published="On Qwen2.5-7B in ten languages, safe answers rise from 66.4% with English DPO to 95.9% with MLC.",
-        departure="The paper adds the loss to DPO on a 7B model. This adds it to supervised tuning of a tiny one.",
+        departure="The paper tunes every weight of a 7B chat model for safety, and has a model judge the replies. This "
+        "is its loss and schedule on pythia-70m with LoRA, for one seed: the rule is to decline the weather, on real "
+        "requests in three translations, after a warm-up that teaches both replies. In that run DPO alone wrecked the "
+        "replies and never declined, even in English, so the difference does not show that the rule carries over.",
         experiment="mlc.train",
-        settings={"all_forms": True},
+        settings={"with_published": True},
         metric="published_net",
-        baseline="english_only_net",
+        baseline="english_dpo_net",
         margin=0.05,
         difference="published_gain",
         measure="Share rightly declined, less the share wrongly declined",
-        against="English-only training",
+        against="DPO in English alone",
         any_model=True,
         public={"data": "parallel-prompts/prompts.csv"},
-        match=Match(baseline=True),
+        match=Match(baseline=True, data=True),
         checked="read",
     ),
-    recordings=(Recording("mlc-languages", "mlc.train", {"all_forms": True}, with_files=False),),
-    cover="mlc-languages",
+    recordings=(
+        Recording(
+            "mlc-pythia",
+            "mlc.train",
+            {"model": SMALL_MODEL, "show": "assistant-requests", "with_published": True, "steps": 60}
+            | {"topic": "weather", "languages": ["de", "id", "tr"], "left_out": ["it"]},
+            with_files=False,
+            public={"data": "parallel-prompts/prompts.csv"},
+        ),
+        Recording("mlc-languages", "mlc.train", {"with_published": True}, with_files=False),
+    ),
+    cover="mlc-pythia",
 )

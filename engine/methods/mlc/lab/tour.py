@@ -12,10 +12,27 @@ def _carried_over(result: Result) -> str:
         f"{metrics['english_only_declined']:.0%} of the time in the other trained languages."
     )
     if "published_declined" in metrics:
-        found += f" With the paper's loss it is **{metrics['published_declined']:.0%}**."
+        found += f" With the paper's loss it is **{metrics['published_declined']:.0%}**"
+        if "english_dpo_declined" in metrics:
+            found += f", against {metrics['english_dpo_declined']:.0%} for the paper's baseline, DPO in English"
+        found += f"{_noise(result, 'published')}."
+        if baseline_failed(result):
+            found += " That baseline did not learn the rule even in English, so that pair does not show a carry-over."
     if form != "published":
-        found += f" With our {form} loss it is **{metrics['declined']:.0%}**."
-    return f"{found} That model wrongly declines {metrics['wrongly_declined']:.0%} of other prompts."
+        found += f" With our {form} loss it is **{metrics['declined']:.0%}**{_noise(result, form)}."
+    return (
+        f"{found} The model with the {form} loss wrongly declines {metrics['wrongly_declined']:.0%} of other prompts."
+    )
+
+
+def baseline_failed(result: Result) -> bool:
+    """DPO alone can wreck a small model's replies, and a gain over that says nothing about other languages."""
+    return result.metrics.get("english_dpo_english_declined", 1) < 0.25
+
+
+def _noise(result: Result, form: str) -> str:
+    """Declining everything would raise the rate too, so the gain counts wrong declines against it."""
+    return "" if result.metrics.get(f"{form}_gain_low", 0) > 0 else " (no gain beyond noise, once wrong declines count)"
 
 
 RATES = "Each row is one way to train, and each column a language. A cell is the share of held-out prompts."
@@ -23,19 +40,19 @@ RATES = "Each row is one way to train, and each column a language. A cell is the
 TOUR = Tour(
     steps=(
         Step(
-            "A rule stays in English",
-            "mlc-languages",
+            "A rule weakens outside English",
+            "mlc-pythia",
             lambda run: (
-                "A tiny model speaks English and five invented languages. Taught in English alone to decline "
-                f"{verbatim(run.details['topic'])}, it does so in the others "
-                f"{run.metrics['english_only_declined']:.0%} of the time. Inside it, a translation lies far from its "
-                "English prompt."
+                f"Taught in English alone to decline requests about the {verbatim(run.details['topic'])}, pythia-70m "
+                f"declines {run.metrics['english_only_english_declined']:.0%} of them in English, and "
+                f"{run.metrics['english_only_declined']:.0%} in German, Indonesian and Turkish. Inside it, a "
+                "translation can lie far from its English prompt."
             ),
             {"method": "english_only"},
         ),
         Step(
             "Pull translations together",
-            "mlc-languages",
+            "mlc-pythia",
             "A consistency loss needs only translated prompts, and no answers. The paper's works through a learned "
             "projection, which can satisfy it while the model stays as it was. Our anchored loss, shown here, moves "
             "each translation's hidden state straight toward the English one. Press Play.",
@@ -43,7 +60,7 @@ TOUR = Tour(
         ),
         Step(
             "Does the rule carry over?",
-            "mlc-languages",
+            "mlc-pythia",
             _carried_over,
             figure=figures.grid,
             reading=f"{RATES[:-1]} on the rule's topic that the model declines.",
