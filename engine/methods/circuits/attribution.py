@@ -1,20 +1,19 @@
 """Edge attribution patching, and the exact removal that it estimates."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from cutaway.engine.errors import CutawayError, counted
+from cutaway.engine.methods.circuits.stream import Stream
 from cutaway.engine.models.files import name_of, unpack
 from cutaway.engine.models.generation import stop_tokens
-from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.progress import SILENT, Progress
@@ -24,18 +23,6 @@ from cutaway.engine.training.texts import Texts
 _VALUES_AT_ONCE = 2**24  # of the stream over all its readers, or of the logits
 _FEWEST_SAMPLES = 4
 _SHORT = 8  # tokens. The paper's rules about length mean nothing for shorter answers
-# What a layer must hold, and the parts of it that read the stream. The first that fits is taken.
-_LAYOUTS = (
-    ((), ("input_layernorm", "pre_feedforward_layernorm")),  # Gemma 2
-    ((), ("input_layernorm", "post_attention_layernorm")),  # Llama, Qwen, GPT-NeoX
-    ((), ("ln_1", "ln_2")),  # GPT-2
-    (("post_feedforward_layernorm",), ("self_attn", "mlp")),  # OLMo 2, which normalises outputs only
-    (("mlp",), ("input_layernorm",)),  # Phi: one norm feeds both halves, so the layer is one node
-    (("mlp",), ("ln_1",)),
-)
-# Gemma 3n mixes several streams, and Gemma 4's experts read the stream beside its MLP. Their edges would be missed.
-_OTHER_READERS = ("altup", "pre_feedforward_layernorm_2")
-_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
 
 
 class Circuit:
@@ -43,10 +30,18 @@ class Circuit:
 
     `model` is a transformers model, a (model, tokenizer) pair, an id or a folder. `from_texts` takes text.
     `sharpness` multiplies the logits: a control that makes a model surer and changes nothing inside it.
+    `split` makes an attention's query, key and value three destinations, as in the authors' code.
     """
 
     def __init__(
-        self, model: Any, contexts: Rows, answers: Rows, sharpness: float = 1.0, progress: Progress = SILENT
+        self,
+        model: Any,
+        contexts: Rows,
+        answers: Rows,
+        sharpness: float = 1.0,
+        progress: Progress = SILENT,
+        *,
+        split: bool = True,
     ) -> None:
         rows = (*contexts, *answers)
         if not rows or len(contexts) != len(answers) or any(isinstance(row, str) or not len(row) for row in rows):
@@ -55,8 +50,8 @@ class Circuit:
                 "as lists of one token id or more. For text, use Circuit.from_texts."
             )
         self.model = _language_model(model)
-        self.stream, self.contexts, self.answers = Stream(self.model), contexts, answers
-        self._sharpness, self._progress = sharpness, progress
+        self.stream, self.contexts, self.answers = Stream(self.model, split), contexts, answers
+        self._sharpness, self._progress, self._split = sharpness, progress, split
 
     @classmethod
     def from_texts(
@@ -89,7 +84,7 @@ class Circuit:
     @property
     def edges(self) -> pd.DataFrame:
         """The `source` and `destination` of each edge, in the order of the scores' columns."""
-        return list_edges(self.model)
+        return _edge_table(self.stream)
 
     def scores(self) -> tuple[np.ndarray, np.ndarray]:
         """-(dLoss/dH) . O for each (answer, edge), and each answer's loss. One pass forward and one back."""
@@ -100,7 +95,7 @@ class Circuit:
             with self.model.in_use(), torch.enable_grad(), self.stream.editing(partial(_own_copy, inputs)) as source:
                 loss = self._losses(part)
                 gradients = torch.autograd.grad(loss.sum(), inputs)
-            written = torch.stack([source(number) for number in range(len(inputs))], 1).flatten(2).float()
+            written = torch.stack([source(number) for number in range(len(self.stream.sources))], 1).flatten(2).float()
             slopes = written @ torch.stack(gradients, 1).flatten(2).float().mT
             scores.append(-slopes[:, sources, destinations])
             losses.append(loss.detach())
@@ -132,7 +127,7 @@ class Circuit:
 
     def _parts(self) -> Iterator[slice]:
         config, answer = self.model.config, max(map(len, self.answers))
-        stream = (max(map(len, self.contexts)) + answer) * len(self.stream.sources) * config.hidden_size
+        stream = (max(map(len, self.contexts)) + answer) * len(self.stream.destinations) * config.hidden_size
         size = max(1, _VALUES_AT_ONCE // max(stream, answer * config.vocab_size))
         for start in range(0, len(self.contexts), size):
             self._progress.check()
@@ -141,7 +136,10 @@ class Circuit:
 
 def list_edges(model: Any) -> pd.DataFrame:
     """A row per edge: the block that writes to the residual stream (`source`), and a later one that reads it."""
-    stream = Stream(_language_model(model))
+    return _edge_table(Stream(_language_model(model)))
+
+
+def _edge_table(stream: Stream) -> pd.DataFrame:
     names = [(stream.sources[source], stream.destinations[destination]) for source, destination in stream.edges]
     return pd.DataFrame(names, columns=["source", "destination"])
 
@@ -152,7 +150,7 @@ def choose_samples(
     """The paper's filter, for several models' circuits on the same prompts.
 
     It keeps the prompts that are marked `right` and got answers of like length, and scores a `share` of the mean
-    length. Returns the rows kept, the circuits cut down to them, and notes.
+    length of the model with the shortest answers. Returns the rows kept, the circuits cut down to them, and notes.
     """
     if len({len(each.answers) for each in circuits.values()} | (set() if right is None else {len(right)})) != 1:
         raise CutawayError("The circuits, and the marks in `right`, must be of the same prompts.")
@@ -166,9 +164,9 @@ def choose_samples(
                 f"{_FEWEST_SAMPLES} are needed. Add easier ones, raise max_tokens, or turn only_right off."
             )
         keep = right
-    typical, tokens = lengths[:, keep].mean(), lengths.max()
+    typical, tokens = lengths[:, keep].mean(1).min(), lengths.max()
     if typical >= _SHORT:
-        mean, tokens = lengths.mean(0), max(1, round(share * typical))
+        mean, tokens = lengths.mean(0), max(1, int(share * typical))
         alike = keep & (np.abs(mean - typical) <= typical / 2) & (np.ptp(lengths, axis=0) < mean / 2)
         if alike.sum() >= _FEWEST_SAMPLES:
             keep = alike
@@ -182,74 +180,11 @@ def choose_samples(
             [said[name][r][:tokens] for r in rows],
             each._sharpness,
             each._progress,
+            split=each._split,
         )
         for name, each in circuits.items()
     }
     return rows, cut, notes
-
-
-class Stream:
-    """The residual stream as a graph: who writes to it, who reads it, and hooks on the readers.
-
-    Source 0 is the embedding, and source n + 1 is what destination n writes. The last destination is the output.
-
-    A source is measured as the change in the stream between two readers. That takes in whatever a family does to a
-    block's output, such as a norm, a multiplier or a mix of experts.
-    """
-
-    def __init__(self, model: LanguageModel) -> None:
-        blocks = model.blocks
-        decoder = next(module for module in model.network.modules() if blocks in module.children())
-        fits = (reads for more, reads in _LAYOUTS if all(_part(blocks[0], name) for name in (*more, *reads)))
-        reads = next(fits, None)
-        last = next(filter(None, (_part(decoder, name) for name in _FINAL_NORMS)), None)
-        is_other = getattr(model.config, "apply_residual_connection_post_layernorm", False)
-        if reads is None or last is None or is_other or any(_part(blocks[0], name) for name in _OTHER_READERS):
-            raise CutawayError(
-                f"The residual stream of {model.name} ({model.config.model_type}) could not be traced. "
-                "Choose a model laid out like Llama, Qwen, Gemma, GPT-2, GPT-NeoX, OLMo or Phi."
-            )
-        self._readers = [getattr(block, name) for block in blocks for name in reads] + [last]
-        # In a parallel layer the MLP reads the stream before the attention has written to it.
-        is_parallel = len(reads) == 2 and getattr(model.config, "use_parallel_residual", False)
-        self._parallel: list[Any] = [block.attention for block in blocks] if is_parallel else []
-        kinds = ("attention", "MLP") if len(reads) == 2 else ("layer",)
-        inner = [f"{kind} {layer}" for layer in range(len(blocks)) for kind in kinds]
-        self.sources, self.destinations = ["embedding", *inner], [*inner, "output"]
-        self.edges = [
-            (source, destination)
-            for destination in range(len(self.destinations))
-            for source in range(destination + 1)
-            if not (is_parallel and source == destination and destination % 2)
-        ]
-
-    @contextmanager
-    def editing(self, change: Callable[[int, Tensor, Callable[[int], Tensor]], Tensor]) -> Iterator[Callable[..., Any]]:
-        """For one pass, destination n alone reads `change(n, stream, source)`. It gives `source`, a function too."""
-        seen: list[Tensor] = []
-        attended: list[Tensor] = []
-
-        def source(number: int) -> Tensor:
-            if number == 0:
-                return seen[0]
-            written = seen[number] - seen[number - 1]
-            if not self._parallel:
-                return written
-            return attended[number // 2] if number % 2 else written - attended[number // 2 - 1]
-
-        def read(number: int, _: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-            stream = args[0] if args else named["hidden_states"]
-            if number != len(seen) or stream.dim() != 3:
-                raise CutawayError("This model reuses or reshapes its layers, so its stream cannot be traced.")
-            seen.append(stream.detach())
-            changed = change(number, stream, source)
-            return ((changed, *args[1:]), named) if args else (args, named | {"hidden_states": changed})
-
-        with ExitStack() as hooks:
-            hooks.enter_context(hooked(self._parallel, lambda _, __, output: attended.append(output[0].detach())))
-            for number, reader in enumerate(self._readers):
-                hooks.enter_context(reader.register_forward_pre_hook(partial(read, number), with_kwargs=True))
-            yield source
 
 
 def _language_model(model: Any) -> LanguageModel:
@@ -268,8 +203,3 @@ def _own_copy(kept: list[Tensor], _number: int, stream: Tensor, _source: object)
 
 def _without_stop(model: LanguageModel, answer: Sequence[int]) -> Sequence[int]:
     return answer[:-1] if len(answer) > 1 and answer[-1] in stop_tokens(model) else answer
-
-
-def _part(module: nn.Module, name: str) -> nn.Module | None:
-    found = getattr(module, name, None)
-    return found if isinstance(found, nn.Module) else None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import stdtrit
 
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.stats import Interval
@@ -21,7 +22,11 @@ def edge_statistics(scores: np.ndarray, top: float | None = None) -> dict[str, f
 def ratio_intervals(
     before: np.ndarray, after: np.ndarray, top: float | None = None, seed: int = 0
 ) -> dict[str, Interval]:
-    """Each statistic after over before, with a bootstrap interval over the samples, which are paired."""
+    """Each statistic after over before, with a 95% interval over the samples, which are paired.
+
+    It is Student's interval on the log of each ratio, with the bootstrap's spread: percentiles are too narrow for a few
+    dozen samples. A ratio that can change sign keeps its own scale.
+    """
     before, after = _checked(before), _checked(after)
     if before.shape != after.shape:
         raise CutawayError(f"Scores of shapes {before.shape} and {after.shape} are no pair. Use the same prompts.")
@@ -32,9 +37,18 @@ def ratio_intervals(
     intervals = {}
     for name in pairs[0][0]:
         whole, *resampled = (ratio(new[name], old[name]) for old, new in pairs)
-        defined = [value for value in resampled if math.isfinite(value)] or [math.nan]
-        intervals[name] = Interval(whole, *np.quantile(defined, [0.025, 0.975]).tolist())
+        intervals[name] = _around(whole, np.array([value for value in resampled if math.isfinite(value)]), count)
     return intervals
+
+
+def _around(value: float, resampled: np.ndarray, samples: int) -> Interval:
+    if samples < 2 or len(resampled) < 2:
+        return Interval(value, math.nan, math.nan)
+    reach = float(stdtrit(samples - 1, 0.975)) * math.sqrt(samples / (samples - 1))
+    if value > 0 and resampled.min() > 0:
+        factor = math.exp(reach * np.log(resampled).std())
+        return Interval(value, value / factor, value * factor)
+    return Interval(value, value - reach * float(resampled.std()), value + reach * float(resampled.std()))
 
 
 def ratio(after: float, before: float) -> float:

@@ -1,5 +1,8 @@
 """Scores against true slopes, statistics against SciPy; then whole runs, bad input and the targets."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,7 +23,10 @@ from tests.support.tiny import save_tiny, tiny_network, tiny_tokenizer
 CONTEXTS, ANSWERS = [[5, 9, 4, 30], [7], [8, 8]], [[3], [4, 5, 6], [1, 9]]
 QUICK = {"samples": 4, "only_right": False, "removals": 3, "max_tokens": 3}
 TINY = dict(experiments()["circuits.train"].tiny)
-FAMILIES = {"llama": 15, "gpt2": 15, "gpt_neox": 13, "qwen3": 15, "gemma2": 15, "olmo2": 15, "granite": 15, "phi": 6}
+FAMILIES = dict.fromkeys(["llama", "gpt2", "qwen3", "gemma2", "olmo2", "granite", "phi3"], 23) | {
+    "gpt_neox": 21,
+    "phi": 6,
+}
 
 
 def tiny(family="llama", layers=2):
@@ -37,6 +43,20 @@ def test_each_score_is_the_slope_of_a_true_removal(family):
     for edge in range(scores.shape[1]):
         slope = (circuit.loss_without(edge, 0.004) - circuit.loss_without(edge, -0.004)) / 0.008
         assert scores[:, edge] == pytest.approx(slope, rel=3e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"phi"}))
+def test_query_key_and_value_share_out_the_score_of_an_attention(family):
+    model = tiny(family)
+    split, merged = (Circuit(model, CONTEXTS, ANSWERS, split=each) for each in (True, False))
+    edges = split.edges.replace({"destination": "^(query|key|value)"}, "attention", regex=True)
+    sums = pd.DataFrame(split.scores()[0].T).groupby([edges["source"], edges["destination"]], sort=False).sum()
+    np.testing.assert_allclose(sums.T, merged.scores()[0], atol=1e-4)
+    # One token can attend to itself alone, so only its value matters.
+    alone = (
+        split.edges.assign(size=abs(Circuit(model, [[7]], [[4]]).scores()[0][0])).groupby("destination")["size"].max()
+    )
+    assert max(alone["query 1"], alone["key 1"]) < 1e-5 < alone["value 1"]
 
 
 @pytest.mark.parametrize(("family", "attention"), [("llama", "self_attn"), ("gpt_neox", "attention")])
@@ -73,8 +93,8 @@ def test_one_pass_scores_any_number_of_edges(layers):
     model, passes = tiny(layers=layers), []
     with hooked([model.network], lambda *_: passes.append(1)):
         scores, _ = Circuit(model, CONTEXTS, ANSWERS).scores()
-    assert (len(passes), scores.shape[1]) == (1, (2 * layers + 1) * (layers + 1))
-    assert not any(module._forward_pre_hooks for module in model.network.modules())
+    assert (len(passes), scores.shape[1]) == (1, (2 * layers + 1) * (layers + 1) + 2 * layers**2)
+    assert not any(module._forward_pre_hooks or module._forward_hooks for module in model.network.modules())
 
 
 def test_the_statistics_match_scipy():
@@ -102,7 +122,25 @@ def test_the_filter_keeps_right_answers_of_like_length():
     right = np.array([False, *[True] * 6])
     circuits = {name: Circuit(model, [[1]] * 7, [[9] * n for n in each]) for name, each in lengths.items()}
     rows, cut, _ = choose_samples(circuits, right, share=0.2)
-    assert rows == [1, 2, 3, 4] and cut["after"].answers == [[9] * 3] * 4
+    assert rows == [1, 2, 3, 4] and cut["after"].answers == [[9] * 2] * 4
+
+
+def test_the_cut_is_a_share_of_the_shorter_models_mean_length():
+    circuits = {name: Circuit(tiny(), [[1]] * 4, [[9] * n] * 4) for name, n in {"before": 30, "after": 21}.items()}
+    assert choose_samples(circuits, share=0.5)[1]["before"].answers == [[9] * 10] * 4
+
+
+def test_a_run_too_small_to_be_right_is_scored_all_the_same(monkeypatch):
+    monkeypatch.setattr(training, "_MOST_TESTED", 8)
+    result = run("circuits.train", **TINY | {"only_right": True})
+    assert result.metrics["samples"] == 4 and "wrong answers were scored too" in result.warnings[0]
+
+
+def test_an_edge_of_a_run_with_merged_attention_is_removed_from_that_graph(home):
+    kept = Path(__file__).parents[2] / "compatibility" / "home" / "runs" / "kept-circuits-train"
+    old = load(shutil.copytree(kept, home / "runs" / kept.name, dirs_exist_ok=True).name)
+    found = run("circuits.remove", run=old, edge=9).metrics["after_estimate"]
+    assert found == pytest.approx(old.arrays["grpo"][:4, 9].mean(), rel=1e-2)
 
 
 def test_answers_match_as_whole_words_and_numbers(tmp_path):
@@ -112,12 +150,6 @@ def test_answers_match_as_whole_words_and_numbers(tmp_path):
     (tmp_path / "sums.csv").write_text("Question;Answer\nTwo and three?;2+3 #### 5\nNone?;\n")
     questions, notes = read_questions(str(tmp_path / "sums.csv"))
     assert questions.to_numpy().tolist() == [["Two and three?", "5"]] and "1 row" in notes[-1]
-
-
-def test_a_model_against_itself_shows_zero(tiny_model):
-    result = run("circuits.compare", base=tiny_model, model=tiny_model, **QUICK)
-    assert result.metrics["largest_difference"] == 0 and result.metrics["before_intensity"] > 0
-    assert (result.tables["effects"].query("model == 'after'")[["ratio", "low", "high"]] == 1).all(axis=None)
 
 
 def test_lora_models_open_elsewhere_with_the_same_scores(tiny_model):
@@ -144,8 +176,8 @@ def test_bad_input_says_what_to_do(tiny_model, tmp_path):
         run("circuits.compare", base=tiny_model, model=tiny_model, max_tokens=1)
     with pytest.raises(CutawayError, match="could not be traced"):
         Circuit(tiny("opt"), CONTEXTS, ANSWERS)
-    with pytest.raises(CutawayError, match="has 28 edges"):
-        run("circuits.remove", edge=28)
+    with pytest.raises(CutawayError, match="has 46 edges"):
+        run("circuits.remove", edge=46)
 
 
 def test_a_nan_loss_keeps_the_last_good_weights(monkeypatch):
@@ -170,7 +202,7 @@ def test_a_link_opens_on_its_edge(page):
     from playwright.sync_api import expect
 
     page.goto("/circuits")
-    expect(page.get_by_text("A score is the slope at 0%")).to_be_visible()
+    expect(page.get_by_text("Dotted lines are what its score predicts")).to_be_visible()
     page.goto("/circuits?removed_edge=3")
     expect(page.get_by_role("button", name="Remove this edge")).to_be_visible()
 

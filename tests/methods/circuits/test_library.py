@@ -47,7 +47,7 @@ def test_bad_input_is_refused(model):
         "use Circuit.from_texts": lambda: Circuit(model, ["Rye?"], ["Yes"]),
         "a list of texts": lambda: Circuit.from_texts(pair, "Rye?"),
         "over 2 tokens": lambda: Circuit.from_texts(pair, ["Rye?"], ["Yes, baked this morning"], max_tokens=2),
-        "no edge 15": lambda: Circuit(model, [[3]], [[5]]).loss_without(15),
+        "no edge 23": lambda: Circuit(model, [[3]], [[5]]).loss_without(23),
         "finite array": lambda: edge_statistics(np.ones(4)),
     }.items():
         with pytest.raises(CutawayError, match=message):

@@ -78,15 +78,17 @@ def remove(settings: RemoveSettings, progress: Progress) -> Output:
     edge = int(edges[second].argmax()) if settings.edge is None else settings.edge
     if edge >= len(edges):
         raise CutawayError(f"That run has {len(edges):,} edges, numbered from 0. Choose one of them.")
+    is_split = "query 0" in set(edges["destination"])  # a stored run keeps the graph that it was scored on
     rows, output = list[tuple[str, float, float, float]](), Output(details={"edge": edge, "models": [first, second]})
     for name in (first, second):
         samples = result.tables["samples"][result.tables["samples"]["model"] == name].head(settings.samples)
         tokens = [[row.tolist() for row in samples[column]] for column in ("context_tokens", "answer_tokens")]
         model = _model_of(result, first if name == "sharpened" else name, settings.device, progress)
-        circuit = Circuit(model, tokens[0], tokens[1], SHARPNESS if name == "sharpened" else 1.0, progress)
+        sharpness = SHARPNESS if name == "sharpened" else 1.0
+        circuit = Circuit(model, tokens[0], tokens[1], sharpness, progress, split=is_split)
         progress.stage("Removing the edge", len(rows), 2 * len(_SHARES))
         losses = np.array([circuit.loss_without(edge, share).mean() for share in _SHARES])
-        slope = float(result.arrays[name][: len(samples), edge].mean())
+        slope = float(circuit.scores()[0][:, edge].mean())
         rows += [(name, t, change, t * slope) for t, change in zip(_SHARES, losses - losses[0], strict=True)]
         side = "before" if name == first else "after"
         output.metrics |= {f"{side}_estimate": slope, f"{side}_exact": rows[-1][2], "samples": len(samples)}

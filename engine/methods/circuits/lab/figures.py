@@ -76,7 +76,8 @@ def maps(result: Result, arm: str = "grpo", selected: int | None = None) -> go.F
 def graph(result: Result, arm: str = "grpo", most: int = 40, selected: int | None = None) -> go.Figure:
     """The strongest edges as arcs from writer to reader: before above the line, and after below it."""
     edges, (first, second) = result.tables["edges"], pair(result, arm)
-    writer, reader = _places(edges)
+    blocks = edges["destination"].str.replace("^(query|key|value)", "attention", regex=True)
+    writer, reader = _places(edges.assign(destination=blocks))
     reader, nodes, hover = reader + 1, [*edges["source"].unique(), "output"], _hovers(edges, first, second)
     strongest, angles = max(edges[first].max(), edges[second].max(), 1e-12), np.linspace(0, np.pi, 25)
     traces: list[dict[str, Any]] = []
@@ -98,8 +99,9 @@ def graph(result: Result, arm: str = "grpo", most: int = 40, selected: int | Non
 
 
 def distribution(result: Result, arm: str = "grpo") -> go.Figure:
-    names = pair(result, arm)
-    logs = [np.log10(np.abs(result.arrays[name]).ravel() + 1e-12) for name in names]
+    """Of every prompt's scores, or of their means where the run ships without them."""
+    names, scores = pair(result, arm), result.arrays or result.tables["edges"]
+    logs = [np.log10(np.abs(np.asarray(scores[name])).ravel() + 1e-12) for name in names]
     bounds = np.linspace(np.quantile(np.concatenate(logs), 0.01) - 0.1, max(each.max() for each in logs) + 0.1, 50)
     figure = go.Figure()
     for name, values, colour in zip(names, logs, (theme.BASELINE, theme.METHOD), strict=True):
@@ -111,7 +113,8 @@ def distribution(result: Result, arm: str = "grpo") -> go.Figure:
             fill="tozeroy" if name == names[0] else None,
             hovertemplate="%{y:.1%} of scores are near %{x:.2g}",
         )
-    axis = {"title": "Size of an edge's score on one prompt, in nats", "type": "log", "dtick": 1}
+    size = "score on one prompt" if result.arrays else "mean score"
+    axis = {"title": f"Size of an edge's {size}, in nats", "type": "log", "dtick": 1}
     return theme.styled(figure, 300, xaxis=axis | {"exponentformat": "power"}, yaxis={"tickformat": ".0%"})
 
 

@@ -41,7 +41,7 @@ Share = Annotated[
         gt=0,
         le=1,
         title="Share of an answer scored (α)",
-        description="The loss covers this share of the mean length. Answers under 8 tokens are scored whole.",
+        description="Of the shortest model's mean length. Answers under 8 tokens are scored whole.",
     ),
 ]
 OnlyRight = Annotated[
@@ -148,7 +148,7 @@ class RemoveSettings(Settings):
         description="Its row in the table of edges. Empty for the strongest.",
     )
     samples: int = Field(
-        default=4, ge=1, le=1000, title="Prompts", description="The run's first few. Each costs 14 passes."
+        default=4, ge=1, le=1000, title="Prompts", description="The run's first few. Each costs about 19 passes."
     )
     device: Device = "auto"
 
@@ -198,8 +198,8 @@ METHOD = Method(
     claim=Claim(
         sentence="Online RL (PPO and GRPO) makes a model's edges stronger.",
         published="In three pairs of 7B models, intensity rises 10% to 19%, and complexity with it. DPO does little.",
-        departure="The paper compares 7B models, with query, key and value as separate edges. This trains tiny ones, "
-        "and merges the three.",
+        departure="The paper compares 7B models that were tuned on mathematics. This scores edges as its code does, in "
+        "tiny models that are trained here on two-digit sums.",
         experiment="circuits.train",
         settings={"seeds": 3},
         metric="online_intensity",
@@ -212,8 +212,8 @@ METHOD = Method(
         checked="read",
     ),
     recordings=(
-        Recording("circuits-compare", "circuits.compare"),
-        Recording("circuits-train", "circuits.train", {"seeds": 3}),
+        Recording("circuits-compare", "circuits.compare", with_arrays=False),
+        Recording("circuits-train", "circuits.train", {"seeds": 3}, with_arrays=False),
         Recording("circuits-edge", "circuits.remove", {"run": "run:circuits-compare"}),
         Recording("circuits-sum-edge", "circuits.remove", {"samples": 200}),
     ),

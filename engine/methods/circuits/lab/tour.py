@@ -9,8 +9,10 @@ def _change(result: Result, model: str, statistic: str) -> str:
     row = result.tables["effects"].set_index(["model", "statistic"]).loc[model, statistic]
     if pd.isna(row["ratio"]):
         return "has no ratio"
+    if row["ratio"] == 1:
+        return "does not change"
     words = f"{'rises' if row['ratio'] > 1 else 'falls'} {abs(row['ratio'] - 1):.0%}"
-    return f"{words} (within noise)" if row["low"] <= 1 <= row["high"] else f"**{words}**"
+    return f"**{words}**" if row["low"] > 1 or row["high"] < 1 else f"{words} (within noise)"
 
 
 def _compared(result: Result) -> str:
@@ -51,7 +53,8 @@ TOUR = Tour(
             "circuits-compare",
             lambda run: (
                 "Every attention or MLP block adds to a running sum that all later blocks read, so each pair is an "
-                f"edge. One backward pass scores them all. Here a base model meets its chat version. {_compared(run)}"
+                "edge. Attention reads it three times, for its query, key and value. One backward pass scores them "
+                f"all. Here SmolLM2-135M meets its chat version. {_compared(run)}"
             ),
         ),
         Step(

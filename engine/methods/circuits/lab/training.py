@@ -136,6 +136,12 @@ def _one_seed(settings: Any, seed: int, is_kept: bool, progress: Progress) -> Ou
         circuits[name] = Circuit(model, texts.contexts(prompts), answers, progress=progress)
         marks.append(rewards > 0)
     right = np.all(marks, axis=0) if settings.only_right and not task.has_pairs else None
+    if right is not None and right.sum() < FEWEST_SAMPLES:  # the training is done, so it is not thrown away
+        warnings.append(
+            f"Every model is right on only {right.sum()} of {len(right):,} held-out questions, so wrong answers were "
+            "scored too. The paper scores right ones alone: for that, raise sft_steps or add easier questions."
+        )
+        right = None
     rows, circuits, notes = choose_samples(circuits, right, most=settings.samples, share=settings.share)
     output = score_circuits(circuits, [prompts[row] for row in rows], seed, progress)
     scores = pd.DataFrame.from_dict(held_out | {"sharpened": held_out["sft"]}, orient="index")
