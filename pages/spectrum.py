@@ -19,11 +19,8 @@ from cutaway.engine.methods.spectrum.lab.tour import TEMPERATURES
 _COLUMNS = {
     "js": ("JS divergence", "%.3f", "From the target, in nats, given the description alone. Lower is better."),
     "tempered_js": ("At its best temperature", "%.3f", "JS divergence, at a temperature fitted on other tasks."),
-    "valid_mass": (
-        "Chance of a valid output",
-        "percent",
-        "The chance of a valid output. If it is small, the JS means little.",
-    ),
+    "option_mass": ("Opens with an option", "percent", "The chance of that. If it is small, the JS means little."),
+    "valid_mass": ("Is a valid output", "percent", "The chance of a valid option with nothing after it."),
     "yield": ("Distinct valid outputs", "%.1f", "Distinct valid outputs among a task's samples."),
     "loss_from_examples": ("Loss from examples", "%.2f", "Nats per output, given earlier outputs and no description."),
 }
@@ -137,10 +134,8 @@ def _overall(result: Result) -> None:
         claim_line([result])
         if metrics["uniform_js"] < min(metrics["js"], metrics["instruct_js"]):
             st.markdown(f"A uniform guess among the options does better than either, at {metrics['uniform_js']:.3f}.")
-        if (mass := metrics.get("instruct_valid_mass", 1)) < 0.1:
-            st.markdown(
-                f"The instruct model puts {mass:.1%} of its probability on valid outputs, so its score is rough."
-            )
+        if (mass := metrics.get("instruct_option_mass", metrics["instruct_valid_mass"])) < 0.1:
+            st.markdown(f"The instruct model puts {mass:.1%} of its probability on the options, so its score is rough.")
     left, right = st.columns(2, gap="medium")
     with left:
         st.markdown("##### Learning from examples alone")

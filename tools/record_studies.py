@@ -36,6 +36,7 @@ from tools.record import ship
 ON_PUBLIC_DATA = (
     "ensembleshap",
     "graphshield",
+    "mlc",
     "pluriharms",
     "rav",
     "rga",
@@ -66,6 +67,9 @@ def recorded_trials(name: str, data: Path) -> list[dict[str, Any]]:
         classifier = run("ensembleshap.fit", data=data / "sst2" / "train.csv")
         reviews = save_input("SST-2.csv", (data / "sst2" / "dev.csv").read_bytes())
         return trials(claim, {"model": classifier, "data": reviews, "texts": 300})
+    if name in ("mlc", "spectrum"):  # the page's own run on a pretrained model, which takes too long for five seeds
+        shown = method.recordings[0]
+        return [{**shown.settings, **{setting: data / file for setting, file in shown.public.items()}}]
     if name in ON_PUBLIC_DATA and not data_for(method, data):
         sys.exit(f"{data} lacks the public set of {name}.")
     return trials(claim, data_for(method, data) if name in ON_PUBLIC_DATA else {})

@@ -15,7 +15,7 @@ import pandas as pd
 from cutaway.engine import run
 from cutaway.engine.methods.spectrum.lab.settings import METHOD, SIBLINGS
 
-_MEASURES = ["js", "tempered_js", "seen_js", "valid_mass", "valid_share", "yield", "loss", "loss_from_examples"]
+_MEASURES = ["js", "tempered_js", "seen_js", "option_mass", "valid_mass", "yield", "loss", "loss_from_examples"]
 
 
 def report(**settings: Any) -> None:

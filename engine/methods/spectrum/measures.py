@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,16 +33,20 @@ class Measures:
     def alignment(self, task: Task, *, temperatures: Sequence[float] = (1.0,), draws: int = 100) -> pd.DataFrame:
         """A row per temperature, exact and with no sampling, given the description alone.
 
-        `shares` is the model's distribution over the task's options, and `js` its divergence from the target.
-        `valid_mass` is the chance of a valid output, and `expected_yield` how many distinct ones `draws` samples hold.
+        `shares` is the model's distribution over the task's options, and `js` its divergence from the target. As in the
+        authors' code, an option counts if the output opens with it, and `option_mass` is the chance that one does.
+        `valid_mass` is the chance of a valid option and nothing more, and `expected_yield` how many distinct ones
+        `draws` samples hold.
         """
         if not len(temperatures) or not min(temperatures) > 0:
             raise InputError(f"temperatures cannot be {temperatures}. Give numbers above 0.")
         item, target = require_tasks([task])[0].items[0], np.array(task.items[0].shares)
         prefixes = [self._opening(description, item) for description in task.descriptions]
-        log_probs = np.stack([option_log_probs(self._format, each, item.options, temperatures) for each in prefixes])
-        shares, chances = softmax(log_probs, 2).mean(0), np.exp(log_probs).mean(0)[:, target > 0]
+        found = [option_log_probs(self._format, each, item.options, temperatures) for each in prefixes]
+        opening, whole = np.stack(found, 1)
+        shares, chances = softmax(opening, 2).mean(0), np.exp(whole).mean(0)[:, target > 0]
         table = {"temperature": temperatures, "js": js_divergence(target, shares), "valid_mass": chances.sum(1)}
+        table["option_mass"] = np.exp(opening).mean(0).sum(1)
         return pd.DataFrame(table | {"expected_yield": expected_yield(chances, draws), "shares": list(shares)})
 
     def coverage(self, task: Task, *, samples: int = 100, seed: int = 0, progress: Progress = SILENT) -> pd.DataFrame:
@@ -103,7 +107,7 @@ class Measures:
                 prefix = prefix.extend(ids[len(prefix.ids) :])
             else:
                 prefix = prefill(form.model, ids)
-            found[count] = softmax(option_log_probs(form, prefix, item.options)[0])
+            found[count] = softmax(option_log_probs(form, prefix, item.options).opening[0])
         return found
 
     def _opening(self, description: str, item: Item) -> Prefix:
@@ -121,10 +125,16 @@ def expected_yield(chances: ArrayLike, draws: int) -> np.ndarray:
     return (1 - (1 - np.asarray(chances)) ** draws).sum(-1)
 
 
+class OptionScores(NamedTuple):
+    """Log chances, each of shape (temperatures, options)."""
+
+    opening: np.ndarray  # that the output opens with this option, and with no longer one
+    whole: np.ndarray  # that it is this option, and then ends
+
+
 def option_log_probs(
     form: Format, prefix: Prefix, options: Sequence[str], temperatures: Sequence[float] = (1.0,)
-) -> np.ndarray:
-    """(temperatures, options): the log chance of sampling each whole option and then its end marker."""
+) -> OptionScores:
     outputs = [form.output(option) for option in options]
     width = max(2, *map(len, outputs))
     require_fit(form.model, len(prefix.ids), width)
@@ -136,11 +146,18 @@ def option_log_probs(
         logits = torch.cat([prefix.logits.expand(len(rows), 1, -1), later], 1).float()
         chosen = logits.gather(2, tokens[..., None])[..., 0]
         each = torch.stack([chosen / temperature - (logits / temperature).logsumexp(2) for temperature in temperatures])
-        parts.append(each.masked_fill(rows < 0, 0).sum(2))
-    scores = torch.cat(parts, 1).cpu().double().numpy()
+        parts.append(each.masked_fill(rows < 0, 0))
+    scores = torch.cat(parts, 1).cpu().double().numpy().clip(max=0)
     if np.isnan(scores).any():
         raise CutawayError(f"{form.model.name} gave probabilities that are not numbers. Set dtype to float32.")
-    return scores.clip(max=0)
+    bare = [ids[: len(ids) - len(form.end)] for ids in outputs]
+    opening, whole = (scores * (np.arange(width) < [[len(ids)] for ids in bare])).sum(2), scores.sum(2)
+    # With no end marker "1" would take the mass of "10" too. Longer options go first, so that none is taken off twice.
+    for short in sorted(range(len(bare)), key=lambda option: -len(bare[option])):
+        if longer := [n for n, ids in enumerate(bare) if ids != bare[short] == ids[: len(bare[short])]]:
+            taken = np.exp(opening[:, longer] - opening[:, [short]]).sum(1)
+            opening[:, short] = np.maximum(opening[:, short] + np.log((1 - taken).clip(1e-12)), whole[:, short])
+    return OptionScores(opening, whole)
 
 
 def output_scores(model: LanguageModel, episodes: Sequence[Episode]) -> pd.DataFrame:

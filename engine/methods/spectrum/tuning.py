@@ -154,7 +154,7 @@ class Format:
         return cls(load_language_model(model if tokenizer is None else (model, tokenizer)))
 
     def output(self, text: str) -> list[int]:
-        """With its end marker, so that "1" does not take the mass of "10"."""
+        """With its end marker."""
         return (self._reply(text) if self.is_chat else self._encode(f" {text}")) + self.end
 
     def opening(self, description: str, given: str) -> list[int]:

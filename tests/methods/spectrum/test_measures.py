@@ -109,14 +109,21 @@ def test_options_are_scored_whole_at_any_temperature(form):
     context, options = form.opening("Pick one.", ""), ["1", "10", "a much longer one"]
     found = option_log_probs(form, prefill(form.model, context), options, (1.0, 2.0))
     expected = [[slowly(form, context, form.output(option), heat) for option in options] for heat in (1, 2)]
-    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    np.testing.assert_allclose(found.whole, expected, rtol=1e-4)
+
+
+def test_shares_need_no_end_marker_and_an_option_leaves_a_longer_one_its_mass(form):
+    context, options = form.opening("Pick one.", ""), ["a", "a a", "a a a", "rye"]
+    found = np.exp(option_log_probs(form, prefill(form.model, context), options).opening[0])
+    one, two, three, rye = (math.exp(slowly(form, context, form.output(each)[: -len(form.end)])) for each in options)
+    np.testing.assert_allclose(found, [one - two, two - three, three, rye], rtol=1e-4)
 
 
 def test_samples_agree_with_the_scores():
     form = Format(load_language_model("run:spectrum-urns"))
     prefix = prefill(form.model, form.opening("Draw from red red blue red green blue red red", ""))
     item = Item(("red", "blue", "green"), (0.7, 0.3, 0))  # so green is invalid
-    chances = np.exp(option_log_probs(form, prefix, item.options)[0])
+    chances = np.exp(option_log_probs(form, prefix, item.options).whole[0])
     drawn = sample_outputs(form, prefix, item, 1000, 0, SILENT)
     assert chances == pytest.approx([5 / 8, 2 / 8, 1 / 8], abs=0.12)
     assert (drawn["kind"] != "invalid").mean() == pytest.approx(chances[:2].sum(), abs=0.04)

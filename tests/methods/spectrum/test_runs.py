@@ -121,5 +121,5 @@ def test_examples_move_the_bars_and_the_link_keeps_them(page):
 
     page.goto("/spectrum?view=Tiny+model&tiny_examples=3")
     page.get_by_text("Examples alone", exact=True).click()
-    expect(page.locator(".legendtext", has_text="Bayesian ideal")).to_have_count(2)
+    expect(page.locator(".legendtext", has_text="Best possible")).to_have_count(2)
     assert "tiny_context=1" in page.url

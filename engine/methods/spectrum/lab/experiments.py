@@ -195,7 +195,7 @@ def _summarise(measured: Mapping[str, Tables], main: str, source: Source, plan: 
     scores = tables["scores"].merge(tasks[["task", "family", "held_out"]])
     # Tasks of one family are alike, so the family is the unit of means and intervals.
     unit = "family" if tasks["family"][tasks["held_out"]].nunique() > 1 else "task"
-    columns = ["js", "valid_mass", "expected_yield"]
+    columns = ["js", "option_mass", "valid_mass", "expected_yield"]
     units = scores.groupby(["model", "held_out", "temperature", unit])[columns].mean()
     metrics = {"uniform_js": tasks[tasks["held_out"]].groupby(unit)["uniform_js"].mean().mean()}
     for role, own in measured.items():

@@ -14,13 +14,17 @@ def _distances(result: Result) -> str:
         f"Over {counted(count, 'held-out task')}, the {own}model's "
         f"JS divergence from the true shares is **{metrics['js']:.3f}**, against "
         f"{', '.join(others)}{' and ' * bool(others)}{metrics['uniform_js']:.3f} for a uniform guess. Lower is better."
+    ) + "".join(
+        f" Its difference from the {role} model is within noise."
+        for role in details["roles"]
+        if metrics.get(f"js_minus_{role}_low", 1) <= 0 <= metrics.get(f"js_minus_{role}_high", -1)
     )
 
 
 def _favourite(result: Result) -> str:
     task = quoted(result.tables["tasks"].query("held_out")["description"].iloc[0])
     return (
-        f"Some requests have many right answers. A tiny model is asked for draws from {task} Taught to give the best "
+        f"A tiny model shows the mechanism. Its task is {task} Taught to give the best "
         "answer, as the instruct model here is, it piles its probability on one. Tuned on many true draws, it follows "
         "the shares."
     )
@@ -44,11 +48,15 @@ _SHARES = Caption(
 
 TOUR = Tour(
     steps=(
+        Step(
+            "Many right answers",
+            "spectrum-smollm",
+            lambda run: f"SmolLM2-135M is asked for random draws, before and after tuning. {_distances(run)}",
+        ),
         Step("One favourite answer", "spectrum-urns", _favourite),
         Step(
             "Why not just raise the temperature?", "spectrum-urns", _variety, figure=figures.sweep, reading=TEMPERATURES
         ),
-        Step("On a real model", "spectrum-smollm", lambda run: f"This is SmolLM2-135M. {_distances(run)}"),
     ),
     invitation="Describe a task with many right answers, and see how a model shares them out.",
     captions={"spectrum.evaluate": _SHARES, "spectrum.tune": _SHARES},
