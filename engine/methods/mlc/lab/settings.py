@@ -59,7 +59,7 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
     show: Annotated[Any, Reference("data", examples=("assistant-requests",), schema=PARALLEL_PROMPTS)] = Field(
         default=None,
         title="Prompts to show",
-        description="The run keeps replies to these, and no text of the data. Empty to show the held-out prompts.",
+        description="The tables hold replies to these, and no text of the data. Empty to show the held-out prompts.",
     )
     topic: str | None = Field(
         default=None,

@@ -107,7 +107,7 @@ class TrainSettings(TableSettings, Learns["LanguageModel"]):
     show: Annotated[Any, Reference("data", examples=("short-instructions",), schema=TEXTS)] = Field(
         default=None,
         title="Prompts to show",
-        description="The run keeps answers to these, and no text of the pairs. Empty to show some of the pairs' own.",
+        description="The tables hold answers to these, and no text of the pairs. Empty to show some of the pairs' own.",
     )
     judge: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Preference model", description="A sequence classifier. Empty to fit a judge on the pairs."
