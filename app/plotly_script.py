@@ -8,7 +8,10 @@ from starlette.responses import FileResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 PLOTLY_PATH = f"cutaway/plotly-{get_plotlyjs_version()}.js"
-_TAG = f'<script async src="{PLOTLY_PATH}"></script></head>'.encode()
+# On a phone, Streamlit would leave its menu open over the page that was chosen, and remember it as open.
+_SHUT_MENU = """addEventListener("click", ({ target }) => target.closest('[data-testid="stSidebarNavLink"]')
+    && setTimeout(() => document.querySelector('[data-testid="stSidebarCollapseButton"] button')?.click()))"""
+_TAG = f'<script async src="{PLOTLY_PATH}"></script><script>{_SHUT_MENU}</script></head>'.encode()
 
 
 class PlotlyScript:

@@ -1,5 +1,7 @@
 // The browser's half of app/widgets/charts.py.
 
+const LEAST_DATA_WIDTH = 180;
+
 function loadPlotly(path) {
   window.cutawayPlotly ??= window.Plotly ?? new Promise((resolve, reject) => {
     const early = document.querySelector(`script[src="${path}"]`);
@@ -126,6 +128,12 @@ export default function ({ data, parentElement, setTriggerValue }) {
       const { frames = [], ...still } = figure;
       if (data.slider) still.data = cutAt(still.data, rankSlider(plot, Plotly, data.slider, layout.meta.lines, setTriggerValue));
       await Plotly.react(plot, still);
+      // On a phone, long labels can leave the data no room. The chart then scrolls.
+      const lacking = LEAST_DATA_WIDTH - plot._fullLayout._size.w;
+      if (lacking > 0 && innerWidth < 700 && layout.width) {
+        layout.meta = { ...layout.meta, least_width: layout.width + lacking + 40 };
+        await Plotly.relayout(plot, { width: widthFor(plot, layout) });
+      }
       await Plotly.deleteFrames(plot);
       if (frames.length) await Plotly.addFrames(plot, frames);
     }

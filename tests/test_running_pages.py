@@ -9,7 +9,7 @@ from tests.support.page_faults import faults_of, wait_until_drawn
 
 pytestmark = pytest.mark.browser
 # Each page's first experiment with a seed, but for these.
-CHOSEN = {"dp": "explore", "ellipse": "inspect", "glass": "posterior", "minpv": "ratio", "spectrum": "tune"}
+CHOSEN = {"dp": "explore", "ellipse": "inspect", "glass": "sample", "minpv": "ratio", "spectrum": "tune"}
 WITH_PLAY = {"glass", "minpv", "ncpu"}
 
 

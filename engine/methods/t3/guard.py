@@ -165,12 +165,16 @@ class Guard:
             guard.discount = SpanDiscount.fit(safe_spans, target_fpr, guard.threshold)
             held["distances"] = np.array(list(map(guard._with_sentences, others, held["distances"], parts)))
             guard.calibration["distances"] = held["distances"][calibrates]
+            # A sentence may stand for its text before the other scorers, so their thresholds must see the same.
+            scored = guard.scores([Reading.of(text) for text in compress(others, calibrates)], progress, cached=True)
+            guard.calibration = scored.scores | {"distances": guard.calibration["distances"]}
+            guard.calibration_points = [each.astype(np.float16) for each in scored.points]
         scores = np.empty(len(safe))
         scores[roles == "reference"] = highest(typicality.combined(left_out), owners[teaches])
         scores[roles != "reference"] = held["distances"]
-        scored = pd.DataFrame({"score": scores, "flagged": pd.array(scores > guard.threshold, "boolean")}, safe.index)
+        judged = pd.DataFrame({"score": scores, "flagged": pd.array(scores > guard.threshold, "boolean")}, safe.index)
         firsts = np.unique(owners[windows[0].rows], return_index=True)[1]
-        guard._report = FitReport(rows[["text", "role"]].join(scored), windows[0].vectors[firsts])
+        guard._report = FitReport(rows[["text", "role"]].join(judged), windows[0].vectors[firsts])
         return guard
 
     def __call__(self, texts: Iterable[Message]) -> list[Verdict]:
