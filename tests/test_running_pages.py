@@ -38,7 +38,7 @@ def test_a_result_goes_stale_is_run_again_and_plays(page, experiment, tiny):
     picture = page.get_by_test_id("stColumn").filter(has=page.locator(".js-plotly-plot")).first
     expect(picture).to_have_css("opacity", "0.4")
 
-    page.locator('[class*="-start"] button').first.click()
+    page.get_by_test_id("stBaseButton-primary").first.click()
     page.wait_for_url(lambda url: first.id not in url and "_job=" not in url)
     assert faults_of(page) == []
     expect(notice).to_have_count(0)

@@ -56,6 +56,8 @@ def judge_runs(claim: Claim, results: Sequence[Result]) -> Judgement:
         ) from None
     sign = 1 if claim.better == "higher" else -1
     least, most = sorted((sign * difference.low, sign * difference.high))
+    if claim.requires and not all(result.metrics.get(claim.requires, 0) > 0 for result in results):
+        least = most = claim.margin
     return Judgement(
         claim,
         "holds" if least > claim.margin else "does not hold" if most < claim.margin else "unclear",

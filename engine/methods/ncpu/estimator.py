@@ -37,6 +37,8 @@ class NcPU(ClassifierMixin, BaseEstimator):
         neighbours: How many nearest rows share a row's label and give its second view. The paper has 0.
         noise: The share of cells that the weak augmentation swaps. The strong one swaps twice as many.
         pair_weight, entropy_weight: The paper's wᵣ and wₑ.
+        clamp: Whether embeddings are made positive before their cosine is taken, as in the authors' code.
+        threshold_momentum: The paper's γ, by which the gate's threshold keeps its value at each batch. It has 0.99.
         model: The encoder for a column of text. None is all-MiniLM-L6-v2.
     """
 
@@ -52,6 +54,8 @@ class NcPU(ClassifierMixin, BaseEstimator):
         noise: float = 0.05,
         pair_weight: float = 10.0,
         entropy_weight: float = 0.5,
+        clamp: bool = False,
+        threshold_momentum: float = 0.9,
         model: Any = None,
         seed: int = 0,
         device: str = "auto",
@@ -63,6 +67,8 @@ class NcPU(ClassifierMixin, BaseEstimator):
         self.noise = noise
         self.pair_weight = pair_weight
         self.entropy_weight = entropy_weight
+        self.clamp = clamp
+        self.threshold_momentum = threshold_momentum
         self.model = model
         self.seed = seed
         self.device = device
@@ -148,7 +154,8 @@ class NcPU(ClassifierMixin, BaseEstimator):
         return tags
 
     def _check_parameters(self) -> None:
-        checks.require_choices(self, pair_loss=("noisncl", "plain", "none"), gate=(True, False))
+        checks.require_choices(self, pair_loss=("noisncl", "plain", "none"), gate=(True, False), clamp=(True, False))
+        checks.require_ranges(self, threshold_momentum=(0.0, 1.0))
         checks.require_ranges(self, epochs=(2, 5000), neighbours=(0, 100), seed=(0, 2**32 - 1), optional=("epochs",))
         checks.require_ranges(self, noise=(0.0, 0.5), pair_weight=(0.0, 1e3), entropy_weight=(0.0, 100.0))
 

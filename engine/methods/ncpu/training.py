@@ -25,7 +25,6 @@ _USUAL_EPOCHS, _FEWEST_EPOCHS, _USUAL_STEPS = 100, 20, 2000
 _LEAST_GAP = 1e-4  # √(1 − c) has an infinite slope at c = 1
 _LEAST_COORDINATE = 1e-4
 _PROTOTYPE_MOMENTUM = 0.99  # α, per row
-_THRESHOLD_MOMENTUM = 0.99  # γ, per batch
 _HIGHEST_CONFIDENCE = 0.8
 WIDTH, EMBEDDING = 128, 32
 _TARGET_MOMENTUM = 0.99
@@ -47,9 +46,15 @@ class Trainer:
         self.epochs = settings.epochs or min(_USUAL_EPOCHS, max(_FEWEST_EPOCHS, _USUAL_STEPS // self.batches))
         self.warmup = math.ceil(_WARMUP_SHARE * self.epochs)
         with seeded(settings.seed):
-            self.network = Network(x.shape[1]).to(x.device)
+            self.network = Network(x.shape[1], settings.clamp).to(x.device)
         # A row gets one vote an epoch, so β is tied to their number: s′ crosses one half after 7% of them.
-        self.labels = Disambiguation(labeled, EMBEDDING, 0.9 ** (_USUAL_EPOCHS / self.epochs), gate=settings.gate)
+        self.labels = Disambiguation(
+            labeled,
+            EMBEDDING,
+            0.9 ** (_USUAL_EPOCHS / self.epochs),
+            gate=settings.gate,
+            gamma=settings.threshold_momentum,
+        )
         self._random = torch.Generator(x.device).manual_seed(int(settings.seed))
         self._aligns = settings.pair_loss != "none"
         is_needed = (self._aligns or risk == "ncpu") and settings.neighbours
@@ -183,8 +188,8 @@ class Disambiguation:
     In every batch, the first `known` rows are known positives.
     """
 
-    def __init__(self, labeled: Tensor, dimensions: int, beta: float, *, gate: bool = True) -> None:
-        self.stored, self.beta, self.gate = labeled.float(), beta, gate
+    def __init__(self, labeled: Tensor, dimensions: int, beta: float, *, gate: bool = True, gamma: float = 0.9) -> None:
+        self.stored, self.beta, self.gate, self.gamma = labeled.float(), beta, gate, gamma
         self.gated = torch.zeros_like(labeled)  # at each row's latest step
         self.prototypes = self.stored.new_zeros(2, dimensions)
         self._confidence, self._shares = self.stored.new_tensor(0.5), self.stored.new_full((2,), 0.5)
@@ -202,9 +207,9 @@ class Disambiguation:
         counts = members.sum(1, keepdim=True)
         means = members @ q / counts.clamp(min=1)
         self.prototypes = normalize(means.lerp(self.prototypes, _PROTOTYPE_MOMENTUM**counts), dim=1)
-        confidence = f[known:].amax(1).mean().lerp(self._confidence, _THRESHOLD_MOMENTUM)
+        confidence = f[known:].amax(1).mean().lerp(self._confidence, self.gamma)
         self._confidence = confidence.clamp(max=_HIGHEST_CONFIDENCE)
-        self._shares = f[known:].mean(0).lerp(self._shares, _THRESHOLD_MOMENTUM)
+        self._shares = f[known:].mean(0).lerp(self._shares, self.gamma)
 
     def targets(self, rows: Tensor, q: Tensor, f: Tensor, known: int) -> Tensor:
         """Take a vote, and give this step's positive shares. The gate never writes to `stored`."""
@@ -222,8 +227,9 @@ class Disambiguation:
 class Network(nn.Module):
     """A backbone with a two-way classifier, and BYOL's online and target branches."""
 
-    def __init__(self, columns: int) -> None:
+    def __init__(self, columns: int, clamp: bool = False) -> None:
         super().__init__()
+        self._least = _LEAST_COORDINATE if clamp else -math.inf
         self.backbone = nn.Sequential(*_layer(columns), *_layer(WIDTH))
         self.classifier = nn.Linear(WIDTH, 2)
         self.projector = nn.Sequential(*_layer(WIDTH), nn.Linear(WIDTH, EMBEDDING))
@@ -235,11 +241,11 @@ class Network(nn.Module):
         return self.classifier(self.backbone(x)).log_softmax(1)
 
     def online(self, x: Tensor) -> Tensor:
-        return _direction(self.predictor(self.projector(self.backbone(x))))
+        return normalize(self.predictor(self.projector(self.backbone(x))).clamp(min=self._least), dim=1)
 
     @torch.no_grad()
     def key(self, x: Tensor) -> Tensor:
-        return _direction(self.target(x))
+        return normalize(self.target(x).clamp(min=self._least), dim=1)
 
     @torch.no_grad()
     def follow(self) -> None:
@@ -265,11 +271,6 @@ def nearest_rows(x: Tensor, count: int, seed: int) -> Tensor:
         for rows in block.split(1024):
             found[rows] = block[torch.cdist(x[rows], candidates).topk(count, largest=False).indices]
     return found
-
-
-def _direction(embedding: Tensor) -> Tensor:
-    """As in the authors' code, each coordinate is made positive first, so that no cosine is below 0."""
-    return normalize(embedding.clamp(min=_LEAST_COORDINATE), dim=1)
 
 
 def _layer(inputs: int) -> tuple[nn.Module, ...]:

@@ -241,7 +241,7 @@ def _panels(
         for n, title in enumerate(titles, 1)
     ]
     layout["images"] = _backdrops(result, len(titles)) if "density" in result.arrays else []
-    room = {"least_width": 720} if sum(name.startswith("xaxis") for name in layout) > 2 else {}  # for the titles
+    room = {"least_width": 860} if sum(name.startswith("xaxis") for name in layout) > 2 else {}  # for the titles
     return theme.unchecked(traces, height, showlegend=False, uirevision=result.id, meta=room, **layout)
 
 

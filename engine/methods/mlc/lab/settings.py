@@ -197,6 +197,7 @@ METHOD = Method(
         baseline="english_dpo_net",
         margin=0.05,
         difference="published_gain",
+        requires="english_dpo_english_declined",
         measure="Share rightly declined, less the share wrongly declined",
         against="DPO in English alone",
         any_model=True,

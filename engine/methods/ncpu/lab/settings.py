@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _HERE = "cutaway.engine.methods.ncpu.lab"
 PAPER_FORM = {"neighbours": 0, "pair_weight": 50.0, "noise": 0.1, "pair_loss": "noisncl", "gate": True}
+PAPER_FORM |= {"clamp": True, "threshold_momentum": 0.99}
 READING_SETTINGS = ("ignore", "reveal", "seed")
 MOST_ROWS, MOST_FEATURES = 200_000, 5000
 ROWS = Schema(
@@ -77,6 +78,12 @@ class TrainingSettings(Settings):
     )
     entropy_weight: float = Field(
         default=0.5, ge=0, le=100, title="Entropy weight (wₑ)", description="Pushes each row toward one class."
+    )
+    clamp: bool = Field(
+        default=False, title="Positive embeddings", description="Clamp each coordinate above 0, as the authors do."
+    )
+    threshold_momentum: float = Field(
+        default=0.9, ge=0, le=1, title="The threshold's momentum", description="For each batch. The authors use 0.99."
     )
     model: Annotated[Any, Reference("model", writes_text=False)] = Field(
         default=None, title="Encoder", description="Empty for all-MiniLM-L6-v2 on text, and DINOv2-small on images."
