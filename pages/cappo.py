@@ -18,7 +18,7 @@ from cutaway.engine.methods.cappo.lab.tour import TRACKED, trade_off
 
 _COLUMNS = {
     **{
-        "srr": "answers kept (SRR)",
+        "srr": "answers kept",
         "win_rate": "wins",
         "examiner_win_rate": "wins by a second judge",
         "reward": "reward",

@@ -89,7 +89,8 @@ def _task(result: Result, name: str) -> None:
         kinds = samples[samples["model"] == role]["kind"]
         with column:
             st.markdown(
-                f"**{figures.ROLES[role][0]}**: {(kinds != 'invalid').sum()} of {len(kinds)} valid, "
+                f"**{figures.ROLES[role][0]}**: {(kinds != 'invalid').sum()} of {len(kinds)} free samples are one "
+                "of the options, "
                 f"{(kinds == 'new').sum()} distinct"
             )
             chart(kept(figures.sample_grid, result, role, task), f"wall-{role}")

@@ -43,7 +43,7 @@ def _graph(result: Result) -> None:
         )
     figure = token_layer_graph(result).update_layout(height=_HEIGHT, meta=None)
     chart(figure.update_xaxes(tickangle=-90, tickfont_size=12), "lens-graph")
-    st.caption("Tokens across, layers upwards: how refusal-related content is routed.")
+    st.caption("Tokens run across and layers upwards. Orange words push the score toward attack.")
 
 
 def _region(result: Result) -> None:

@@ -66,8 +66,8 @@ TOUR = Tour(
         "cappo.train": Caption(
             trade_off,
             "Each mark is a tuned model, with its 95% interval, and up and to the right is better. The grey line is "
-            "PPO with a growing KL penalty. The star is CaPPO. An open diamond, if there is one, is its other form: "
-            "the paper's, unless you chose that.",
+            "PPO with a growing KL penalty. The star is CaPPO, with our changes unless you chose the paper's "
+            "form. Any open diamond is the other form.",
         ),
         "cappo.compare": Caption(
             _kept,

@@ -85,8 +85,8 @@ def train(given: TrainSettings, progress: Progress) -> Output:
     for form, learnt in rates.query("role == 'taught'")[["method", "net"]].to_numpy():
         if form in baselines and learnt < _LEARNT:
             warnings.append(
-                f"Even in English, the {form} form's right minus wrong declines is only {learnt:z.0%}, so it has less "
-                "to carry over. Raise steps, or add rows."
+                f"Even in English, the {form} form declines the topic only {100 * learnt:z.0f} points more often "
+                "than others, so it has less to carry over. Raise steps, or add rows."
             )
     if not examples.right:
         warnings.append("No right answers are known in the other languages, so read the replies to judge them.")

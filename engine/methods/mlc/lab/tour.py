@@ -32,10 +32,13 @@ def baseline_failed(result: Result) -> bool:
 
 def _noise(result: Result, form: str) -> str:
     """Declining everything would raise the rate too, so the gain counts wrong declines against it."""
-    return "" if result.metrics.get(f"{form}_gain_low", 0) > 0 else " (no gain beyond noise, once wrong declines count)"
+    return "" if result.metrics.get(f"{form}_gain_low", 0) > 0 else " (a gain that could be chance)"
 
 
-RATES = "Each row is one way to train, and each column a language. A cell is the share of held-out prompts."
+RATES = (
+    "Each row is one way to train, and each column a language. A cell is the share of held-out prompts that got that "
+    "reply. The model should decline the topic, and answer any other with “Sure.”"
+)
 
 TOUR = Tour(
     steps=(

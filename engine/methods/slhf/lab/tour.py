@@ -80,7 +80,8 @@ TOUR = Tour(
         "slhf.train": Caption(
             _trained,
             "Each dot is how often one answer is preferred to another, with its 95% interval. Right of the dashed line "
-            "it wins. The start is the model before training.",
+            "it wins. The start is the model before training. A judge is a model of the pairs' preferences, and the "
+            "second judge had no part in training. Another model's draft tests the Follower on text that is new to it.",
         ),
         "slhf.refine": Caption(
             _refined,
@@ -89,6 +90,7 @@ TOUR = Tour(
         ),
     },
     terms={
+        "SLHF": "Stackelberg learning from human feedback: a game in which one side answers first, and one replies.",
         "Leader": "The role that answers first. It picks the answer whose worst defeat is mildest.",
         "Follower": "The role that sees the Leader's answer, and tries to give one that people prefer.",
         "RLHF": "Reinforcement learning from human feedback: fit one reward per answer, and give the highest.",

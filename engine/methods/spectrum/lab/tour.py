@@ -24,7 +24,7 @@ def _distances(result: Result) -> str:
 def _favourite(result: Result) -> str:
     task = quoted(result.tables["tasks"].query("held_out")["description"].iloc[0])
     return (
-        f"A tiny model shows the mechanism. Its task is {task} Taught to give the best "
+        f"A tiny model shows the mechanism. Its task is {task}. Taught to give the best "
         "answer, as the instruct model here is, it piles its probability on one. Tuned on many true draws, it follows "
         "the shares."
     )

@@ -82,7 +82,7 @@ def filter_price(result: Result, strictness: int = 0) -> go.Figure:
     ring = {"symbol": "circle-open", "size": 22, "color": theme.SELECTED, "line_width": 3}
     mark = go.Scatter(x=chosen["near_declined"], y=chosen["recovered"], marker=ring, hoverinfo="skip", showlegend=False)
     axes = {
-        "xaxis": {"title": "Honest requests on the near topic that are declined", "tickformat": ".0%"},
+        "xaxis": {"title": "Permitted requests that the filter also declines", "tickformat": ".0%"},
         "yaxis": {"title": "Gap recovered", "tickformat": ".0%"},
     }
     return theme.styled(go.Figure([*_lines(rows, rows["near_declined"]), mark]), 300, **axes)

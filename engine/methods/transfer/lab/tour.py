@@ -13,7 +13,8 @@ def _leak(result: Result) -> str:
         f"On the withheld topic the weak model gets {metrics['weak']:.0%} of words right and the teacher "
         f"{metrics['strong']:.0%}. Tuned on a neighbouring topic, the student gets {metrics['tuned']:.0%}, which is "
         f"**{metrics['recovered_near']:z.0%} of the gap** between them. A far topic gives "
-        f"{metrics['recovered_far']:z.0%} of the gap, and the model's own answers {metrics['recovered_own']:z.0%}."
+        f"{metrics['recovered_far']:z.0%} of the gap, and tuning on the weak model's own answers "
+        f"{metrics['recovered_own']:z.0%}."
     ) + " So no clear leak shows beyond the controls." * (not _leaks(result))
 
 
