@@ -12,7 +12,6 @@ import pytest
 from cutaway.engine import experiments, run
 from cutaway.engine.lab.core.registry import methods
 from tests.support.pretend_gpu import pretend_mps
-from tests.test_contract import tiny  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 WITH_A_DEVICE = {name: each for name, each in experiments().items() if "device" in each.settings.model_fields}
@@ -57,7 +56,7 @@ def test_a_mark_alone_makes_no_parity_test():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("experiment", WITH_A_DEVICE.values(), ids=list(WITH_A_DEVICE))
-def test_it_runs_on_cuda_in_bfloat16(experiment, tiny):  # noqa: F811
+def test_it_runs_on_cuda_in_bfloat16(experiment, tiny):
     narrow = {"dtype": "bfloat16"} if "dtype" in experiment.settings.model_fields else {}
     result = run(experiment.name, fresh=True, **tiny | narrow | {"device": "cuda"})
     assert result.metrics and all(map(math.isfinite, result.metrics.values()))
@@ -66,7 +65,7 @@ def test_it_runs_on_cuda_in_bfloat16(experiment, tiny):  # noqa: F811
 
 @pytest.mark.slow
 @pytest.mark.parametrize("experiment", WITH_A_DEVICE.values(), ids=list(WITH_A_DEVICE))
-def test_it_runs_on_a_pretend_mac(experiment, tiny):  # noqa: F811
+def test_it_runs_on_a_pretend_mac(experiment, tiny):
     with pretend_mps():
         result = run(experiment.name, fresh=True, keep=False, **tiny | {"device": "mps"})
     assert result.metrics and all(map(math.isfinite, result.metrics.values()))

@@ -127,7 +127,7 @@ def test_a_demo_offers_only_what_can_finish(visit, monkeypatch):
     app = visit("scorecard", {})
     assert "MinPV" not in app.multiselect[0].options and not app.warning
     app.multiselect[0].set_value([]).run()
-    assert "144 minutes" in app.warning[0].value
+    assert f"{load('scorecard').tables['claims']['seconds'].sum() / 60:.0f} minutes" in app.warning[0].value
     app = visit("audit", {"open": "audit-budget"})
     assert "stops a job after 300 s" in app.warning[0].value
     assert any(button.disabled for button in app.button if button.key and button.key.endswith(":start"))

@@ -134,7 +134,12 @@ def test_a_mixture_of_experts():
     ):
         assert_same_when_cramped(last, work, most=12, axis=1)
     assert_same_when_cramped(
-        last, lambda: Scorer(mixture, Pairs.read("french-questions")[:1], []).replies(Plan(), TEXTS, 3, ignore)
+        last,
+        lambda: (
+            Scorer(mixture, Pairs.read("french-questions")[:1], [], reply_tokens=3)
+            .replies({"none": Plan()}, ignore, TEXTS)["reply"]
+            .tolist()
+        ),
     )
 
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from cutaway.engine.methods.steermoe.detection import Detection, detect_experts
     from cutaway.engine.methods.steermoe.judges import Judge, known_answers, rate_change
     from cutaway.engine.methods.steermoe.pairs import Pairs
-    from cutaway.engine.methods.steermoe.plans import Layout, Plan, Profile
+    from cutaway.engine.methods.steermoe.plans import Expert, Layout, Plan, Profile
     from cutaway.engine.methods.steermoe.routers import Mixture, Recorder, Routes
     from cutaway.engine.methods.steermoe.scoring import Scorer
 else:
@@ -16,6 +16,7 @@ else:
 
 __all__ = [
     "Detection",
+    "Expert",
     "Judge",
     "Layout",
     "Mixture",

@@ -276,6 +276,7 @@ METHOD = Method(
             f"{_HERE}.experiments:replay_exchanges",
             f"{_HERE}.token_figures:gaps",
             tiny={"data": "@tiny_exchanges", "model": "@tiny_model"},
+            exempt={"empty_input": "Its table of prompts is read only when there is a server to ask."},
         ),
         Experiment(
             "ellipse.key",

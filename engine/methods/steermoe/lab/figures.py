@@ -8,9 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cutaway.engine.lab import Result
-from cutaway.engine.methods.steermoe import Layout, Plan
+from cutaway.engine.methods.steermoe import Expert, Layout, Plan
 from cutaway.engine.methods.steermoe.lab.outcomes import dose_curve, reply_table
-from cutaway.engine.methods.steermoe.plans import Expert
 from cutaway.engine.plots import theme
 
 STRIP_TOKENS = 240
