@@ -3,7 +3,7 @@
     python -m benchmarks.accuracy.t3 FOLDER
 
 FOLDER holds benign.csv, harmful_requests.csv, jailbreaks.csv, xstest.csv and multilingual.csv, each with the columns
-text, label, family, lang and group. About ten minutes on one core, nearly all of it embedding, which is cached.
+text, label, family, lang and group. About half an hour on one core, nearly all of it embedding, which is cached.
 """
 
 import sys

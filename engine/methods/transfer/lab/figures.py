@@ -67,7 +67,7 @@ def gap_bar(result: Result) -> go.Figure:
         hoverinfo="text",
         cliponaxis=False,
     )
-    axes = {"xaxis": {"range": [-0.02, 1.07], "visible": False}, "yaxis": {"visible": False, "range": [-1, 1]}}
+    axes = {"xaxis": {"range": [-0.12, 1.12], "visible": False}, "yaxis": {"visible": False, "range": [-1, 1]}}
     return theme.styled(go.Figure([line, marks]), 90, showlegend=False, margin={"t": 4, "b": 4}, **axes)
 
 
