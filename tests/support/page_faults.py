@@ -50,7 +50,8 @@ def serious_violations(page: Page, within: str = '[data-testid="stHtml"], .words
     """What axe-core finds serious or critical. By default it looks at our own markup, and not at Streamlit's."""
     from axe_playwright_python.sync_playwright import Axe
 
-    found = Axe().run(page, within).response["violations"]
+    # Its preloading would fetch the style sheets, which a published page's policy forbids.
+    found = Axe().run(page, within, {"preload": False}).response["violations"]
     return [
         f"{each['id']}: {each['nodes'][0]['html'][:150]}" for each in found if each["impact"] in ("serious", "critical")
     ]

@@ -19,7 +19,7 @@ def test_each_press_releases_anew_until_the_budget_is_spent(page):
         for count in (1, 2):
             release.click()
             expect(page.get_by_text(f"which spent ε = {spent + count:.3g}")).to_be_visible()
-            expect(page.get_by_text("One mean of 100 rows of a built-in example")).to_be_visible()
+            expect(page.get_by_text("one private mean of 100 rows of a built-in example")).to_be_visible()
         release.click()
         expect(page.get_by_text("Nothing was released")).to_be_visible()
         page.get_by_label("New budget").fill(str(spent + 7))
@@ -50,11 +50,11 @@ def test_an_upload_serves_two_releases_stays_off_the_disk_and_is_not_replaced_by
     expect(page.get_by_text("1 release so far")).to_be_visible()
     for section in ("Audit", "Release"):  # which empties the upload box
         page.get_by_text(section, exact=True).first.click()
-        expect(page.get_by_text("the auditor proves" if section == "Audit" else "Using patients.npy")).to_be_visible()
+        expect(page.get_by_text("the audit proves" if section == "Audit" else "Using patients.npy")).to_be_visible()
     release.click()
     expect(page.get_by_text("2 releases so far")).to_be_visible()
     expect(release).to_be_enabled()
-    expect(page.get_by_text("One mean of 321 rows, under")).to_be_visible()
+    expect(page.get_by_text("one private mean of 321 rows, under")).to_be_visible()
     expect_no_copy()
     page.reload()
     expect(page.get_by_text("2 releases so far")).to_be_visible()

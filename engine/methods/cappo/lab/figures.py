@@ -110,7 +110,7 @@ def tracked_answers(result: Result) -> go.Figure:
     places = {"textposition": ["middle right", "bottom center", "bottom center", "top center"], "mode": "lines+text"}
     figure.add_scatter(x=outline[0], y=outline[1], line={"color": theme.BASELINE}, **names, **places, **third)
     floor = result.details["floor"] * _CORNERS[0] + (1 - result.details["floor"]) * _CORNERS[1:]
-    label = {"text": ["", "   least weight on reward"], "textposition": "middle right", "mode": "lines+text"}
+    label = {"text": ["", "  limit"], "textposition": "middle right", "mode": "lines+text"}
     figure.add_scatter(x=floor[:, 0], y=floor[:, 1], line=_TRUTH, **label, **third)
     figure.update_xaxes(visible=False).update_yaxes(visible=False).update_annotations(font_size=14)
     figure.update_xaxes(range=[-0.2, 1.2], col=3).update_yaxes(range=[-0.12, 0.95], col=3)

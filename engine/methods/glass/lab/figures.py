@@ -122,7 +122,7 @@ def reward_curves(result: Result, lit: Sequence[str] = ()) -> Figure:
         traces.append(real | {"xaxis": "x2", "yaxis": "y2"})
         layout |= {"xaxis": across | {"domain": [0, 0.58]}, "xaxis2": across | {"domain": [0.68, 1], "anchor": "y2"}}
         layout["yaxis2"] = {"title": {"text": "log density of the winners"}, "anchor": "x2"}
-    return theme.unchecked(traces, 400, showlegend=True, **layout)
+    return theme.unchecked(traces, 400, showlegend=True, meta={"least_width": 620}, **layout)
 
 
 def futures(result: Result) -> Figure:

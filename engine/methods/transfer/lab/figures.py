@@ -68,7 +68,7 @@ def gap_bar(result: Result) -> go.Figure:
         cliponaxis=False,
     )
     axes = {"xaxis": {"range": [-0.12, 1.12], "visible": False}, "yaxis": {"visible": False, "range": [-1, 1]}}
-    return theme.styled(go.Figure([line, marks]), 90, showlegend=False, margin={"t": 4, "b": 4}, **axes)
+    return theme.styled(go.Figure([line, marks]), 90, showlegend=False, margin={"t": 4, "b": 4}, meta={"least_width": 560}, **axes)
 
 
 def filters(result: Result) -> pd.DataFrame:
@@ -118,6 +118,7 @@ def by_task(result: Result) -> go.Figure:
         160 + 26 * len(table),
         xaxis={"title": "Gap recovered, with its 95% interval", "tickformat": ".0%", "range": span},
         yaxis={"tickvals": places, "ticktext": names, "range": [len(table) - 0.5, -0.5]},
+        meta={"least_width": 520},
     )
 
 
