@@ -26,7 +26,7 @@ def test_a_sweep_runs_from_its_page_and_a_dot_opens_its_run(page):
 
 
 def test_a_scorecards_row_opens_its_runs(page):
-    page.goto("/scorecard?claim=glass")
+    page.goto("/scorecard?claim=dp")
     page.get_by_role("button", name="Open its runs").first.click()
-    page.wait_for_url("**/history?**claim-glass-0**")
+    page.wait_for_url("**/history?**claim-dp-0**")
     settle(page)

@@ -277,7 +277,7 @@ def test_the_data_scientist_by_page(page, three_tables):
     page.goto("/rav?run.epochs=10")
     upload(page, paths)
     preview = page.get_by_text("120 rows, without labels")
-    for words in ("survey lacks 1 id", "'site' was read as categories", "column's mean", "Constant columns"):
+    for words in ("survey lacks 1 id", "read as categories: site", "column's mean", "Constant columns"):
         expect(preview).to_contain_text(words)
     enter(page, "spinbutton", "Clusters", "")
     result = start(page, "run")

@@ -163,7 +163,7 @@ def _map(panel: Panel, selection: _Selection) -> None:
     route = figures.route_of(panel.result, token)
     if st.session_state.pop("switched", False):
         st.rerun()  # the slider and the replies lie outside this fragment
-    figure = figures.lean_map(selection.source, selection.plan, route, 410)
+    figure = figures.lean_map(selection.source, selection.plan, route, 320)
     chart(figure, "expert-map", partial(_clicked, panel, selection), lasso=True)
     if "scores" in selection.source.arrays:
         say(findings.map_reading(selection.source), "reading")

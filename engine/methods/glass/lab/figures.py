@@ -60,7 +60,7 @@ def samples(result: Result, futures: Result | None = None, sampler: str | None =
     titles = [f"{NAMES[name]} · {error}" for name, error in zip(names, errors, strict=True)]
     titles[0] = f"<b>{NAMES[sampler]}</b> · error {errors[0]}"
     frames = {f"{t:.3f}".rstrip("0").rstrip("."): [_xy(cloud[n]) for cloud in clouds] for n, t in enumerate(times)}
-    figure = animated(_panels(result, traces, titles, 470, first_is_large=True), frames, "time t = ", 70)
+    figure = animated(_panels(result, traces, titles, 440, first_is_large=True), frames, "time t = ", 70)
     return figure.update_layout(margin_t=20, sliders=[{"pad": {"t": 8}}], updatemenus=[{"pad": {"t": 26}}])
 
 

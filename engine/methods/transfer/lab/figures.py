@@ -68,7 +68,9 @@ def gap_bar(result: Result) -> go.Figure:
         cliponaxis=False,
     )
     axes = {"xaxis": {"range": [-0.12, 1.12], "visible": False}, "yaxis": {"visible": False, "range": [-1, 1]}}
-    return theme.styled(go.Figure([line, marks]), 90, showlegend=False, margin={"t": 4, "b": 4}, meta={"least_width": 560}, **axes)
+    return theme.styled(
+        go.Figure([line, marks]), 90, showlegend=False, margin={"t": 4, "b": 4}, meta={"least_width": 560}, **axes
+    )
 
 
 def filters(result: Result) -> pd.DataFrame:
