@@ -48,6 +48,7 @@ def linked_choice(widget: Any, label: str, options: Sequence[T], usual: T, *, na
     place = remembered_number(name)
     start = options[place] if place is not None and place < len(options) else usual
     opening: dict[str, Any] = {"selectbox": {"index": options.index(start)}, "select_slider": {"value": start}}
+    more.setdefault("key", f"choice.{name}.{usual}")  # or a new start would make a new widget, and lose a click
     value = widget(label, options, **opening.get(widget.__name__, {"default": start, "required": True}), **more)
     value = value if value in options else usual
     remember(name, None if value == usual else options.index(value))

@@ -15,12 +15,10 @@ from tests.support.browser import CHROMIUM, chromium, serving, settle
 
 _IS_DRAWN = "document.querySelector('.js-plotly-plot .main-svg')"
 # From the next key press or click to the frame after Plotly has drawn another figure.
-_REDRAW = """event => { window.redrawn = new Promise(done => document.addEventListener(event, () => {
-    const start = performance.now(), plot = document.querySelector(".js-plotly-plot"), before = plot._fullData;
-    const look = () => plot._fullData !== before
-        ? requestAnimationFrame(() => done((performance.now() - start) / 1000)) : requestAnimationFrame(look);
-    look();
-}, {once: true, capture: true})) }"""
+_REDRAW = """event => { window.redrawn = 0; addEventListener(event, () => {
+    const start = performance.now(), plot = document.querySelector(".js-plotly-plot");
+    plot.once("plotly_react", () => requestAnimationFrame(() => (window.redrawn = (performance.now() - start) / 1000)));
+}, {once: true, capture: true}) }"""
 
 
 def median_row(target: str, times: list[float], limit: float) -> Row:
@@ -47,7 +45,7 @@ def redraw(page, event: str, act) -> float:
     page.wait_for_timeout(1000)
     page.evaluate(_REDRAW, event)
     act()
-    return page.evaluate("window.redrawn")
+    return page.wait_for_function("window.redrawn", timeout=10_000).json_value()
 
 
 def opening(page, name: str) -> float:
@@ -80,7 +78,7 @@ def lab_rows(browser, home: Path):
         times = [redraw(page, "keydown", lambda: slider.press("ArrowLeft")) for _ in range(7)]
         yield median_row("A view control that works in the browser redraws in ≤ 0.15 s", times, 0.15)
         colours = [page.get_by_text(name, exact=True) for name in ("Likeness to the anchor", "Word's effect") * 3]
-        times = [redraw(page, "click", each.click) for each in colours]
+        times = [redraw(page, "pointerup", each.click) for each in colours]
         yield median_row("A view control that asks the server redraws in ≤ 0.15 s", times, 0.15)
         names = sorted(built_in_methods(), key=lambda name: name == "graphshield")
         yield median_row("A method's page opens from the menu in ≤ 1 s", [opening(page, name) for name in names], 1)
