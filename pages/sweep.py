@@ -122,8 +122,8 @@ def _picture(result: Result) -> dict[str, Any]:
         along = links.linked_choice(middle.selectbox, "Each line follows", settings, settings[0], **options)
     sides = ["across", "up"]
     start = [side for side in sides if side in st.query_params.get("log", "").split(",")]
-    axes: dict[str, Any] = {"format_func": {"across": "x", "up": "y"}.get, "key": f"log.{result.id}"}
-    logs = right.pills("Logarithmic axes", sides, selection_mode="multi", default=start, **axes)
+    naming: dict[str, Any] = {"format_func": {"across": "x", "up": "y"}.get, "key": f"log.{result.id}"}
+    logs = right.pills("Logarithmic axes", sides, selection_mode="multi", default=start, **naming)
     links.remember("log", ",".join(logs) or None)
     view = {"metrics": shown, "x": x, "along": along, "log_x": "across" in logs, "log_y": "up" in logs}
 

@@ -16,7 +16,7 @@ def test_a_loss_of_no_weight_is_its_baseline_and_gains_nothing(form, baseline, t
     result = run("mlc.train", model=tiny_model, form=form, weight=0, **settings)
     cosines = result.tables["map"].groupby(["method", "step"])["cosine"].agg(list)
     assert cosines[form, 2] == cosines[baseline, 2] != cosines[baseline, 0]
-    assert result.metrics["gain_low"] < result.metrics["gain"] == 0 and "no gain beyond noise" in caption_of(result)[0]
+    assert result.metrics["gain_low"] < result.metrics["gain"] == 0 and "could be chance" in caption_of(result)[0]
 
 
 def test_a_gain_over_a_baseline_that_learnt_nothing_is_not_called_a_carry_over():
