@@ -6,17 +6,18 @@ import sys
 from functools import partial
 from typing import Any
 
-from cutaway.engine.cli import history, serving, studies
+from cutaway.engine import lab
 from cutaway.engine.cli.flags import Parser, parse_run_flags
 from cutaway.engine.cli.printing import print_notes
 from cutaway.engine.errors import CutawayError
-from cutaway.engine.lab import VERSION, describe, experiments, find_experiment, is_study, load, plugin_problems, run
+from cutaway.engine.lab import VERSION, describe, experiments, find_experiment, is_study, plugin_problems
 from cutaway.engine.paths import disk_errors
 
 
 def main(words: list[str] | None = None) -> int:
     try:
-        options = _parser().parse_args(words)
+        words = sys.argv[1:] if words is None else words
+        options = _parser(words[0] if words else "").parse_args(words)
         with disk_errors():
             options.command(options)
     except CutawayError as error:
@@ -30,10 +31,10 @@ def main(words: list[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> Parser:
+def _parser(command: str = "") -> Parser:
+    """It may lack the commands that were not asked for, since importing them takes a fifth of a second."""
     parser = Parser(prog="cutaway", description="With no command, opens the lab in a browser.")
     parser.add_argument("--version", action="version", version=f"cutaway {VERSION}")
-    serving.add_flags(parser)
     commands = parser.add_subparsers(metavar="COMMAND")
 
     listing = commands.add_parser("list", help="List the experiments.")
@@ -50,9 +51,12 @@ def _parser() -> Parser:
     again.add_argument("flags", nargs=argparse.REMAINDER, help="As for `run`.")
     again.set_defaults(command=_again)
 
-    serving.add_commands(commands)
-    studies.add_commands(commands)
-    history.add_commands(commands)
+    if command not in commands.choices:
+        from cutaway.engine.cli import history, serving, studies
+
+        serving.add_flags(parser)
+        for module in (serving, studies, history):
+            module.add_commands(commands)
 
     doctor = commands.add_parser("doctor", help="Show the device, versions, home folder and cached models.")
     doctor.add_argument("--model", help="Also estimate the memory that this model needs.")
@@ -92,7 +96,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _again(options: argparse.Namespace) -> None:
-    earlier = load(options.id)
+    earlier = lab.load(options.id)
     experiment = find_experiment(earlier.experiment)
     changes, given = parse_run_flags(experiment, options.flags)
     given.fresh = True
@@ -103,7 +107,7 @@ def _again(options: argparse.Namespace) -> None:
 def _run_and_print(experiment: str, settings: dict[str, Any], given: argparse.Namespace) -> None:
     from cutaway.engine.cli.terminal import print_summary, run_and_report
 
-    run_and_report(partial(run, experiment, fresh=given.fresh, **settings), print_summary, as_json=given.json)
+    run_and_report(partial(lab.run, experiment, fresh=given.fresh, **settings), print_summary, as_json=given.json)
 
 
 def _doctor(options: argparse.Namespace) -> None:
