@@ -65,10 +65,12 @@ def _estimate(task: Task, settings: DataSettings, total: str, progress: Progress
             on_x1[name][fold.held] = log_ratio(x1)
             on_x0[name].append(log_ratio(x0))
 
-    scored = {name: _scores(on_x1[name], np.concatenate(on_x0[name]), task.truth, problem.groups1) for name in on_x1}
-    # Noise in the networks only ever hides some of the divergence. The folds' disagreement measures it, as a jackknife.
-    by_fold = [score(x1[:_MOST_COMPARED_ROWS], progress) for score in estimator.time_scores_]
-    scored["minpv"]["kl_high"] += (settings.folds - 1) * np.var(by_fold, axis=0, ddof=1).mean()
+    compared = problem.fold(settings.folds - 1, settings.folds, settings.seed).test[1][:_MOST_COMPARED_ROWS]
+    by_fold, scored = {"minpv": [score(compared, progress) for score in estimator.time_scores_]}, {}
+    for name in on_x1:
+        held_out = on_x1[name], np.concatenate(on_x0[name])
+        interval = divergence_interval(*held_out, problem.groups1, by_fold.get(name, ()))
+        scored[name] = interval.as_metrics("kl") | _scores(*held_out, task.truth)
     table = pd.DataFrame(scored).T.rename(columns=lambda name: name.replace("kl", total))
     output = _paths_output(task, estimator.paths_, settings.seed)
     metrics = table.loc["minpv"].to_dict()
@@ -140,7 +142,7 @@ def compare(settings: CompareSettings, progress: Progress) -> Output:
             for name, (on_x1, on_x0) in estimates.items()
         ]
     assert output is not None
-    table = pd.DataFrame(rows).drop(columns=["kl_low", "kl_high"])
+    table = pd.DataFrame(rows)
     output.tables = {"comparison": table, **output.tables}
     output.metrics = _metrics(table) | output.metrics
     if "rmse" not in table:
@@ -177,13 +179,10 @@ def _fit_gaussians(x0: np.ndarray, x1: np.ndarray) -> Callable[[np.ndarray], np.
     return lambda x: log_density(x1, x) - log_density(x0, x)
 
 
-def _scores(
-    on_numerator: np.ndarray, on_denominator: np.ndarray, truth: np.ndarray | None, groups: np.ndarray | None = None
-) -> dict[str, float]:
+def _scores(on_numerator: np.ndarray, on_denominator: np.ndarray, truth: np.ndarray | None) -> dict[str, float]:
     """From held-out rows. `log_loss` needs no truth: the true ratio has the least, and a ratio of 1 has log 2."""
     loss = (np.logaddexp(0, -on_numerator).mean() + np.logaddexp(0, on_denominator).mean()) / 2
-    groups = np.arange(len(on_numerator)) if groups is None else groups
-    found = divergence_interval(on_numerator, on_denominator, groups).as_metrics("kl") | {"log_loss": float(loss)}
+    found = {"kl": float(on_numerator.mean()), "log_loss": float(loss)}
     return found if truth is None else found | {"rmse": float(np.sqrt(np.square(on_numerator - truth).mean()))}
 
 

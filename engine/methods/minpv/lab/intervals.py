@@ -1,5 +1,7 @@
 """A 95% interval for a divergence that was estimated as the mean of held-out log-ratios."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -9,11 +11,16 @@ from cutaway.engine.stats import Interval, mean_interval
 _PRIOR_PRECISION = np.array([1 / 0.3**2, 1.0])  # of the slope and the offset, which sets that never overlap leave open
 
 
-def divergence_interval(on_numerator: np.ndarray, on_denominator: np.ndarray, groups: np.ndarray) -> Interval:
+def divergence_interval(
+    on_numerator: np.ndarray, on_denominator: np.ndarray, groups: np.ndarray, by_fold: Sequence[np.ndarray] = ()
+) -> Interval:
     """The mean's own interval, stretched to hold that of the recalibrated log-ratios.
 
     A network's log-ratios are often too flat or shifted, which no number of rows reveals. A logistic regression of
     each row's set on its log-ratio measures both: the true ratios have a slope of 1 and an offset of 0.
+
+    `by_fold` has each fold's log-ratios of the same rows. Noise in the networks only ever hides some of the divergence,
+    so their disagreement, taken as a jackknife, raises the upper bound.
     """
     mean, sizes = on_numerator.mean(), np.bincount(groups)
     # Copies of a row are one draw, so the interval is over each group's pull on the mean.
@@ -34,4 +41,5 @@ def divergence_interval(on_numerator: np.ndarray, on_denominator: np.ndarray, gr
     # The sets' sizes are fixed, so their share of the offset's variance goes (Prentice and Pyke, 1979).
     of_fit = max(at_mean @ np.linalg.solve(information, at_mean) - (1 / counts).sum(), 0)
     centre, half = mean + at_mean @ change, np.hypot(1.96 * np.sqrt(of_fit), (1 + change[0]) * (own.high - own.value))
-    return Interval(own.value, min(own.low, float(centre - half)), max(own.high, float(centre + half)))
+    hidden = (len(by_fold) - 1) * np.var(by_fold, axis=0, ddof=1).mean() if by_fold else 0
+    return Interval(own.value, min(own.low, float(centre - half)), float(max(own.high, centre + half) + hidden))
