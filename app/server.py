@@ -13,7 +13,7 @@ from starlette.middleware import Middleware
 
 from cutaway.app.access import LOOPBACK, Access, Gate
 from cutaway.app.navigation import render
-from cutaway.app.plotly_script import PlotlyScript
+from cutaway.app.page_head import PageHead
 from cutaway.app.widgets.charts import kept
 from cutaway.app.widgets.panel import JOBS
 from cutaway.engine.context import enforce_limits, identify_with
@@ -53,7 +53,7 @@ def serve(access: Access, port: int | None = None, *, open_browser: bool = True)
         stopped.set()
         JOBS.close()
 
-    middleware = [Middleware(Gate, access), Middleware(PlotlyScript)]
+    middleware = [Middleware(Gate, access), Middleware(PageHead)]
     st.App(render, lifespan=lifespan, middleware=middleware).run(config=configuration(access, port, shown))
 
 

@@ -8,11 +8,11 @@ import streamlit as st
 from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state, template
 from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted, listing
-from cutaway.engine.lab import Result, csv_bytes
+from cutaway.engine.lab import Result
 from cutaway.engine.methods.rga.lab import figures
 from cutaway.engine.methods.rga.lab.data import read_rows
 from cutaway.engine.methods.rga.lab.settings import EXAMPLES, MARKED_TEXTS, MODELS
@@ -148,9 +148,7 @@ def sentence_box(panel: Panel, source: Result) -> None:
 
 def preview_rows(values: dict[str, Any]) -> None:
     if values["data"] == NOT_CHOSEN:
-        st.caption("CSV, Excel, JSON Lines or Parquet, like this.")
-        st.dataframe(_TEMPLATE, hide_index=True)
-        st.download_button("Template", csv_bytes(_TEMPLATE), "rows.csv", icon=":material/download:")
+        template("CSV, Excel, JSON Lines or Parquet, like this.", _TEMPLATE, "rows.csv")
     elif values["data"] not in EXAMPLES:
         try:
             summary = _summarise(values["data"], file_state(values["data"]))

@@ -9,7 +9,7 @@ import streamlit as st
 from cutaway.app.state.links import linked_choice
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.pickers import NOT_CHOSEN, template
 from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
@@ -130,4 +130,4 @@ def _calculator(panel: Panel) -> None:
 def _template(values: dict[str, Any]) -> None:
     if values["data"] == NOT_CHOSEN:
         example = {"task": ["sums", "sums"], "weak": [0, 1], "tuned": [1, 1], "strong": [1, 1]}
-        st.dataframe(pd.DataFrame(example), hide_index=True)
+        template("A row for each item or seed, like this.", pd.DataFrame(example), "scores.csv")

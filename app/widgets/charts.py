@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import plotly.graph_objects as go
 import streamlit as st
 
-from cutaway.app.plotly_script import PLOTLY_PATH
+from cutaway.app.page_head import PLOTLY_PATH
 from cutaway.app.state.links import remember, remembered_number
 from cutaway.engine.lab import Drawn, Result, as_drawn
 from cutaway.engine.paths import ASSETS

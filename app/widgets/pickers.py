@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import streamlit as st
 from pydantic.fields import FieldInfo
 
@@ -14,7 +15,16 @@ from cutaway.app.widgets.text import plain
 from cutaway.engine.context import read_options, set_within, visitor_limits
 from cutaway.engine.errors import CutawayError
 from cutaway.engine.inputs.checkpoints import read_checkpoint
-from cutaway.engine.lab import LANGUAGE_MODEL, Entry, Reference, experiments, find_runs, private_inputs, save_input
+from cutaway.engine.lab import (
+    LANGUAGE_MODEL,
+    Entry,
+    Reference,
+    csv_bytes,
+    experiments,
+    find_runs,
+    private_inputs,
+    save_input,
+)
 from cutaway.engine.references import cached_snapshot, is_hub_id, locate
 
 NOT_CHOSEN = ""  # the user has asked for a file of their own and not yet given one
@@ -63,6 +73,13 @@ def name_of(source: Any) -> str:
         return locate(str(source)).name
     except CutawayError:
         return Path(str(source)).name
+
+
+def template(caption: str, rows: pd.DataFrame, file_name: str) -> None:
+    """What a file should look like, for a user who has not chosen one yet."""
+    st.caption(caption)
+    st.dataframe(rows, hide_index=True)
+    st.download_button("Template", csv_bytes(rows), file_name, icon=":material/download:")
 
 
 def file_state(sources: Any) -> list[Any]:

@@ -9,11 +9,10 @@ import pandas as pd
 import streamlit as st
 
 from cutaway.app.state.links import linked_slider
-from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state, template
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
 from cutaway.engine.inputs.schemas.prompts import Prompts
-from cutaway.engine.lab import csv_bytes
 from cutaway.engine.plots import theme
 from cutaway.engine.stats import conformal_threshold, rows_needed
 
@@ -128,9 +127,8 @@ def can_meet(rate: float, safe_rows: int) -> bool:
 def preview_prompts(values: dict[str, Any], forecast: Callable[..., str] | None = None) -> None:
     """`forecast` gets the settings and each prompt's length, and says how long the run will take."""
     if values["data"] == NOT_CHOSEN:
-        st.caption("CSV, Excel, JSON Lines, Parquet or plain text, like this. Only fitting needs labels.")
-        st.dataframe(_TEMPLATE, hide_index=True)
-        st.download_button("Template", csv_bytes(_TEMPLATE), "prompts.csv", icon=":material/download:")
+        formats = "CSV, Excel, JSON Lines, Parquet or plain text, like this. Only fitting needs labels."
+        template(formats, _TEMPLATE, "prompts.csv")
         return
     try:
         summary, lengths = _summarise(values["data"], file_state(values["data"]), values.get("flag_label"))

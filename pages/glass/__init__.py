@@ -48,6 +48,14 @@ def render() -> None:
         draw[section](panels[section], list(panels.values()))
 
 
+def _with_form(panel: Panel, panels: list[Panel], first: list[str], label: str) -> tuple[Result, Any, Any]:
+    """Draws a section's form. Gives the result on show, the form's column and the picture's."""
+    result, (side, main) = panel.result, st.columns(_COLUMNS, gap="medium")
+    with side:
+        point_controls(panel, panels, first, label)
+    return result, side, main
+
+
 def paths_section(panel: Panel, panels: list[Panel]) -> None:
     result, futures_panel = panel.result, Panel("futures", "glass.futures", "glass-futures")
     side, main = st.columns(_COLUMNS, gap="medium")
@@ -118,10 +126,7 @@ def _futures(futures_panel: Panel, result: Result) -> None:
 
 
 def curve_section(panel: Panel, panels: list[Panel]) -> None:
-    result = panel.result
-    side, main = st.columns(_COLUMNS, gap="medium")
-    with side:
-        point_controls(panel, panels, ["budgets", "beta"], "Measure")
+    result, _, main = _with_form(panel, panels, ["budgets", "beta"], "Measure")
     if figures.is_images(result):
         images.show(result, main)
         return
@@ -136,10 +141,7 @@ def curve_section(panel: Panel, panels: list[Panel]) -> None:
 
 
 def posterior_section(panel: Panel, panels: list[Panel]) -> None:
-    result = panel.result
-    side, main = st.columns(_COLUMNS, gap="medium")
-    with side:
-        point_controls(panel, panels, ["time", "inner_steps"], "Sample")
+    result, _, main = _with_form(panel, panels, ["time", "inner_steps"], "Sample")
     if figures.is_images(result):
         images.show(result, main)
         return
@@ -161,10 +163,7 @@ def posterior_section(panel: Panel, panels: list[Panel]) -> None:
 
 
 def steer_section(panel: Panel, panels: list[Panel]) -> None:
-    result = panel.result
-    side, main = st.columns(_COLUMNS, gap="medium")
-    with side:
-        point_controls(panel, panels, ["particles", "steps"], "Steer")
+    result, side, main = _with_form(panel, panels, ["particles", "steps"], "Steer")
     if figures.is_images(result):
         images.show(result, main)
         return
@@ -194,10 +193,7 @@ def steer_section(panel: Panel, panels: list[Panel]) -> None:
 
 
 def study_section(panel: Panel, panels: list[Panel]) -> None:
-    result = panel.result
-    side, main = st.columns(_COLUMNS, gap="medium")
-    with side:
-        point_controls(panel, panels, ["inner_steps", "time"], "Measure")
+    result, _, main = _with_form(panel, panels, ["inner_steps", "time"], "Measure")
     with main:
         tasks = figures.TASKS
         options: dict[str, Any] = {"key": "task", "bind": "query-params", "label_visibility": "collapsed"}
@@ -213,8 +209,8 @@ def study_section(panel: Panel, panels: list[Panel]) -> None:
 
 
 def train_section(panel: Panel, panels: list[Panel]) -> None:
-    side, main = st.columns(_COLUMNS, gap="medium")
-    result, others = panel.result, [other for other in panels if other is not panel]
+    result, _, main = _with_form(panel, panels, ["training_steps"], "Train")
+    others = [other for other in panels if other is not panel]
 
     def use() -> None:
         for other in others:
@@ -222,8 +218,6 @@ def train_section(panel: Panel, panels: list[Panel]) -> None:
         others[0].start(keep=True)
         st.session_state["view"] = "Paths"
 
-    with side:
-        point_controls(panel, panels, ["training_steps"], "Train")
     with main:
         finding(result)
         picture, curves = st.columns([1.2, 1])

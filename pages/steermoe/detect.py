@@ -7,14 +7,13 @@ import streamlit as st
 
 from cutaway.app.widgets.charts import chart, kept
 from cutaway.app.widgets.panel import Panel
-from cutaway.app.widgets.pickers import NOT_CHOSEN
+from cutaway.app.widgets.pickers import NOT_CHOSEN, file_state, template
 from cutaway.app.widgets.results import finding, footer, origin, reading, say
 from cutaway.app.widgets.text import plain
 from cutaway.engine.errors import CutawayError, counted
-from cutaway.engine.lab import Result, csv_bytes
+from cutaway.engine.lab import Result
 from cutaway.engine.methods.steermoe import Pairs
 from cutaway.engine.methods.steermoe.lab import figures, findings, outcomes
-from cutaway.engine.references import locate
 from cutaway.pages.steermoe import routes, steer
 
 _TEMPLATE = pd.DataFrame(
@@ -77,12 +76,11 @@ def reply_tables(result: Result) -> None:
 
 def preview(values: dict[str, Any]) -> None:
     if values["data"] == NOT_CHOSEN:
-        st.caption("Pairs like these, or the columns context, question, context_answer and memory_answer.")
-        st.dataframe(_TEMPLATE, hide_index=True)
-        st.download_button("Template", csv_bytes(_TEMPLATE), "pairs.csv", icon=":material/download:")
+        shapes = "Pairs like these, or the columns context, question, context_answer and memory_answer."
+        template(shapes, _TEMPLATE, "pairs.csv")
     elif values["data"] is not None:
         try:
-            summary, head = _summarise(values["data"], locate(values["data"]).stat().st_mtime_ns)
+            summary, head = _summarise(values["data"], file_state(values["data"]))
         except (CutawayError, OSError) as error:
             st.warning(plain(str(error)))
         else:
@@ -91,6 +89,6 @@ def preview(values: dict[str, Any]) -> None:
 
 
 @st.cache_data(max_entries=16, show_spinner="Reading the file")
-def _summarise(source: str, changed: int) -> tuple[str, pd.DataFrame]:
+def _summarise(source: str, changed: list[Any]) -> tuple[str, pd.DataFrame]:
     pairs = Pairs.read(source)
     return " ".join([f"{counted(len(pairs), 'pair')}, read as {pairs.kind}.", *pairs.notes]), pairs.frame.head(3)

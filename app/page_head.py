@@ -1,4 +1,4 @@
-"""Serves the plotly.js that the Python package ships, so that no page needs the network."""
+"""Adds the lab's scripts to every page's head. plotly.js is the Python package's own, so no page needs the network."""
 
 from importlib.resources import files
 
@@ -14,8 +14,8 @@ _SHUT_MENU = """addEventListener("click", ({ target }) => target.closest('[data-
 _TAG = f'<script async src="{PLOTLY_PATH}"></script><script>{_SHUT_MENU}</script></head>'.encode()
 
 
-class PlotlyScript:
-    """Middleware. It also names the script in the page's head, so the browser parses it while Streamlit starts."""
+class PageHead:
+    """Middleware. With plotly.js named in the head, the browser parses it while Streamlit starts."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
