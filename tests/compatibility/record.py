@@ -16,6 +16,7 @@ from cutaway.engine.lab.store.runs import RECORDED
 from cutaway.engine.lab.studies.settings import STUDIES
 from cutaway.engine.paths import at_home
 from tests.compatibility.surface import surface
+from tests.docs.manual import PAGES, RELEASED, blocks
 
 FOLDER = Path(__file__).parent
 SURFACE, HOME, CONTENTS, BUNDLE = (FOLDER / name for name in ("surface.txt", "home", "contents.json", "bundle.zip"))
@@ -80,6 +81,10 @@ def _keep_a_users_own():
 
 def record():
     SURFACE.write_text("".join(f"{line}\n" for line in sorted(released() | surface())), encoding="utf-8")
+    if not (file := RELEASED / f"{__version__}.json").exists():
+        shown = {page: {language: blocks(page, language) for language in ("bash", "python")} for page in PAGES}
+        shown = {page: each for page, each in shown.items() if any(each.values())}
+        file.write_text(json.dumps(shown, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     if not BUNDLE.exists():
         _keep_a_users_own()
     with tempfile.TemporaryDirectory() as scratch, at_home(Path(scratch)):

@@ -1,4 +1,4 @@
-"""Runs the manual's Python as it stands. Small files and tiny models stand in for the reader's own."""
+"""Runs the Python of today's manual and of each release's. Small files and tiny models stand in for the reader's own."""
 
 import json
 import shutil
@@ -8,14 +8,14 @@ import pytest
 import torch
 
 from cutaway.engine.lab.core import runner
-from tests.docs.manual import PAGES, blocks
+from tests.docs.manual import blocks, examples
 from tests.methods.t3.chat_server import event
 
 SLOW = {"glass", "minpv", "ncpu", "rav", "scorecard", "steermoe"}
 WITH_PYTHON = [
-    pytest.param(page, marks=[pytest.mark.slow] * (page in SLOW))
-    for page in PAGES
-    if blocks(page, "python") and page != "new-method"
+    pytest.param(page, found, id=name, marks=[pytest.mark.slow] * (page in SLOW or name != page))
+    for name, page, found in examples("python")
+    if page != "new-method"  # test_new_method follows today's, and the changelog has the upgrade step for 0.1.0's
 ]
 FILES = {"labelled.csv": "few_prompts", "pairs.csv": "few_pairs", "tuned": "tiny_model"}
 HUB_IDS = {
@@ -79,10 +79,10 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("page", WITH_PYTHON)
-def test_the_examples_run(page, request, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "found"), WITH_PYTHON)
+def test_the_examples_run(page, found, request, tmp_path, monkeypatch):
     fixture, prepare = request.getfixturevalue, runner.prepare
-    code = "\n".join(blocks(page, "python"))
+    code = "\n".join(found)
     for name, stand_in in {"run:ID1": "tiny_detector", "run:ID2": "tiny_guard", **HUB_IDS.get(page, {})}.items():
         code = code.replace(name, fixture(stand_in)) if name in code else code
     if "Detector.load()" in code:  # the default detector runs on a real model
@@ -97,7 +97,7 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
 
     monkeypatch.setattr(runner, "prepare", on_a_tiny_model)
     monkeypatch.chdir(tmp_path)
-    exec(compile(code, PAGES[page].name, "exec"), GIVEN.get(page, lambda _: {})(fixture))
+    exec(compile(code, f"{page}.md", "exec"), GIVEN.get(page, lambda _: {})(fixture))
 
 
 @pytest.mark.slow

@@ -1,0 +1,74 @@
+"""Runs each page's commands in order, as a reader would. Tiny models and short runs stand in for the real ones."""
+
+import re
+import shlex
+
+import pytest
+
+from cutaway.engine import runs
+from cutaway.engine.cli.main import main
+from cutaway.engine.lab.core import runner
+from cutaway.engine.references import is_hub_id
+from tests.docs.manual import examples
+from tests.docs.readers_files import write_files
+from tests.methods.t3.chat_server import event
+
+# These wait for clients or other machines. test_serve, test_shared_lab, test_cluster and test_replay start them.
+NEEDS_ANOTHER_PROCESS = re.compile(r"^cutaway (serve|worker|--port) ?|--scheduler|replay --server")
+COMMANDS = [
+    pytest.param(page, lines, id=name)
+    for name, page, found in examples("bash")
+    if (lines := [line for line in "".join(found).splitlines() if line.startswith("cutaway ")])
+    if not all(map(NEEDS_ANOTHER_PROCESS.search, lines))
+]
+# The run that a page's ID means, where it is not the last one of the experiment that the command needs.
+MADE_BEFORE = {"ensembleshap": "tiny_detector", "publishing": "tiny_detector", "sweeps": "tiny_detector"}
+MAKERS = ("fit", "train", "tune", "detect", "repair")
+
+
+def tiny_stand_in(experiment, name, fixture, tmp_path):
+    if experiment.name.startswith("glass."):
+        from tests.methods.glass.tiny_pipelines import build
+
+        build("ddpm")[0].save_pretrained(tmp_path / "ddpm")
+        return str(tmp_path / "ddpm")
+    own = experiment.tiny.get(name, "@tiny_model")
+    return fixture(own[1:])
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+@pytest.mark.parametrize(("page", "lines"), COMMANDS)
+def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
+    fixture, prepare = request.getfixturevalue, runner.prepare
+
+    def made_small(experiment, values):
+        kinds = experiment.references()
+        sizes = {name: value for name, value in experiment.tiny.items() if name not in kinds and name != "languages"}
+        models = {
+            name: tiny_stand_in(experiment, name, fixture, tmp_path)
+            for name, value in values.items()
+            if name in kinds and kinds[name].kind == "model" and isinstance(value, str) and is_hub_id(value)
+        }
+        return prepare(experiment, sizes | values | models)
+
+    monkeypatch.chdir(tmp_path)
+    for line in filter(lambda line: not NEEDS_ANOTHER_PROCESS.search(line), lines):
+        if "--server" in line:
+            fixture("server").body = event("Let it rise.", "stop") + "data: [DONE]\n\n"
+            line = re.sub(r"http://\S+", fixture("server").address, line)
+        if re.search(r"\bID\d?\b", line):
+            line = re.sub(r"\bID\d?\b", id_meant(page, line, fixture), line)
+        words = shlex.split(line, comments=True)[1:]
+        write_files(page, words, fixture)
+        words += ["--workers", "0"] * (words[0] in ("sweep", "scorecard"))  # other processes would run at full size
+        with monkeypatch.context() as patch:
+            patch.setattr(runner, "prepare", made_small)
+            assert main(words) == 0, f"{line}\n{capsys.readouterr().err[-600:]}"
+
+
+def id_meant(page, line, fixture):
+    if page in MADE_BEFORE:
+        return fixture(MADE_BEFORE[page]).removeprefix("run:")
+    own = runs().query("experiment.str.startswith(@page)")
+    return (own[own["experiment"].str.endswith(MAKERS)] if "cutaway run" in line else own)["id"].iloc[0]
