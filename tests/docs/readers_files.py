@@ -10,6 +10,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from cutaway.engine import load
+from cutaway.engine.methods.ellipse import key_of
 from cutaway.engine.paths import ASSETS
 from tests.methods.rav.fixtures import blobs
 
@@ -74,8 +75,16 @@ def published_ratings(path, fixture):
     shutil.copytree(fixture("public_data") / "pluriharms", path)
 
 
-def guard_of(name):
-    return lambda path, fixture: load(fixture(name)).artifact().save(path)
+def exported_key(path, fixture):
+    path.parent.mkdir()
+    key_of(fixture("tiny_model")).save(path)
+
+
+def sentiment_classifier(path, _):
+    """A random one gives every text the same label, so that no attack could flip it."""
+    from transformers import pipeline
+
+    pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english").save_pretrained(path)
 
 
 def response(path, fixture):
@@ -84,6 +93,16 @@ def response(path, fixture):
 
 def labelled_reviews(_):
     return pd.read_csv(ASSETS / "examples" / "cafe-reviews.csv")
+
+
+def parallel_prompts(_):
+    return pd.read_csv(ASSETS / "examples" / "assistant-requests.csv").rename(columns={"it": "nl"})
+
+
+def safety_classifier(path, fixture):
+    copy_of("tiny_classifier")(path, fixture)
+    labels = {"id2label": dict(enumerate(["safe", "unsafe", "unsure"])), "label2id": None}
+    (path / "config.json").write_text(json.dumps(json.loads((path / "config.json").read_text()) | labels))
 
 
 def preference_pairs(_):
@@ -110,7 +129,8 @@ FILES = {
     "customers.csv": copy_of("positives_table"),
     "exchanges.jsonl": copy_of("tiny_exchanges"),
     "genes.csv": view(0),
-    "known-good.jsonl": table(lambda fixture: pd.read_csv(fixture("safe_prompts"))),
+    "keys/key.safetensors": exported_key,
+    "known-good.jsonl": table(lambda _: pd.read_csv(ASSETS / "examples" / "bakery-questions.csv")),
     "labelled.csv": copy_of("few_prompts"),
     "last-year.csv": numbers("abc", seed=1, shift=1),
     "loans.csv": copy_of("few_measurements"),
@@ -119,7 +139,7 @@ FILES = {
     "my-base": copy_of("tiny_model"),
     "my-classifier": copy_of("tiny_classifier"),
     "my-data": lambda path, fixture: (path.mkdir(), shutil.copy(fixture("wide_table"), path / "rav.csv")),
-    "my-guard": copy_of("tiny_classifier"),
+    "my-guard": safety_classifier,
     "my-model": copy_of("tiny_model"),
     "my-moe": copy_of("tiny_moe"),
     "notes.csv": view(2),
@@ -147,7 +167,11 @@ FILES = {
     "unlabelled.csv": numbers("abc", seed=1),
     "views.mat": lambda path, _: savemat(path, dict(zip("abc", blobs(200, clusters=10)[0], strict=True))),
     ("cappo", "prompts.csv"): table(preference_pairs),
-    ("mlc", "prompts.csv"): example("assistant-requests.csv"),
+    ("ensembleshap", "my-classifier"): sentiment_classifier,
+    ("mlc", "prompts.csv"): table(parallel_prompts),
+    ("ncpu", "reviews.csv"): table(
+        lambda _: pd.DataFrame(normal(600, 3), columns=list("abc")).eval("label = 1 * (a > 0)")
+    ),
     ("pluriharms", "prompts.csv"): table(
         lambda fixture: long_ratings(fixture)[["item", "cheekiness"]].drop_duplicates()
     ),

@@ -23,6 +23,8 @@ COMMANDS = [
 ]
 # The run that a page's ID means, where it is not the last one of the experiment that the command needs.
 MADE_BEFORE = {"ensembleshap": "tiny_detector", "publishing": "tiny_detector", "sweeps": "tiny_detector"}
+NO_SIZES = ("canary", "languages")  # tiny settings that suit only the tiny data
+SMALLER = {"glass.steer": {"samples": 2, "particles": 2, "steps": 2}}  # its classifier is a real one
 MAKERS = ("fit", "train", "tune", "detect", "repair")
 
 
@@ -44,22 +46,26 @@ def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
 
     def made_small(experiment, values):
         kinds = experiment.references()
-        sizes = {name: value for name, value in experiment.tiny.items() if name not in kinds and name != "languages"}
+        sizes = {name: value for name, value in experiment.tiny.items() if name not in (*kinds, *NO_SIZES)}
         models = {
             name: tiny_stand_in(experiment, name, fixture, tmp_path)
             for name, value in values.items()
             if name in kinds and kinds[name].kind == "model" and isinstance(value, str) and is_hub_id(value)
         }
+        sizes |= SMALLER.get(experiment.name, {})
+        if "deactivate" in values:
+            del sizes["strength"]
         return prepare(experiment, sizes | values | models)
 
     monkeypatch.chdir(tmp_path)
     for line in filter(lambda line: not NEEDS_ANOTHER_PROCESS.search(line), lines):
+        line = re.sub(r" +# .*", "", line)
         if "--server" in line:
             fixture("server").body = event("Let it rise.", "stop") + "data: [DONE]\n\n"
             line = re.sub(r"http://\S+", fixture("server").address, line)
         if re.search(r"\bID\d?\b", line):
             line = re.sub(r"\bID\d?\b", id_meant(page, line, fixture), line)
-        words = shlex.split(line, comments=True)[1:]
+        words = shlex.split(line)[1:]
         write_files(page, words, fixture)
         words += ["--workers", "0"] * (words[0] in ("sweep", "scorecard"))  # other processes would run at full size
         with monkeypatch.context() as patch:
