@@ -17,7 +17,7 @@ from cutaway.engine.lab import (
     RECORDED_SCORECARD,
     SCORECARD_READING,
     Result,
-    load,
+    forecast,
     method_title,
     methods,
     overview,
@@ -55,8 +55,8 @@ def render() -> None:
 
 
 def _controls(panel: Panel) -> None:
-    limits, claims = visitor_limits(), load(RECORDED_SCORECARD).tables["claims"]
-    seconds, most = dict(zip(claims["method"], claims["seconds"], strict=True)), limits.job_seconds if limits else inf
+    limits, seconds = visitor_limits(), forecast()
+    most = limits.job_seconds if limits else inf
     offered = [name for name in methods() if seconds.get(name, 0) <= most]
     start = [name for name in panel.values["methods"] if name in offered]
     key = f"scorecard.methods.{panel.edition}"
@@ -65,7 +65,8 @@ def _controls(panel: Panel) -> None:
     )
     chosen = st.multiselect("Methods", offered, None, method_title, key=key, placeholder="All", wrap=True)
     total = sum(seconds.get(name, 0) for name in chosen or methods())
-    took = f"These took {f'{total:.0f} s' if total < 120 else f'{total / 60:.0f} minutes'} when they were recorded."
+    about = f"{total:.0f} s" if total < 120 else f"{total / 60:.0f} minutes"
+    took = f"On their own examples and seeds, these take about {about} of one fast core."
     problem = f"{took} This demo stops a job after {most:g} s, so choose fewer." if total > most else None
     fixed = {"methods": chosen, "changes": {} if panel.result.recorded else panel.values["changes"]}
     panel.controls(["model", "data", "seeds"], "Run the scorecard", fixed=fixed, problem=problem, dims=False)

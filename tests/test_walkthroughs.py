@@ -127,7 +127,7 @@ def test_the_safety_engineer_by_page(page, log, labelled, tiny_guard):
     expect(page.get_by_text("5,000 rows, 7 empty, 20 repeated, 3 very long")).to_contain_text("text from “messages”")
     enter(page, "spinbutton", "False alarms allowed", 0.01)
     page.get_by_test_id("stBaseButton-primary").click()
-    expect(page.get_by_text("Asked for 1.0% false alarms")).to_contain_text("kept out of the fit", timeout=JOB_MS)
+    expect(page.get_by_text("Asked for 1.0% false alarms")).to_contain_text("held-out safe prompts", timeout=JOB_MS)
     guard = shown_run(page, "fit")
 
     page.get_by_role("button", name="Scan with it").click()

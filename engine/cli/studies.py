@@ -15,6 +15,7 @@ from cutaway.engine.lab import (
     Result,
     ScorecardSettings,
     find_sweepable,
+    forecast,
     in_words,
     lend_workers,
     load,
@@ -106,7 +107,7 @@ def _scorecard(options: argparse.Namespace) -> None:
     plan = {name: getattr(options, name) for name in ("model", "data", "seeds", "fresh", *_CLUSTER)}
     methods = [name.casefold() for word in options.methods for name in word.split(",")]
     if not options.recorded:
-        _foretell(methods)
+        _foretell(methods, options.seeds)
         _report(partial(scorecard, methods, changes=changes, **plan), _print_scorecard, "claims", options)
     elif methods or changes or options.model or options.data or options.seeds or options.fresh:
         raise CutawayError("--recorded shows what ships, and tests nothing. Leave it out, or the other settings.")
@@ -114,11 +115,11 @@ def _scorecard(options: argparse.Namespace) -> None:
         _report(lambda progress: load(RECORDED_SCORECARD), _print_scorecard, "claims", options)
 
 
-def _foretell(methods: list[str]) -> None:
-    claims = load(RECORDED_SCORECARD).tables["claims"]
-    minutes = claims["seconds"][claims["method"].isin(methods or claims["method"])].sum() / 60
-    if minutes >= 1:
-        print_notes([f"On their own examples these took {minutes:.0f} minutes of one core. Finished runs are reused."])
+def _foretell(methods: list[str], seeds: Any) -> None:
+    each = forecast(ScorecardSettings(seeds=seeds).seeds)
+    if (seconds := sum(each.get(name, 0) for name in set(methods) or each)) >= 60:
+        about = f"On their own examples these take about {counted(round(seconds / 60), 'minute')} of one fast core"
+        print_notes([f"{about}, which the workers share. Finished runs are reused."])
 
 
 def _report(start: Any, show: Any, table: str, options: argparse.Namespace) -> None:

@@ -81,6 +81,7 @@ if TYPE_CHECKING:
     from cutaway.engine.lab.studies.calls import scorecard, sweep
     from cutaway.engine.lab.studies.cluster import SHARE_ROWS, lend_workers, split_among_workers
     from cutaway.engine.lab.studies.figures import usual_x
+    from cutaway.engine.lab.studies.forecast import forecast
     from cutaway.engine.lab.studies.grid import (
         check_values,
         count_points,
@@ -171,6 +172,7 @@ __all__ = [
     "find_runs",
     "find_sweepable",
     "fold_points",
+    "forecast",
     "import_bundle",
     "in_words",
     "introduction",

@@ -88,7 +88,11 @@ def sentiment_classifier(path, _):
 
 
 def response(path, fixture):
-    path.write_text(json.dumps(json.loads(Path(fixture("tiny_exchanges")).read_text().splitlines()[0])["response"]))
+    top = [
+        {"token": f"token_id:{n}", "logprob": float(each)}
+        for n, each in enumerate(np.load(fixture("tiny_logprobs"))[0])
+    ]
+    path.write_text(json.dumps({"choices": [{"logprobs": {"content": [top[0] | {"top_logprobs": top[:64]}]}}]}))
 
 
 def labelled_reviews(_):

@@ -12,6 +12,7 @@ from cutaway.engine.references import is_hub_id
 from tests.docs.manual import examples
 from tests.docs.readers_files import write_files
 from tests.methods.t3.chat_server import event
+from tests.support.tiny import save_tiny
 
 # These wait for clients or other machines. test_serve, test_shared_lab, test_cluster and test_replay start them.
 NEEDS_ANOTHER_PROCESS = re.compile(r"^cutaway (serve|worker|--port) ?|--scheduler|replay --server")
@@ -34,8 +35,9 @@ def tiny_stand_in(experiment, name, fixture, tmp_path):
 
         build("ddpm")[0].save_pretrained(tmp_path / "ddpm")
         return str(tmp_path / "ddpm")
-    own = experiment.tiny.get(name, "@tiny_model")
-    return fixture(own[1:])
+    if (own := experiment.tiny.get(name, "@tiny_model")) != "@tiny_model":
+        return fixture(own[1:])
+    return save_tiny(tmp_path / name, max_position_embeddings=1024)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Runs the Python of today's manual and of each release's. Small files and tiny models stand in for the reader's own."""
+"""Runs the Python of today's manual and of each release's. Small files and tiny models stand in for the reader's."""
 
 import json
 import shutil

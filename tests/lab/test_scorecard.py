@@ -138,3 +138,11 @@ def test_the_shipped_scorecard_follows_from_its_runs_and_todays_claims(capsys):
 def test_a_test_speaks_of_the_paper_only_as_far_as_it_is_the_papers(unlike, holds, fails):
     match = Match(*(part != unlike for part in Match._fields))
     assert (about_the_paper(match, "holds"), about_the_paper(match, "does not hold")) == (holds, fails)
+
+
+def test_the_time_foretold_follows_the_methods_and_the_seeds(monkeypatch, capsys):
+    monkeypatch.setattr("cutaway.engine.cli.studies._report", lambda *_: None)
+    seconds = load("scorecard").tables["claims"].set_index("method")["seconds"]
+    assert main(["scorecard", "slhf", "cappo", "--seeds", "50"]) == 0
+    assert f"about {(seconds['slhf'] + seconds['cappo']) * 10 / 60:.0f} minutes" in capsys.readouterr().err
+    assert main(["scorecard", "slhf", "--seeds", "many"]) == 2
