@@ -132,7 +132,7 @@ def _edges_of(view: View, token: int, tokens: list[str]) -> None:
 def _view_controls(result: Result) -> dict[str, Any]:
     anchors, fitted = result.details["anchors"], result.details["sparsity"]
     colour = linked_choice(st.segmented_control, "Colour", list(_COLOURS), "Word's effect", name="colour")
-    with st.popover("More", icon=":material/tune:"):
+    with st.popover("Graph", icon=":material/tune:"):
         anchor = linked_choice(
             st.selectbox, "Anchor word", anchors, default_anchor(anchors), name="anchor", key="anchor_word"
         )

@@ -204,7 +204,7 @@ def test_the_interpretability_researcher_by_page(page, adapter, tiny_moe, few_pa
     enter(page, "textbox", "Model", adapter)
     page.get_by_role("textbox", name="Prompt").fill("Is the rye vegan?")
     start(page, "prompt")
-    expect(page.locator(".tokens")).to_contain_text("<|im_start|>system")
+    expect(page.locator(".words")).to_contain_text("rye vegan?")
     click_point(page, page.locator(".js-plotly-plot").first.locator(".point").nth(3))
     expect(page.get_by_text(re.compile("at this token"))).to_be_visible()
     with page.expect_download() as saved:
@@ -232,7 +232,7 @@ def test_the_diffusion_researcher_by_code(tmp_path):
 
     build("ddpm")[0].save_pretrained(tmp_path / "pipeline")
     steered = run("glass.steer", model=tmp_path / "pipeline", steps=2, inner_steps=2, particles=2)
-    assert "predicts epsilon, linear betas" in steered.details["pipeline"] and "reward_best_of_n" in steered.metrics
+    assert "predicts the noise (ε)" in steered.details["pipeline"] and "reward_best_of_n" in steered.metrics
 
     def denoise(x, t):
         return t * x / (t**2 + (1 - t) ** 2)
