@@ -25,6 +25,7 @@ _FEW_DIMENSIONS = 8
 _WAVES = 32
 _TOP_FREQUENCY = 8.0
 _CHECKS = 24
+_SLACK = 2.0  # standard errors. The loss is noisy, and its lowest point is often at a network that is still too flat
 _AVERAGING = 0.03  # the newest weights' share of the running average
 
 
@@ -106,9 +107,9 @@ def fit_time_score(
         x, target = bridge_draws(x0, x1, torch.cat([z, -z]), times)
         return x, _clock(times), target / times[:, -1:]
 
-    def error(network: Network, x: Tensor, clock: Tensor, target: Tensor) -> Tensor:
+    def errors(network: Network, x: Tensor, clock: Tensor, target: Tensor) -> Tensor:
         out = network(x, clock)
-        return (out * (out - 2 * target)).mean()  # without the target's square, which would swamp float32
+        return out * (out - 2 * target)  # without the target's square, which would swamp float32
 
     training, validation = (on_device(sets, device) for sets in (fold.train, fold.validation))
     with seeded(settings.seed):
@@ -116,8 +117,9 @@ def fit_time_score(
         unseen = draw(validation, _VALIDATION_DRAWS)
     best = train_and_keep_best(
         network,
-        lambda: error(network, *draw(training, BATCH)),
-        lambda candidate: error(candidate, *unseen),
+        lambda: errors(network, *draw(training, BATCH)).mean(),
+        lambda candidate: errors(candidate, *unseen).view(2, _VALIDATION_DRAWS, -1).mean((0, 2)),
+        slack=_SLACK * network.extended,
         steps=settings.steps,
         learning_rate=(0.005 if network.extended else 0.01) * min(1, 128 / settings.width),
         seed=settings.seed,
@@ -213,18 +215,26 @@ def train_and_keep_best(
     seed: int,
     progress: Progress,
     stage: str,
+    slack: float = 0.0,
 ) -> Network:
-    """The running average of the weights, at the step where `validate` was lowest."""
+    """The running average of the weights, at the step where `validate` was lowest.
+
+    With `slack`, `validate` gives each draw's loss, and the last step within that many standard errors of it is taken.
+    """
     average = deepcopy(network).requires_grad_(False)
-    best, lowest = average, float("inf")
+    best, lowest = average, torch.tensor(torch.inf)
     checks = set((steps * np.linspace(0, 1, _CHECKS + 1) ** 2).astype(int).tolist())
 
     def after_step(step: int) -> None:
         nonlocal best, lowest
         for kept, new in zip(average.parameters(), network.parameters(), strict=True):
             kept.lerp_(new, max(_AVERAGING, 2 / (step + 2)))
-        if step + 1 in checks and (value := float(validate(average))) < lowest:
-            best, lowest = deepcopy(average), value
+        if step + 1 in checks:
+            rise = (losses := validate(average)) - lowest
+            if rise.mean() < 0:
+                best, lowest = deepcopy(average), losses
+            elif slack and rise.mean() < slack * rise.std() / len(rise) ** 0.5:
+                best = deepcopy(average)
 
     train(
         network,
