@@ -146,7 +146,7 @@ def test_images_are_never_paired_by_a_guess(shop, tmp_path):
 @pytest.mark.real_model
 def test_the_default_encoder_tells_the_photos_apart(shop, tmp_path):
     table = shop.assign(photo=[str(tmp_path / "photos" / f"{row:03}.png") for row in shop["id"]])[1:]
-    vectors = RAV().matrices(table)["table: photo"]
+    vectors = RAV().matrices(table)["X1: photo"]
     nearest = np.linalg.norm(vectors[:, None] - vectors, axis=2).argsort(1)[:, 1]
     assert vectors.shape == (29, 384) and (table["id"].to_numpy()[nearest] % 3 == table["id"] % 3).mean() > 0.9
 

@@ -272,4 +272,4 @@ def test_one_pair_of_prompts_works_with_a_warning(tiny_moe):
 @pytest.mark.real_model
 def test_the_shipped_profile_gets_an_english_reply_from_the_real_model():
     result = run("steermoe.generate", prompt="Quel est le plus long fleuve du monde ?", max_new_tokens=12)
-    assert result.tables["replies"]["reply"].map(BEHAVIOURS["language"].judge).tolist() == [False, True]
+    assert [BEHAVIOURS["language"].judge("", reply) for reply in result.tables["replies"]["reply"]] == [False, True]
