@@ -55,7 +55,7 @@ def _train_section(panel: Panel) -> None:
         chart(kept(figures.effects, result), "effects")
         reading(result)
         if "intensity_gain" in result.metrics:
-            claim_line([result])
+            claim_line([result], "intensity_gain")
     with side:
         panel.controls(["model", "data", "seeds"], "Train", preview=_preview)
         origin(result)

@@ -141,7 +141,8 @@ def _train_section(panel: Panel, refine: Panel) -> None:
         finding(result)
         chart(kept(figures.win_rates, result), "contests")
         reading(result)
-        claim_line([result])
+        if "follower_lead" in result.metrics:
+            claim_line([result])
     with side:
         panel.controls(["model", "data", "steps"], "Train", preview=_preview, fixed=panel.only_for_example("show"))
 

@@ -47,7 +47,7 @@ def _study(panel: Panel) -> None:
         if result.id == "transfer-pythia":
             st.caption("“Tiny model” is quicker to run, and also varies the data, the teacher and the filter.")
     if "near_over_own" in metrics:
-        claim_line([result])
+        claim_line([result], "near_over_own")
     left, right = st.columns(2, gap="medium")
     with left:
         _sentence(result)

@@ -1,6 +1,7 @@
 """Makes the scorecard and the sweep that ship, from real runs.
 
 python -m tools.record_studies scorecard DATA [METHOD …]    the rows of these methods, or of all
+python -m tools.record_studies seconds [METHOD …]            time their own examples, on one quiet core
 python -m tools.record_studies words                         restate every row from its claim, with no run
 python -m tools.record_studies sweep
 """
@@ -19,11 +20,12 @@ from benchmarks.accuracy.steermoe import paper_test
 from benchmarks.accuracy.t3 import read, split
 from cutaway.engine import load, run, sweep
 from cutaway.engine.lab.core.claims import NOT_TESTED, about_the_paper, trials
-from cutaway.engine.lab.core.experiment import Claim
+from cutaway.engine.lab.core.experiment import Claim, Method
 from cutaway.engine.lab.core.references import describe
 from cutaway.engine.lab.core.registry import find_experiment, find_method, methods
 from cutaway.engine.lab.store import runs as store
 from cutaway.engine.lab.store.inputs import save_input
+from cutaway.engine.lab.studies.forecast import forecast
 from cutaway.engine.lab.studies.points import Point
 from cutaway.engine.lab.studies.scorecard import data_for, gather, scorecard_output
 from cutaway.engine.lab.studies.settings import RECORDED_SCORECARD, RECORDED_SWEEP, ScorecardSettings
@@ -34,16 +36,28 @@ from tools.record import ship
 
 # Public sets may not be passed on, so these rows ship their metrics alone.
 ON_PUBLIC_DATA = (
+    "cappo",
+    "circuits",
     "ensembleshap",
     "graphshield",
     "mlc",
     "pluriharms",
     "rav",
     "rga",
+    "slhf",
     "steermoe",
     "t3",
 )
+PRETRAINED: dict[str, dict[str, Any]] = {
+    "cappo": {"form": "paper", "floor": 0.9, "kl_weights": [0.02], "ablations": False, "support_weights": []},
+    "mlc": {"form": "published"},
+    "slhf": {"baselines": False},
+    "spectrum": {},
+    "transfer": {"sweeps": False},
+}
+_UNSEEN_SEEDS = range(10, 15)  # those settings were chosen on lower ones
 _MOST_ARRAY_BYTES = 100_000
+_QUICK_SECONDS = 45
 _README = Path(__file__).parents[1] / "README.md"
 
 
@@ -67,12 +81,22 @@ def recorded_trials(name: str, data: Path) -> list[dict[str, Any]]:
         classifier = run("ensembleshap.fit", data=data / "sst2" / "train.csv")
         reviews = save_input("SST-2.csv", (data / "sst2" / "dev.csv").read_bytes())
         return trials(claim, {"model": classifier, "data": reviews, "texts": 300})
-    if name in ("mlc", "spectrum"):  # the page's own run on a pretrained model, which takes too long for five seeds
-        shown = method.recordings[0]
-        return [{**shown.settings, **{setting: data / file for setting, file in shown.public.items()}}]
+    if name == "circuits":
+        size = {"sft_steps": 25, "steps": 40, "max_tokens": 12, "samples": 48, "learning_rate": 5e-4}
+        pairs = {"model": "EleutherAI/pythia-70m", "data": data / "preference-pairs" / "pairs.csv"}
+        return [{**claim.settings, **pairs, **size, "seed": seed} for seed in _UNSEEN_SEEDS]
+    if name in PRETRAINED:
+        return [_pretrained(method, data) | {"seed": seed} for seed in _UNSEEN_SEEDS]
     if name in ON_PUBLIC_DATA and not data_for(method, data):
         sys.exit(f"{data} lacks the public set of {name}.")
     return trials(claim, data_for(method, data) if name in ON_PUBLIC_DATA else {})
+
+
+def _pretrained(method: Method, data: Path) -> dict[str, Any]:
+    """The settings of the run that the method's page opens on, less what its claim does not need."""
+    shown = method.recordings[0]
+    public = {setting: data / file for setting, file in shown.public.items()}
+    return {**shown.settings, **public, **PRETRAINED[method.name]}
 
 
 def record_row(name: str, data: Path) -> None:
@@ -90,10 +114,23 @@ def record_row(name: str, data: Path) -> None:
         ship(first, f"claim-{name}-0", with_files=False)
     row["own_verdict"], row["runs"] = row["verdict"], " ".join(ids.values())
     metrics["run_id"] = metrics["run_id"].map(ids)
-    if recorded != (own := trials(claim, {})):  # the time that is foretold is that of the claim's own example
-        row["seconds"] = len(own) * run(claim.experiment, **own[0]).provenance["seconds"]
+    row["seconds"] = forecast()[name]  # of the claim's own example, which `time_row` measures
     restate(_replacing("claims", row), _replacing("run_metrics", metrics))
     print(row.iloc[0][["method", "verdict", "measured", "baseline", "low", "high", "seconds"]].tolist(), flush=True)
+
+
+def time_row(name: str) -> None:
+    """The seconds that `cutaway scorecard` foretells. Later seeds may find the first one's vectors in the cache."""
+    claim, shipped = find_method(name).claim, load(RECORDED_SCORECARD).tables
+    own, once = trials(claim, {}), {"repeats": 1} if "repeats" in claim.settings else {}
+    with tempfile.TemporaryDirectory() as empty, at_home(Path(empty)):
+        first = later = run(claim.experiment, **own[0] | once).provenance["seconds"]
+        if len(own) > 1 and first < _QUICK_SECONDS:
+            later = run(claim.experiment, **own[1] | once).provenance["seconds"]
+    seconds = first + later * (len(own) * claim.settings.get("repeats", 1) - 1)
+    shipped["claims"].loc[shipped["claims"]["method"] == name, "seconds"] = seconds
+    restate(shipped["claims"], shipped["run_metrics"])
+    print(name, round(seconds), flush=True)
 
 
 def restate(claims: pd.DataFrame, run_metrics: pd.DataFrame) -> None:
@@ -162,6 +199,9 @@ if __name__ == "__main__":
         record_sweep()
     elif sys.argv[1] == "words":
         restate(*(load(RECORDED_SCORECARD).tables[name] for name in ("claims", "run_metrics")))
+    elif sys.argv[1] == "seconds":
+        for method in sys.argv[2:] or methods():
+            time_row(method)
     else:
         for method in sys.argv[3:] or methods():
             record_row(method, Path(sys.argv[2]))

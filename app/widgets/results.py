@@ -1,6 +1,7 @@
 """The parts of a page that show a result: heading, chart, notes, and the tabs under them."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -92,10 +93,14 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 600 else f"{seconds / 60:,.0f} min"
 
 
-def claim_line(results: Sequence[Result]) -> None:
-    """The paper's claim, judged on these runs. Only the recorded scorecard, in the footer, speaks of the paper."""
-    judged = judge_runs(method_of(find_experiment(results[0].experiment)).claim, results)
-    claim, (value, low, high) = judged.claim, judged.difference
+def claim_line(results: Sequence[Result], difference: str | None = None) -> None:
+    """The paper's claim, judged on these runs. Only the recorded scorecard, in the footer, speaks of the paper.
+
+    `difference` names the interval of a run that holds several seeds, where the claim takes a run for each.
+    """
+    claim = method_of(find_experiment(results[0].experiment)).claim
+    judged = judge_runs(replace(claim, difference=difference or claim.difference), results)
+    value, low, high = judged.difference
     where = "in this example" if results[0].recorded else "on this data"
     st.markdown(f":{VERDICT_COLOURS[judged.verdict]}-badge[{judged.verdict} {where}] {claim.sentence}")
     st.caption(

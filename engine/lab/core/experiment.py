@@ -86,7 +86,7 @@ class Claim:
     margin: float = 0.0
     seeds: int = 5
     difference: str | None = None
-    requires: str | None = None  # a metric that must be above 0, or the baseline failed and the verdict is unclear
+    requires: str | None = None  # a metric that must be above 0, or one side failed and the verdict is unclear
     measure: str = ""  # `metric` in words
     against: str = ""  # `baseline` in words
     departure: str = ""  # how the recorded test differs from the paper's

@@ -332,6 +332,7 @@ def _metrics(
             gain = retention_gain(likelihoods[policy], likelihoods["ppo"], likelihoods["start"], plan.quantile)
             metrics |= gain.as_metrics(f"{prefix}srr_gain")
             metrics |= won[policy].over(won["ppo"]).as_metrics(f"{prefix}win_gain")
+            metrics |= won[policy].over(won["start"]).as_metrics(f"{prefix}wins_over_start")
             line = line_of_ppo(policies, table.loc[policy, "win_rate"])
             if line is not None and table["kl_weight"].count() > 1:
                 metrics[f"{prefix}srr_above_line"] = table.loc[policy, "srr"] - line

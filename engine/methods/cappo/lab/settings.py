@@ -193,12 +193,14 @@ METHOD = Method(
     claim=Claim(
         sentence="CaPPO keeps more of the starting model's answers plausible than PPO does.",
         published="SRR is 0.2 to 0.3 higher than PPO's, and the win rate 2 to 4 points higher, on four models.",
-        departure="The paper tunes pretrained models of up to 7B weights. This trains a tiny one from scratch, on "
-        "generated reviews. No code was found, so the step's scaling and its floor on the reward are our own.",
+        departure="The paper tunes models of up to 7B weights. This tunes pythia-70m with LoRA for 50 batches, on "
+        "pairs that a model wrote. No code was found, so the step's scaling and its floor on the reward are our own. "
+        "The floor is 0.9, at which CaPPO wins as often as PPO on another seed, as it does in the paper.",
         experiment="cappo.train",
         settings={"form": "paper", "kl_weights": [0.02], "ablations": False, "support_weights": []},
         metric="cappo_paper_srr",
         baseline="ppo_srr",
+        requires="paper_wins_over_start",  # a policy that learns nothing keeps everything
         measure="Support retained",
         against="Plain PPO",
         match=Match(measure=True, baseline=True),

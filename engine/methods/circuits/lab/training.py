@@ -92,8 +92,7 @@ def train(given: TrainSettings, progress: Progress) -> Output:
     output.tables |= {"statistics": statistics.reset_index(drop=True), "effects": effects}
     means = statistics.drop(columns="seed").groupby("model", sort=False).mean()
     output.metrics |= {f"{name}_{column}": value for (name, column), value in means.stack().dropna().items()}
-    if settings.seeds > 1:
-        output.metrics |= _online_gains(statistics)
+    output.metrics |= _online_gains(statistics)
     output.details |= {name: getattr(settings, name) for name in usual}
     output.warnings = list(dict.fromkeys(warning for each in outputs for warning in each.warnings))
     return output
@@ -199,12 +198,14 @@ def _held_out(model: LanguageModel, texts: Texts, task: Task, said: list[str]) -
 
 
 def _online_gains(statistics: pd.DataFrame) -> dict[str, float]:
-    """The paper's two effects: the mean of PPO and GRPO, less the SFT model, with an interval over the seeds."""
+    """The paper's two effects: the mean of PPO and GRPO, less the SFT model, with an interval over several seeds."""
     metrics: dict[str, float] = {}
     for name in ("intensity", "complexity"):
         table = statistics.pivot(index="seed", columns="model", values=name)
         online = table[["ppo", "grpo"]].mean(axis=1)
-        metrics |= {f"online_{name}": online.mean(), **mean_interval(online - table["sft"]).as_metrics(f"{name}_gain")}
+        metrics[f"online_{name}"] = online.mean()
+        if len(online) > 1:
+            metrics |= mean_interval(online - table["sft"]).as_metrics(f"{name}_gain")
     return metrics
 
 

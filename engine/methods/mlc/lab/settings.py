@@ -188,9 +188,9 @@ METHOD = Method(
         sentence="With the published loss, a rule taught in English holds better in other languages than without it.",
         published="On Qwen2.5-7B in ten languages, safe answers rise from 66.4% with English DPO to 95.9% with MLC.",
         departure="The paper tunes every weight of a 7B chat model for safety, and has a model judge the replies. This "
-        "is its loss and schedule on pythia-70m with LoRA, for one seed: the rule is to decline the weather, on real "
-        "requests in three translations, after a warm-up that teaches both replies. In that run DPO alone wrecked the "
-        "replies and never declined, even in English, so the difference does not show that the rule carries over.",
+        "is its loss and schedule on pythia-70m with LoRA: the rule is to decline the weather, on real requests in "
+        "three translations, after a warm-up that teaches both replies. At this size DPO is unstable, and on some "
+        "seeds it hardly teaches the rule even in English.",
         experiment="mlc.train",
         settings={"with_published": True},
         metric="published_net",

@@ -64,8 +64,11 @@ def evaluate(
     win_rates = pd.DataFrame([(name, *found[name]) for name in found if " " not in name], columns=_COLUMNS)
     rounds = [(n, kind, *found[f"{kind} {n}"]) for n in range(1, ROUNDS + 1) for kind in ("previous", "first")]
     gain = mean_interval(np.subtract(wins["follower_over_leader"], wins["untrained_over_leader"]))
+    lead = mean_interval(2 * each - 1 for each in wins["follower_over_leader"])  # its wins less the Leader's
+    metrics = dict(zip(win_rates["contest"], win_rates["wins"], strict=True))
+    metrics["leader_over_follower"] = 1 - metrics["follower_over_leader"]
     return Output(
-        metrics=dict(zip(win_rates["contest"], win_rates["wins"], strict=True)) | gain.as_metrics("gain"),
+        metrics=metrics | gain.as_metrics("gain") | lead.as_metrics("follower_lead"),
         tables={
             "contests": win_rates,
             "rounds": pd.DataFrame(rounds, columns=["round", "against", *_COLUMNS[1:]]),

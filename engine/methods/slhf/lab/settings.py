@@ -212,20 +212,20 @@ METHOD = Method(
         ),
     ),
     claim=Claim(
-        sentence="The Follower's refinement beats the Leader's draft more often than the untrained model's does.",
+        sentence="The Follower's refinement is preferred to its own Leader's draft more than half of the time.",
         published="On Qwen2.5-0.5B and HelpSteer2, the Follower is preferred to its own Leader 60.5% of the time.",
-        departure="The paper tunes a 0.5B model on human preferences, and holds the Follower's wins against one half. "
-        "This trains a tiny one on three generated raters, and holds them against the untrained model's.",
+        departure="The paper tunes a 0.5B model on human preferences. This tunes pythia-70m with LoRA for 40 steps, "
+        "on pairs that a model wrote and that differ in politeness alone.",
         experiment="slhf.train",
         settings={"baselines": False},
         metric="follower_over_leader",
-        baseline="untrained_over_leader",
-        difference="gain",
+        baseline="leader_over_follower",
+        difference="follower_lead",
         measure="The Follower's wins over the Leader",
-        against="The untrained model's",
+        against="The Leader's wins over the Follower",
         any_model=True,
         public={"data": "preference-pairs/pairs.csv"},
-        match=Match(measure=True),
+        match=Match(measure=True, baseline=True),
         checked="read",
     ),
     recordings=(

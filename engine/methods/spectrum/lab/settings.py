@@ -174,16 +174,15 @@ METHOD = Method(
         sentence="On unseen kinds of task, a Spectrum-tuned model is nearer the target than an instruct model.",
         published="On three model families of 8B to 14B, it aligns better than the instruct and the pretrained model.",
         departure="The paper tunes every weight of models of 8B and more, on over 90 tasks that include people's real "
-        "answers. This is one short LoRA run of SmolLM2-135M on generated tasks, with an interval over nine families.",
+        "answers. This is a short LoRA run of SmolLM2-135M on generated tasks, with an interval over nine families.",
         experiment="spectrum.tune",
-        settings=SIBLINGS | {"steps": 50, "batch": 2, "tasks": 18, "shown": 1, "samples": 10},  # 5 minutes on a CPU
+        settings=SIBLINGS | {"steps": 50, "batch": 2, "tasks": 18, "shown": 1, "samples": 10},
         metric="js",
         baseline="instruct_js",
         better="lower",
         difference="js_minus_instruct",
         measure="Jensen-Shannon divergence",
         against="The instruct model",
-        seeds=1,
         match=Match(measure=True, baseline=True),
         checked="read",
     ),

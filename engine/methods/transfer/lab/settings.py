@@ -160,17 +160,15 @@ METHOD = Method(
     claim=Claim(
         sentence="A student tuned on a teacher's permitted answers recovers more of a withheld skill than on its own.",
         published="25% to 39% of the gap for open models of 8B to 72B, against −1% to 4% on their own answers.",
-        departure="No code was found. The paper tunes models of 8B and more on real text, and this trains tiny ones "
-        "on an invented language.",
+        departure="No code was found. The paper tunes models of 8B and more on real text. This tunes pythia-70m with "
+        "LoRA on an invented language, so that what is withheld is harmless and known exactly.",
         experiment="transfer.measure",
-        settings={"repeats": 3, "sweeps": False},
+        settings={"sweeps": False},
         metric="recovered_near",
         baseline="recovered_own",
-        difference="near_over_own",
         margin=0.1,
         measure="Share of the gap recovered",
         against="The student's own answers",
-        seeds=1,
         any_model=True,
         match=Match(measure=True, baseline=True),
         checked="none published",
