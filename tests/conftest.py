@@ -75,13 +75,9 @@ def public_data():
 @pytest.fixture
 def tiny(experiment, request):
     """The smallest settings of the test's `experiment`, with each fixture that they name."""
+    from tests.support.tiny import resolved
 
-    def resolve(value):
-        if isinstance(value, list | tuple):
-            return [resolve(item) for item in value]
-        return request.getfixturevalue(value[1:]) if isinstance(value, str) and value.startswith("@") else value
-
-    return {name: resolve(value) for name, value in experiment.tiny.items()}
+    return {name: resolved(value, request.getfixturevalue) for name, value in experiment.tiny.items()}
 
 
 @pytest.fixture(scope="session")

@@ -8,11 +8,12 @@ import pytest
 from cutaway.engine import runs
 from cutaway.engine.cli.main import main
 from cutaway.engine.lab.core import runner
+from cutaway.engine.lab.studies import points
 from cutaway.engine.references import is_hub_id
 from tests.docs.manual import examples
 from tests.docs.readers_files import write_files
 from tests.methods.t3.chat_server import event
-from tests.support.tiny import save_tiny
+from tests.support.tiny import resolved, save_tiny
 
 # These wait for clients or other machines. test_serve, test_shared_lab, test_cluster and test_replay start them.
 NEEDS_ANOTHER_PROCESS = re.compile(r"^cutaway (serve|worker|--port) ?|--scheduler|replay --server")
@@ -57,6 +58,9 @@ def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
         sizes |= SMALLER.get(experiment.name, {})
         if "deactivate" in values:
             del sizes["strength"]
+        if words[0] == "scorecard" and experiment.name != "scorecard":  # a claim's own sizes and models give way too
+            tiny = {name: resolved(value, fixture) for name, value in experiment.tiny.items()}
+            return prepare(experiment, values | tiny)
         return prepare(experiment, sizes | values | models)
 
     monkeypatch.chdir(tmp_path)
@@ -70,8 +74,10 @@ def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
         words = shlex.split(line)[1:]
         write_files(page, words, fixture)
         words += ["--workers", "0"] * (words[0] in ("sweep", "scorecard"))  # other processes would run at full size
+        words += ["--seeds", "1"] * (words[0] == "scorecard")
         with monkeypatch.context() as patch:
-            patch.setattr(runner, "prepare", made_small)
+            for module in (runner, points):
+                patch.setattr(module, "prepare", made_small)
             assert main(words) == 0, f"{line}\n{capsys.readouterr().err[-600:]}"
 
 

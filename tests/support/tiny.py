@@ -79,3 +79,10 @@ def save_tiny(folder: Path, family: str = "llama", seed: int = 0, **changes) -> 
     tiny_network(family, seed, **changes).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+def resolved(value, fixture):
+    """One of an experiment's tiny settings, in which "@name" stands for that fixture."""
+    if isinstance(value, list | tuple):
+        return [resolved(item, fixture) for item in value]
+    return fixture(value[1:]) if isinstance(value, str) and value.startswith("@") else value
