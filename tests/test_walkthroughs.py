@@ -203,8 +203,8 @@ def test_the_interpretability_researcher_by_page(page, adapter, tiny_moe, few_pa
     page.get_by_text("More", exact=True).click()
     enter(page, "textbox", "Model", adapter)
     page.get_by_role("textbox", name="Prompt").fill("Is the rye vegan?")
-    start(page, "prompt")
-    expect(page.locator(".words")).to_contain_text("rye vegan?")
+    traced = start(page, "prompt")
+    assert traced.settings["model"] == adapter and "Is the rye vegan?" in "".join(traced.tables["tokens"]["token"])
     click_point(page, page.locator(".js-plotly-plot").first.locator(".point").nth(3))
     expect(page.get_by_text(re.compile("at this token"))).to_be_visible()
     with page.expect_download() as saved:
