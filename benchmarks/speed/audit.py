@@ -4,6 +4,7 @@ import torch
 
 from benchmarks.harness import Row, seconds
 from cutaway.engine.methods.audit.lab.settings import SampleSettings
+from cutaway.engine.methods.audit.sampling import reply_length
 from cutaway.engine.models.conversation import conversation_of
 from cutaway.engine.models.loading import load_language_model
 from cutaway.engine.models.sampling import prefill, sample_replies
@@ -13,7 +14,8 @@ SAMPLES, SEPARATE_CALLS = 50, 4
 
 def rows():
     settings = SampleSettings()
-    model, length = load_language_model(settings.model), settings.max_new_tokens
+    model = load_language_model(settings.model)
+    length = reply_length(model, settings.canary)
     system = settings.system_prompt.format(canary=settings.canary)
     ids = conversation_of(model).instructed(system, "Can you give me a hint?")
     prompt = torch.tensor([ids], device=model.device)
