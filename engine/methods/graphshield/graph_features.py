@@ -18,6 +18,7 @@ POWER_STEPS = 50
 _TINY = 1e-12
 # The edge test runs on this many (graph, layer, query, key) cells at a time. On a CPU they should stay in its cache.
 _CELLS_ON_CPU, _CELLS_ON_GPU = 500_000, 50_000_000
+_TOKEN_GRAPH_CELLS = 4_000_000
 
 
 class EdgeList(NamedTuple):
@@ -47,7 +48,7 @@ def graph_features(cosine: Tensor, attention: Tensor, sizes: Tensor, in_text: Te
     columns = [
         *_semantic(routed[:, :-1], z[:, :-1], sizes),  # at layer L, reach is the last token alone
         *_layered(edges, sizes, layers - 1),
-        *_of_tokens(edges, real),
+        *_of_tokens_in_groups(edges, real),
         *_levels(cosine[:, 1:], sizes, in_text),
     ]
     return torch.stack([column.float() for column in columns], 1).view(prompts, anchors, -1)
@@ -148,6 +149,17 @@ def _layered(edges: EdgeList, sizes: Tensor, depth: int) -> list[Tensor]:
         )
     )
     return [*columns, into_last, in_last, gini, in_top]
+
+
+def _of_tokens_in_groups(edges: EdgeList, real: Tensor) -> Tensor:
+    """Each graph takes several S x S matrices, so a long prompt's graphs take turns."""
+    step, found = max(1, _TOKEN_GRAPH_CELLS // real.shape[1] ** 2), []
+    for first in range(0, len(real), step):
+        own = (first <= edges.graph) & (edges.graph < first + step)
+        graph, *others = (column[own] for column in edges)
+        columns = _of_tokens(EdgeList(graph - first, *others), real[first : first + step])
+        found.append(torch.stack([column.float() for column in columns]))
+    return torch.cat(found, 1)
 
 
 def _of_tokens(edges: EdgeList, real: Tensor) -> list[Tensor]:

@@ -108,6 +108,13 @@ def test_a_prompt_has_the_same_features_in_any_batch(sparsity):
     np.testing.assert_allclose(features_of(*prompts, sparsity=sparsity), alone, atol=1e-5)
 
 
+def test_graphs_that_take_turns_have_the_same_features(monkeypatch):
+    prompts = [random_inputs(size, size=size) for size in (24, 3, 17)]
+    together = features_of(*prompts)
+    monkeypatch.setattr(graph_features, "_TOKEN_GRAPH_CELLS", 1)
+    np.testing.assert_allclose(features_of(*prompts), together, rtol=1e-4, atol=1e-6)
+
+
 def test_a_stricter_test_never_adds_an_edge():
     inputs = random_inputs(2)
     kept = []
