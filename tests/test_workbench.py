@@ -125,7 +125,8 @@ def test_a_demo_offers_only_what_can_finish(visit, monkeypatch):
     monkeypatch.setattr(context, "_limits", Limits())
     monkeypatch.setattr(context, "_identify", lambda: "ann")
     app = visit("scorecard", {})
-    assert "MinPV" not in app.multiselect[0].options and not app.warning
+    assert "MinPV" in app.multiselect[0].options and not app.warning
+    assert "Spectrum Tuning" not in app.multiselect[0].options
     app.multiselect[0].set_value([]).run()
     assert f"{load('scorecard').tables['claims']['seconds'].sum() / 60:.0f} minutes" in app.warning[0].value
     app = visit("audit", {"open": "audit-budget"})
