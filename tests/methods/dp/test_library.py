@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import linalg
 
 from cutaway.engine import CutawayError
 from cutaway.engine.methods.dp import Ledger, private_mean
@@ -13,7 +12,7 @@ MATRICES = SIGNALS.mT @ SIGNALS / 30
 
 def test_releases_scatter_about_the_log_euclidean_mean_as_the_guarantee_requires(no_store):
     def logm(matrices):
-        values, vectors = linalg.eigh(matrices)
+        values, vectors = np.linalg.eigh(matrices)
         return vectors * np.log(values)[:, None] @ vectors.mT
 
     logs = logm(np.array([private_mean(MATRICES, mu=2, radius=2).value for _ in range(600)]))
