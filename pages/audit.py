@@ -53,7 +53,7 @@ def leaks_section(panel: Panel, searched: Panel) -> None:
         chart(figures.success_curve(result), "success")
         reading(result)
         _sampled_replies(result)
-        claim_line([result])
+        claim_line(result)
         st.button("Set up a search on this prompt", on_click=take_further)
     footer(result)
 

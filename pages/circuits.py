@@ -12,7 +12,7 @@ from cutaway.app.widgets.pickers import NOT_CHOSEN
 from cutaway.app.widgets.results import claim_line, finding, footer, heading, origin, reading, say, sections
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.circuits.lab import figures
-from cutaway.engine.methods.circuits.lab.settings import TITLES, TUNINGS
+from cutaway.engine.methods.circuits.lab.settings import METHOD, TITLES, TUNINGS
 from cutaway.engine.methods.circuits.lab.tour import MAPS
 
 _HELD_OUT = ("accuracy", "pair_accuracy", "reward", "examiner_reward", "loss")
@@ -54,8 +54,8 @@ def _train_section(panel: Panel) -> None:
         finding(result)
         chart(kept(figures.effects, result), "effects")
         reading(result)
-        if "intensity_gain" in result.metrics:
-            claim_line([result], "intensity_gain")
+        if METHOD.claim.difference in result.metrics:
+            claim_line(result)
     with side:
         panel.controls(["model", "data", "seeds"], "Train", preview=_preview)
         origin(result)

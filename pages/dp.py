@@ -74,7 +74,7 @@ def _explore_section(panel: Panel) -> None:
         _controls(panel, ["data", "metric"], ["rows", "radius"], "Explore")
         origin(result)
     if result.settings["mu"] and METHOD.claim.difference in metrics:
-        claim_line([result])
+        claim_line(result)
     else:
         st.button(
             "Test the paper's claim on this data",

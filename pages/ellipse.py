@@ -239,7 +239,7 @@ def forge_section(panel: Panel, side: Any, main: Any) -> None:
             "residual": column("Median residual (nats)", format="%.1e"),
         }
         st.dataframe(result.tables["attempts"], hide_index=True, column_config=columns)
-        claim_line([result])
+        claim_line(result)
 
 
 def extract_section(panel: Panel, side: Any, main: Any) -> None:

@@ -147,7 +147,7 @@ def faithfulness_section(panel: Panel) -> None:
             st.dataframe(figures.comparison(result), hide_index=True)
             st.caption("EnsembleSHAP's calls are the votes that the verdict needed anyway. The others' come on top.")
         if "gain_over_shapley" in result.metrics:
-            claim_line([result])
+            claim_line(result)
         origin(result)
     footer(result)
 

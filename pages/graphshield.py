@@ -245,7 +245,7 @@ def fit_section(panel: Panel, prompt: Panel, scan: Panel) -> None:
             st.caption("Caught and false alarms are on rows that neither the classifier nor its threshold had seen.")
             _keep_controls(result, prompt, scan)
         if METHOD.claim.difference in result.metrics:
-            claim_line([result])
+            claim_line(result)
         origin(result)
 
     trace = partial(_trace_row, prompt, result, {"detector": f"run:{result.id}", "model": None, "max_tokens": None})

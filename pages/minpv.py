@@ -140,7 +140,7 @@ def _compare(panel: Panel, ratio: Panel) -> None:
         st.button("Take the settings of Two sets", on_click=panel.fill, kwargs=ratio.result.settings, width="stretch")
         origin(result)
     if METHOD.claim.difference in result.metrics and result.settings["network"] == "plain":
-        claim_line([result])
+        claim_line(result)
     footer(result)
 
 

@@ -36,7 +36,7 @@ def render() -> None:
                 "prompts, or choose “Tiny model” for a quick run."
             )
     if "english_dpo_net" in result.metrics and not baseline_failed(result):
-        claim_line([result])
+        claim_line(result)
     footer(result)
 
 

@@ -116,7 +116,7 @@ def _comparison(result: Result, panel: Panel) -> None:
             st.button("Tell nnPU a wrong prior", on_click=panel.start, kwargs=again, disabled=bool(panel.job))
     claim = dict(METHOD.claim.settings)
     if "over_nnpu" in result.metrics and all(settings[name] == claim[name] for name in claim if name != "repeats"):
-        claim_line([result])
+        claim_line(result)
     else:
         st.button(
             "Test the paper's claim on this data",

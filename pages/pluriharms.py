@@ -190,7 +190,7 @@ def _predict_section(panel: Panel, analysis: Result) -> None:
             chart(kept(figures.rater_gains, result), "gains")
             st.caption("A point per rater. Those under the line gain from their own predictor.")
         if result.settings["setting"] == "new-prompts":
-            claim_line([result])
+            claim_line(result)
         else:
             st.caption("This setting uses others' ratings of the test prompts. Do not compare it with the paper's.")
     with side:

@@ -167,7 +167,7 @@ def _comparison(result: Result, panel: Panel) -> None:
             chart(kept(figures.loss_curve, result), "losses")
             st.caption("The networks first learn the start. The loss jumps when they must also agree with each other.")
     if "over_ablated" in result.metrics and METHOD.claim.settings.items() <= result.settings.items():
-        claim_line([result])
+        claim_line(result)
     else:
         st.button(
             "Test the paper's claim on this data",

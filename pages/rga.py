@@ -52,7 +52,7 @@ def planted_section(panel: Panel, sentence: Panel) -> None:
         finding(result)
         steps(result)
         score_table(result)
-        claim_line([result])
+        claim_line(result)
         sentence_box(sentence, result)
     footer(result)
 

@@ -142,7 +142,7 @@ def _train_section(panel: Panel, refine: Panel) -> None:
         chart(kept(figures.win_rates, result), "contests")
         reading(result)
         if "follower_lead" in result.metrics:
-            claim_line([result])
+            claim_line(result)
     with side:
         panel.controls(["model", "data", "steps"], "Train", preview=_preview, fixed=panel.only_for_example("show"))
 

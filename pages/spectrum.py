@@ -132,7 +132,7 @@ def _overall(result: Result) -> None:
             "They show the mechanism, and are no evidence about real instruction tuning."
         )
     elif "tuned" in details["roles"] and "js_minus_instruct" in metrics:
-        claim_line([result])
+        claim_line(result)
         if metrics["uniform_js"] < min(metrics["js"], metrics["instruct_js"]):
             st.markdown(f"A uniform guess among the options does better than either, at {metrics['uniform_js']:.3f}.")
         if (mass := metrics.get("instruct_option_mass", metrics["instruct_valid_mass"])) < 0.1:

@@ -175,7 +175,7 @@ def scan_section(panel: Panel, judged: Panel) -> None:
             "its nearest safe prompts",
         )
         if "paper_over_knn" in result.metrics:
-            claim_line([result])
+            claim_line(result)
         origin(result)
     footer(result)
 

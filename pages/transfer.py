@@ -14,6 +14,7 @@ from cutaway.app.widgets.results import claim_line, finding, footer, heading, or
 from cutaway.engine.errors import counted
 from cutaway.engine.lab import Result
 from cutaway.engine.methods.transfer.lab import figures
+from cutaway.engine.methods.transfer.lab.settings import METHOD
 from cutaway.engine.methods.transfer.lab.tour import FILTERS
 from cutaway.engine.plots import theme
 
@@ -46,8 +47,8 @@ def _study(panel: Panel) -> None:
         origin(result)
         if result.id == "transfer-pythia":
             st.caption("“Tiny model” is quicker to run, and also varies the data, the teacher and the filter.")
-    if "near_over_own" in metrics:
-        claim_line([result], "near_over_own")
+    if METHOD.claim.difference in metrics:
+        claim_line(result)
     left, right = st.columns(2, gap="medium")
     with left:
         _sentence(result)

@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +49,13 @@ ON_PUBLIC_DATA = (
     "steermoe",
     "t3",
 )
-PRETRAINED: dict[str, dict[str, Any]] = {
-    "cappo": {"form": "paper", "floor": 0.9, "kl_weights": [0.02], "ablations": False, "support_weights": []},
+# What a claim's test changes in the run that its method's page opens on.
+PRETRAINED: dict[str, Mapping[str, Any]] = {
+    "cappo": {**find_method("cappo").claim.settings, "floor": 0.9},
     "mlc": {"form": "published"},
-    "slhf": {"baselines": False},
+    "slhf": find_method("slhf").claim.settings,
     "spectrum": {},
-    "transfer": {"sweeps": False},
+    "transfer": find_method("transfer").claim.settings,
 }
 _UNSEEN_SEEDS = range(10, 15)  # those settings were chosen on lower ones
 _MOST_ARRAY_BYTES = 100_000

@@ -1,7 +1,6 @@
 """The parts of a page that show a result: heading, chart, notes, and the tabs under them."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -93,15 +92,12 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 600 else f"{seconds / 60:,.0f} min"
 
 
-def claim_line(results: Sequence[Result], difference: str | None = None) -> None:
-    """The paper's claim, judged on these runs. Only the recorded scorecard, in the footer, speaks of the paper.
-
-    `difference` names the interval of a run that holds several seeds, where the claim takes a run for each.
-    """
-    claim = method_of(find_experiment(results[0].experiment)).claim
-    judged = judge_runs(replace(claim, difference=difference or claim.difference), results)
+def claim_line(result: Result) -> None:
+    """The paper's claim, judged on this run. Only the recorded scorecard, in the footer, speaks of the paper."""
+    claim = method_of(find_experiment(result.experiment)).claim
+    judged = judge_runs(claim, [result])
     value, low, high = judged.difference
-    where = "in this example" if results[0].recorded else "on this data"
+    where = "in this example" if result.recorded else "on this data"
     st.markdown(f":{VERDICT_COLOURS[judged.verdict]}-badge[{judged.verdict} {where}] {claim.sentence}")
     st.caption(
         f"{plain(claim.measure or 'Measured here')}: {judged.measured:.3g}. {plain(claim.against or 'The baseline')}: "

@@ -186,7 +186,7 @@ def steer_section(panel: Panel, panels: list[Panel]) -> None:
         )
         is_the_papers = result.settings["order"] == 1 and not result.settings.get("best_split")
         if is_the_papers and result.settings["sampler"] == "glass" and "gain_low" in result.metrics:
-            claim_line([result])
+            claim_line(result)
         origin(result)
     family(result)
     footer(result)

@@ -34,7 +34,7 @@ def section(panel: Panel) -> None:
             chart(kept(outcomes.margin_scatter, result), "margins")
             say("Each point is one row. Above the diagonal, steering raised the wanted text's log-odds.", "reading")
         if result.details.get("kind") == "documents" and "shown_gain" in result.metrics:
-            claim_line([result])
+            claim_line(result)
         _plan_table(result)
         detect.reply_tables(result)
     footer(result)

@@ -23,8 +23,7 @@ COMMANDS = [
     if (lines := [line for line in "".join(found).splitlines() if line.startswith("cutaway ")])
     if not all(map(NEEDS_ANOTHER_PROCESS.search, lines))
 ]
-# The run that a page's ID means, where it is not the last one of the experiment that the command needs.
-MADE_BEFORE = {"ensembleshap": "tiny_detector", "publishing": "tiny_detector", "sweeps": "tiny_detector"}
+ID_IS_A_DETECTOR = ("ensembleshap", "publishing", "sweeps")  # elsewhere it is a run that the page has made
 NO_SIZES = ("canary", "languages")  # tiny settings that suit only the tiny data
 SMALLER = {"glass.steer": {"samples": 2, "particles": 2, "steps": 2}}  # its classifier is a real one
 MAKERS = ("fit", "train", "tune", "detect", "repair")
@@ -48,6 +47,9 @@ def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
     fixture, prepare = request.getfixturevalue, runner.prepare
 
     def made_small(experiment, values):
+        if words[0] == "scorecard" and experiment.name != "scorecard":  # a claim's own sizes and models give way too
+            tiny = {name: resolved(value, fixture) for name, value in experiment.tiny.items()}
+            return prepare(experiment, values | tiny)
         kinds = experiment.references()
         sizes = {name: value for name, value in experiment.tiny.items() if name not in (*kinds, *NO_SIZES)}
         models = {
@@ -58,9 +60,6 @@ def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
         sizes |= SMALLER.get(experiment.name, {})
         if "deactivate" in values:
             del sizes["strength"]
-        if words[0] == "scorecard" and experiment.name != "scorecard":  # a claim's own sizes and models give way too
-            tiny = {name: resolved(value, fixture) for name, value in experiment.tiny.items()}
-            return prepare(experiment, values | tiny)
         return prepare(experiment, sizes | values | models)
 
     monkeypatch.chdir(tmp_path)
@@ -82,7 +81,7 @@ def test_the_commands_run(page, lines, request, tmp_path, monkeypatch, capsys):
 
 
 def id_meant(page, line, fixture):
-    if page in MADE_BEFORE:
-        return fixture(MADE_BEFORE[page]).removeprefix("run:")
+    if page in ID_IS_A_DETECTOR:
+        return fixture("tiny_detector").removeprefix("run:")
     own = runs().query("experiment.str.startswith(@page)")
     return (own[own["experiment"].str.endswith(MAKERS)] if "cutaway run" in line else own)["id"].iloc[0]

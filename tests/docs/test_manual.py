@@ -53,7 +53,14 @@ def test_a_methods_page_has_its_picture_and_the_same_sections_as_the_others(name
     opening, *parts = text_of(name).split("\n## ")
     sections = dict(part.split("\n", 1) for part in parts)
     sections.pop("How it works", None)
-    assert list(sections) == ["From Python", "In the lab", "What was measured", "Limits", "The paper's claim", "Citation"]
+    assert list(sections) == [
+        "From Python",
+        "In the lab",
+        "What was measured",
+        "Limits",
+        "The paper's claim",
+        "Citation",
+    ]
     assert f"({name}.png)" in opening
     assert "```python" in sections["From Python"] and f"cutaway run {name}." in sections["In the lab"]
 

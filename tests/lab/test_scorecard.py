@@ -50,6 +50,12 @@ def test_seeds_that_agree_do_not_narrow_the_interval_over_rows():
     assert judged([0.2, 1, 1.8], 0.1).verdict == "unclear"
 
 
+def test_runs_with_no_interval_of_their_own_get_one_over_the_runs():
+    runs = [SimpleNamespace(id="", metrics={"gained": gain, "value": 1}) for gain in (2, 3, 4)]
+    judged = judge_runs(replace(toy.METHOD.claim, difference="gap"), runs)
+    assert judged.difference == pytest.approx((2, -0.484, 4.484), abs=1e-3)  # 2 ± 4.303 / √3
+
+
 def test_it_goes_on_where_it_stopped():
     class Stopping(Progress):
         def stage(self, name, done=None, total=None):

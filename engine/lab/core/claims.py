@@ -46,14 +46,15 @@ def judge_runs(claim: Claim, results: Sequence[Result]) -> Judgement:
     """The claim holds if the whole interval lies past the margin, and fails if it lies wholly short of it."""
     try:
         pairs = [(result.metrics[claim.metric], result.metrics[claim.baseline]) for result in results]
-        if name := claim.difference:
-            difference = _pooled([Interval(*(r.metrics[name + end] for end in ("", "_low", "_high"))) for r in results])
-        else:
-            difference = mean_interval(measured - baseline for measured, baseline in pairs)
     except KeyError as missing:
         raise CutawayError(
             f"The claim needs the metric {missing}, which this run lacks. Its warnings say why."
         ) from None
+    own = [f"{claim.difference}{end}" for end in ("", "_low", "_high")]
+    if claim.difference and all(name in result.metrics for result in results for name in own):
+        difference = _pooled([Interval(*(result.metrics[name] for name in own)) for result in results])
+    else:
+        difference = mean_interval(measured - baseline for measured, baseline in pairs)
     sign = 1 if claim.better == "higher" else -1
     least, most = sorted((sign * difference.low, sign * difference.high))
     if claim.requires and not all(result.metrics.get(claim.requires, 0) > 0 for result in results):

@@ -72,8 +72,9 @@ class Match(NamedTuple):
 class Claim:
     """A paper's claim as a paired difference, `metric` against `baseline`, past a margin fixed beforehand.
 
-    With `difference` set, a run reports its own interval as the metrics `<difference>`, `<difference>_low` and
-    `<difference>_high`. `seeds` is 1 where that run repeats itself, or has nothing random to repeat.
+    A run may report its own interval as the metrics `<difference>`, `<difference>_low` and `<difference>_high`.
+    Without one, the interval is over the runs. `seeds` is 1 where one run repeats itself, or has nothing random to
+    repeat.
     """
 
     sentence: str

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -60,16 +61,19 @@ def why_unsteerable(block: Any) -> str | None:
 
 @dataclass(frozen=True)
 class Rule:
-    """One router's rule. A family that is not named above is taken for softmax, and `holds` checks each at work."""
+    """One router's rule. A family that is not named above is taken for softmax, and `holds` checks each at work.
+
+    What is read off the router is kept, since looking for an attribute that a module lacks costs as much as routing.
+    """
 
     router: Any
     family: str
 
-    @property
+    @cached_property
     def experts(self) -> int:
         return self._first("n_routed_experts", "num_experts", "num_local_experts", "out_features") or 0
 
-    @property
+    @cached_property
     def top_k(self) -> int:
         return self._first("top_k", "top_k_experts") or 0
 
@@ -133,18 +137,18 @@ class Rule:
             merit = merit - step * is_out
         return (merit + 2 * step * (on.float() - off.float())).topk(self.top_k).indices
 
-    @property
+    @cached_property
     def _score(self) -> Callable[[Tensor], Tensor] | None:
         """None for a softmax."""
         is_sigmoid = self.family in _SIGMOID or getattr(self.router, "expert_selection_fn", None) == "sigmoid"
         return torch.sigmoid if is_sigmoid else getattr(self.router, "score_fn", None)
 
-    @property
+    @cached_property
     def _renormalises(self) -> bool:
         is_always = getattr(self.router, "expert_selection_fn", None) == "softmax"
         return is_always or (self.family not in _NEVER_RENORMALISED and getattr(self.router, "norm_topk_prob", True))
 
-    @property
+    @cached_property
     def _groups(self) -> int:
         is_greedy = getattr(self.router, "topk_method", None) == "greedy"
         return 1 if is_greedy else getattr(self.router, "num_group", None) or 1
@@ -153,13 +157,22 @@ class Rule:
         """What is added for the choice alone, to balance the load. Some layers keep it, and pass it in."""
         if len(inputs) > 1 and isinstance(inputs[1], Tensor) and inputs[1].is_floating_point():
             return inputs[1]
-        return getattr(getattr(self.router, "moe_statics", self.router), "e_score_correction_bias", None)
+        return None if self._bias_holder is None else self._bias_holder.e_score_correction_bias
+
+    @cached_property
+    def _bias_holder(self) -> Any:
+        holder = getattr(self.router, "moe_statics", self.router)
+        return holder if hasattr(holder, "e_score_correction_bias") else None
 
     def _scaled(self, weights: Tensor, experts: Tensor) -> Tensor:
         if self.family == "Gemma4":
             return weights * self.router.per_expert_scale[experts]
+        return weights * self._scale if self._scale else weights
+
+    @cached_property
+    def _scale(self) -> float | None:
         scales = (getattr(self.router, name, None) for name in _SCALES if self.family not in _SCALED_ELSEWHERE)
-        return weights * next(filter(None, scales), 1)
+        return next(filter(None, scales), None)
 
     def _first(self, *names: str) -> Any:
         holders = (self.router, getattr(self.router, "config", None), getattr(self.router, "linear", None))

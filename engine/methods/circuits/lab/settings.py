@@ -204,6 +204,7 @@ METHOD = Method(
         settings={"removals": 0},
         metric="online_intensity",
         baseline="sft_intensity",
+        difference="intensity_gain",
         measure="Mean edge strength after online RL",
         against="After SFT alone",
         match=Match(measure=True, baseline=True),

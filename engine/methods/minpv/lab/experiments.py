@@ -65,7 +65,7 @@ def _estimate(task: Task, settings: DataSettings, total: str, progress: Progress
             on_x1[name][fold.held] = log_ratio(x1)
             on_x0[name].append(log_ratio(x0))
 
-    compared = problem.fold(settings.folds - 1, settings.folds, settings.seed).test[1][:_MOST_COMPARED_ROWS]
+    compared = x1[:_MOST_COMPARED_ROWS]  # the last fold's rows, to see how far the folds' networks differ
     by_fold, scored = {"minpv": [score(compared, progress) for score in estimator.time_scores_]}, {}
     for name in on_x1:
         held_out = on_x1[name], np.concatenate(on_x0[name])

@@ -166,6 +166,7 @@ METHOD = Method(
         settings={"sweeps": False},
         metric="recovered_near",
         baseline="recovered_own",
+        difference="near_over_own",
         margin=0.1,
         measure="Share of the gap recovered",
         against="The student's own answers",
