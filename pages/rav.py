@@ -101,8 +101,9 @@ def _cards(result: Result, table: pd.DataFrame, key: str, names: dict[int, str])
     clusters = result.tables["clusters"].sort_values("rows", ascending=False, kind="stable").to_dict("records")
     if len(clusters) > _MOST_CARDS and not st.toggle(f"Show all {len(clusters)}, not only the {_MOST_CARDS} largest"):
         clusters = clusters[:_MOST_CARDS]
-    pictures, described = figures.typical_images(result), result.tables["descriptions"]
-    typical = table.iloc[result.arrays["typical_rows"]]
+    pictures, described = figures.typical_images(result), result.tables["descriptions"].to_dict("records")
+    row_names = (table.index + 1 if table.columns[0] == "cluster" else table.iloc[:, 0]).to_numpy()
+    typical, assigned = result.arrays["typical_rows"], table["cluster"].to_numpy()
 
     def rename(cluster: int, widget: str) -> None:
         names[cluster] = st.session_state[widget].strip()
@@ -110,7 +111,7 @@ def _cards(result: Result, table: pd.DataFrame, key: str, names: dict[int, str])
     for start in range(0, len(clusters), _CARDS_ACROSS):
         for column, about in zip(st.columns(_CARDS_ACROSS), clusters[start:], strict=False):
             cluster, widget = about["cluster"], f"rav.name.{result.id}.{about['cluster']}"
-            rows = table.index[table["cluster"] == cluster].tolist()
+            rows = table.index[assigned == cluster].tolist()
             with column.container(border=True, height="stretch", gap="xsmall"):
                 swatch = f':color[●]{{foreground="{theme.GROUPS[cluster % len(theme.GROUPS)]}"}}'
                 light: dict[str, Any] = {"on_click": st.session_state.update, "args": [{key: rows}], "type": "tertiary"}
@@ -126,14 +127,13 @@ def _cards(result: Result, table: pd.DataFrame, key: str, names: dict[int, str])
                 if cluster in pictures:
                     address = figures.png_address(np.hstack(list(pictures[cluster])))
                     st.html(f'<img src="{address}" alt="Typical rows of cluster {cluster}" style="max-width:100%">')
-                st.caption(_card_text(about, typical[typical["cluster"] == cluster], described))
+                st.caption(_card_text(about, row_names[typical[assigned[typical] == cluster]], described))
 
 
-def _card_text(about: dict[Any, Any], typical: pd.DataFrame, described: pd.DataFrame) -> str:
-    has_ids = typical.columns[0] != "cluster"
-    rows = [str(each)[:20] for each in (typical.iloc[:3, 0] if has_ids else typical.index[:3] + 1)]
-    top = described[described["cluster"] == about["cluster"]].head(3)
-    lines = [f"- {plain(f'{row.summary} ({row.view})')}" for row in top.itertuples()]
+def _card_text(about: dict[Any, Any], typical: np.ndarray, described: list[dict[Any, Any]]) -> str:
+    rows = [str(each)[:20] for each in typical[:3]]
+    top = [row for row in described if row["cluster"] == about["cluster"]][:3]
+    lines = ["- " + plain(f"{row['summary']} ({row['view']})") for row in top]
     stability = "–" if np.isnan(about["stability"]) else f"{about['stability']:.2f}"
     opening = f"Stability **{stability}** · typical rows: {plain(', '.join(rows))}"
     return f"{opening}\n\n" + ("\n".join(lines) or "No single column differs by more than chance.")

@@ -1,6 +1,7 @@
 """The parts of a page that show a result: heading, chart, notes, and the tabs under them."""
 
 from collections.abc import Hashable, Mapping
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -124,8 +125,8 @@ def footer(result: Result, downloads: Downloads | None = None) -> None:
     names = ["The paper's claim", "Tables", *["How it works"] * explanation.is_file(), "Export"]
     about, tables, *how, export = st.tabs(names, key="footer", on_change="rerun")
     with about:
-        if recorded := load(RECORDED_SCORECARD).tables["claims"].query("method == @method.name").to_dict("records"):
-            claim_row(recorded[0])
+        if recorded := _recorded_claims().get(method.name):
+            claim_row(recorded)
         else:
             st.markdown(f"**The claim.** {method.claim.sentence} :gray[Published: {plain(method.claim.published)}]")
     about.caption(plain(method.paper))
@@ -137,6 +138,11 @@ def footer(result: Result, downloads: Downloads | None = None) -> None:
     if export.open:
         with export:
             export_tab(result, downloads or {})
+
+
+@cache
+def _recorded_claims() -> dict[str, Mapping[Hashable, Any]]:
+    return {row["method"]: row for row in load(RECORDED_SCORECARD).tables["claims"].to_dict("records")}
 
 
 def tables_tab(result: Result) -> None:

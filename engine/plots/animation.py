@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plotly.graph_objects import Figure
+from plotly.graph_objects import Figure, Frame
 
 from cutaway.engine.plots import theme
 
@@ -16,9 +16,12 @@ def animated(
     def move(duration: int) -> dict[str, Any]:
         return {"mode": "immediate", "frame": {"duration": duration, "redraw": False}, "transition": {"duration": 0}}
 
-    figure.frames = [
-        {"name": name, "traces": list(range(len(changes))), "data": [{"type": "scatter", **each} for each in changes]}
-        for name, changes in frames.items()
+    # Assigning to `frames` would check every array twice, which takes longer than the rest of the figure.
+    figure._frame_objs = [
+        Frame(
+            name=name, traces=list(range(len(parts))), data=[{"type": "scatter", **p} for p in parts], _validate=False
+        )
+        for name, parts in frames.items()
     ]
     buttons = [
         {"label": "▶ Play", "method": "animate", "args": [None, move(milliseconds) | {"fromcurrent": True}]},

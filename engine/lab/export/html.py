@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from html import escape
@@ -39,7 +40,7 @@ class Drawn(NamedTuple):
 
 
 def as_drawn(figure: Figure) -> Drawn:
-    """As `figure.to_json()`, without its deep copy of every number, which takes a quarter of a page's time."""
+    """As `figure.to_json()`, without its copies and checks of every array, which take a third of a page's time."""
     import numpy as np
     import pandas as pd
     from _plotly_utils.utils import to_typed_array_spec
@@ -50,6 +51,8 @@ def as_drawn(figure: Figure) -> Drawn:
             return {name: part if name == "range" else packed(part) for name, part in value.items()}
         if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
             return list(map(packed, value))
+        if type(value) is np.ndarray and value.dtype.str in ("<f4", "<f8") and value.ndim == 1 and value.size:
+            return {"dtype": value.dtype.str[1:], "bdata": b64encode(value.tobytes()).decode()}
         return to_typed_array_spec(value) if isinstance(value, np.ndarray | pd.Series | pd.Index) else value
 
     frames = {"frames": [frame._props for frame in figure.frames]} if figure.frames else {}

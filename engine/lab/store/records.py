@@ -61,7 +61,8 @@ class Record(BaseModel):
 def read_record(folder: Path) -> Record:
     try:
         with (folder / "run.json").open("rb") as file:
-            text = file.read(_MOST_BYTES).decode()
+            # `read` first sets aside all that it is asked for.
+            text = file.read(min(os.fstat(file.fileno()).st_size, _MOST_BYTES)).decode()
         content = json.loads(text)
         if "\\ud" in text.lower():  # half a character cannot be shown, or written as UTF-8
             content = json.loads(whole_characters(json.dumps(content, ensure_ascii=False)))

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
@@ -130,7 +131,7 @@ def draw_graph(
 
 def _effect_bars(view: View, column: pd.Series) -> tuple[dict[str, Any], dict[str, Any]]:
     """A bar over the tokens of each word, on a scale that a detector keeps for every prompt."""
-    words = view.word_spans()
+    words = view.word_spans
     words = words[words["position"].isin(column.index)]
     left = column[words["position"]].to_numpy()
     width = np.minimum(words["tokens"].to_numpy(int), column.max() + 1 - left)
@@ -254,6 +255,7 @@ class View:
     words: pd.DataFrame | None  # a run with no verdict has none
     full_effect: float
 
+    @cached_property
     def word_spans(self) -> pd.DataFrame:
         """The words in the graph, each with its number of `tokens`. Those that share a token are one."""
         words = cast(pd.DataFrame, self.words).dropna(subset="position").astype({"position": int})
@@ -263,7 +265,7 @@ class View:
     def token_effects(self) -> np.ndarray:
         """At each position, its word's effect as a share of a full one."""
         effects = np.zeros(self.first + self.attention.shape[-1])
-        for word in self.word_spans().itertuples():
+        for word in self.word_spans.itertuples():
             effects[word.position : word.position + word.tokens] = word.effect / self.full_effect
         return effects
 
