@@ -38,6 +38,8 @@ function wrapTitles(layout) {
 function create(parent, Plotly) {
   const plot = parent.appendChild(document.createElement("div"));
   plot.className = "cutaway-chart";
+  // Made once: given other buttons than it has, Plotly throws the chart away and draws it twice.
+  plot.cameras = [camera(Plotly, "svg"), camera(Plotly, "png")];
   new ResizeObserver(() => {
     const width = plot.isConnected && plot.layout && widthFor(plot, plot.layout);
     if (width && width !== plot.layout.width) Plotly.relayout(plot, { width });
@@ -52,8 +54,8 @@ function create(parent, Plotly) {
 }
 
 // The page's colours would leave pale text on a clear ground, so a saved picture is dark on white.
-function camera(Plotly, format, filename) {
-  const click = ({ data, layout, _fullLayout: { width, height } }) => {
+function camera(Plotly, format) {
+  const click = ({ data, layout, filename, _fullLayout: { width, height } }) => {
     const light = { ...layout, paper_bgcolor: "#fff", font: { ...layout.font, color: "#1f2430" } };
     return Plotly.downloadImage({ data, layout: light }, { format, filename, width, height, scale: format === "png" ? 2 : 1 });
   };
@@ -110,6 +112,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const Plotly = await loadPlotly(data.library);
     if (parentElement.wanted !== data || !parentElement.isConnected) return;
     const plot = parentElement.querySelector(".cutaway-chart") ?? create(parentElement, Plotly);
+    plot.filename = data.name;
     if (plot.drawn !== data.figure) {
       const figure = JSON.parse((plot.drawn = data.figure));
       const { layout } = figure;
@@ -121,7 +124,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
       figure.config = {
         displaylogo: false,
         showSendToCloud: false,
-        modeBarButtonsToAdd: [camera(Plotly, "svg", data.name), camera(Plotly, "png", data.name)],
+        modeBarButtonsToAdd: plot.cameras,
         modeBarButtonsToRemove: ["toImage", "autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud", ...(data.lasso ? [] : ["lasso2d", "select2d"])],
       };
       // `react` adds to the frames that the chart has, and loses them if they keep their names.

@@ -250,6 +250,16 @@ def test_a_stale_result_is_dimmed_and_play_works_after_a_redraw(page):
     page.wait_for_function(f"before => ({places})() !== before", arg=before, timeout=20_000)
 
 
+@pytest.mark.browser
+def test_a_change_of_view_updates_the_chart_and_does_not_make_a_new_one(page):
+    page.goto("/graphshield")
+    settle(page)
+    canvas = page.locator(".js-plotly-plot .main-svg").first.element_handle()
+    page.get_by_text("Likeness to the anchor", exact=True).click()
+    expect(page.locator(".js-plotly-plot").first.locator(".colorbar")).to_have_count(1)
+    assert canvas.evaluate("each => each.isConnected")
+
+
 @pytest.mark.parametrize("name", ["glass-ring", "rav-digits", "steermoe-language", "ellipse-inspect", "scorecard"])
 def test_a_chart_is_sent_as_plotly_itself_would_write_it(name):
     figure = load(name).figure()

@@ -1,6 +1,7 @@
 """Publishing with no server: the whole lab, or a lesson made of some runs, as a folder of static files."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from html import escape
@@ -79,14 +80,12 @@ def _lab_files() -> dict[str, bytes]:
 
 
 def _site(pages: dict[str, tuple[str, str]], figures: Figures) -> dict[str, bytes]:
-    from plotly.offline import get_plotlyjs
-
     def page(title: str, body: str, files: str) -> bytes:
         head = f'<link rel="icon" href="{files}icon.svg"><link rel="stylesheet" href="{files}site.css">'
         plotly = f'<script async src="{files}plotly.js"></script>' * ("data-figure" in body)
         return html.document(title, body, f'{head}{plotly}<script src="{files}site.js"></script>')
 
-    shared = {"site.css": html.style(), "site.js": html.script(), "plotly.js": get_plotlyjs()}
+    shared = {"site.css": html.style(), "site.js": html.script(), "plotly.js": _plotly_script()}
     shared |= {"icon.svg": html.asset("icon.svg")} | {f"{name}.js": code for name, code in figures.scripts().items()}
     files = {f"{FILES}/{name}": text.encode() for name, text in shared.items()}
     for drawn, name in figures.names.items():
@@ -94,3 +93,11 @@ def _site(pages: dict[str, tuple[str, str]], figures: Figures) -> dict[str, byte
             name, f"<main>{html.box(name, drawn.height)}{figures.about[name]}</main>", ""
         )
     return files | {f"{name}.html": page(*content, f"{FILES}/") for name, content in pages.items()} | {".nojekyll": b""}
+
+
+def _plotly_script() -> str:
+    """With its outer function in brackets, a browser compiles that as it loads, and does not read 5 MB a second "
+    "time."""
+    from plotly.offline import get_plotlyjs
+
+    return re.sub(r"(?s)(: this, )(\(\) => \{.*\})(\)\);\s*)$", r"\1(\2)\3", get_plotlyjs(), count=1)
