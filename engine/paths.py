@@ -42,11 +42,14 @@ def new_id() -> str:
     return "r" + secrets.token_hex(6)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Readers see the old content or the new, never a part. If `durable`, that holds after a power cut too."""
     draft = path.with_name(f".{new_id()}.tmp")
     try:
         draft.write_bytes(content)
+        if durable:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
         for _ in range(_REPLACE_ATTEMPTS - 1):
             with suppress(PermissionError):  # Windows refuses while a reader has the file open
                 draft.replace(path)

@@ -217,7 +217,7 @@ class Ledger:
             with FileLock(self._path.with_suffix(".lock"), timeout=_WAIT_SECONDS):
                 account = self.read()
                 yield account
-                write_atomically(self._path, json.dumps(asdict(account), indent=1).encode())
+                write_atomically(self._path, json.dumps(asdict(account), indent=1).encode(), durable=True)
         except Timeout as error:
             raise CutawayError(f"Another process has held the ledger {self.name!r} for a minute. Try again.") from error
 
