@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cutaway.engine.models.hooks import hooked
 from cutaway.engine.models.language_model import LanguageModel
+from cutaway.engine.training.loop import Schedule
 from cutaway.engine.training.rollouts import Rows, answer_logits
 from cutaway.engine.training.tuning import Tuning, tune
 
@@ -59,6 +60,7 @@ def train_ppo(
     passes: int,
     kl_weight: float,
     learning_rate: float,
+    schedule: Schedule = "constant",
     objective: Callable[[Update], Tensor] = lambda update: update.surrogate,
     state: dict[str, Any] | None = None,
     **options: Any,
@@ -111,8 +113,8 @@ def train_ppo(
         stride=passes,
         state=kept,
         optimizer=torch.optim.AdamW(groups, weight_decay=0.0, fused=True),
-        schedule="constant",
         curve=None,
+        schedule=schedule,
         **options,
     )
 

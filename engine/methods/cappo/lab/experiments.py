@@ -40,7 +40,7 @@ from cutaway.engine.training.tunable import Tunable, make_tunable
 from cutaway.engine.training.tuning import tune
 
 _TINY = {
-    **{"steps": 60, "batch": 64, "passes": 1, "learning_rate": 2e-3, "warm_up": 300, "max_tokens": REVIEW_TOKENS},
+    **{"steps": 150, "batch": 64, "passes": 1, "learning_rate": 1.5e-3, "warm_up": 300, "max_tokens": REVIEW_TOKENS},
     **{"kl_weights": (0.02, 0.2, 0.3, 0.45), "support_weights": (0.7,), "ablations": True},
     **{"samples": 600, "temperatures": (1.0, 0.7, 1.3)},
 }
@@ -226,6 +226,8 @@ def _train_variant(
         passes=plan.passes,
         kl_weight=variant.kl_weight,
         learning_rate=plan.learning_rate,
+        # One step at the full rate can break the tiny model's grammar, and a late one would leave no time to mend it.
+        schedule="cosine" if plan.model is None else "constant",
         objective=objective,
         state=state,
         after_step=measure,
