@@ -18,6 +18,7 @@ from cutaway.engine.cli.main import main
 from cutaway.engine.guards import Reading
 from cutaway.engine.serve.moderation import Guards
 from cutaway.engine.serve.server import Options, Service, server_for
+from tests.docs.manual import blocks
 from tests.methods.t3.chat_server import event
 from tests.methods.t3.test_stream import CALM, Canary
 from tests.support.prompts import PAD, RULES
@@ -89,6 +90,16 @@ def test_concurrent_clients_get_each_guards_solo_verdicts_in_openais_shape(tiny_
     assert (
         not empty.flagged and empty.verdicts[0]["status"] == "empty" and odd.verdicts[0]["score"] and pictured.flagged
     )
+
+
+def test_the_manuals_client_runs(tiny_detector, monkeypatch, capsys):
+    monkeypatch.setenv("no_proxy", "*")
+    guards, [example] = Guards.load([tiny_detector], "cpu"), blocks("serve", "py")
+    with serving(guards) as client:
+        exec(example.replace("http://127.0.0.1:8600/v1", str(client.base_url)), names := {})
+    flagged = bool(guards.of_prompts[0]([example.split('input="')[1].split('"')[0]])[0])
+    assert capsys.readouterr().out.startswith(f"{flagged} {flagged} [{{")
+    names["client"].close()
 
 
 def test_waiting_requests_share_a_batch_and_one_fault_fails_closed_alone_and_unlogged(capfd):

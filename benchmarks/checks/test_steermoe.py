@@ -1,12 +1,15 @@
 """The targets, on the real model."""
 
+from functools import cache
+
 import pandas as pd
 import pytest
 
-from benchmarks.accuracy.steermoe import held_out
+from benchmarks.accuracy import steermoe
 from cutaway.engine.methods.steermoe.lab.data import BEHAVIOURS
 
 pytestmark = [pytest.mark.slow, pytest.mark.real_model]
+held_out = cache(steermoe.held_out)  # a detection takes minutes, and the tests share them
 
 
 def measured(ranking):
@@ -15,7 +18,7 @@ def measured(ranking):
 
 @pytest.mark.parametrize("name", ["language", "directness"])
 def test_a_shipped_plan_gains_thirty_points_and_loses_at_most_five_on_known_answers(name):
-    row = held_out(name)
+    row = held_out(name, "effect")
     assert row["shown_gain"] >= 0.3 and row["known_lost"] <= 0.05
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from cutaway.engine import CutawayError, label_run, run, sql
 from cutaway.engine.lab.store.cleanup import trash
+from tests.docs.manual import blocks
 
 
 def test_answers_match_the_runs():
@@ -56,3 +57,10 @@ def test_files_and_memory_are_out_of_reach(query, message, tmp_path):
 def test_time_is_limited():
     with pytest.raises(CutawayError, match=r"limit of 0\.3 s"):
         sql("SELECT sum(hash(range)) FROM range(1000000000000)", seconds=0.3)
+
+
+def test_the_manuals_query_runs(empty_home):
+    errors = {
+        name: run("glass.sample", sampler=name, samples=20, baselines=False).metrics["error"] for name in ("ode", "sde")
+    }
+    assert dict(sql(*blocks("history", "sql")).to_numpy()) == pytest.approx(errors)
