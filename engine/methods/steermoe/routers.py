@@ -151,7 +151,7 @@ class Mixture:
             for row, layer in enumerate(self.layout.layers)
             if layer in named
         }
-        assigned = dict(edits)
+        assigned, of_first = dict(edits), {row: both[:, 0].unbind() for row, both in edits.items()}
 
         def assign(numbers: list[int]) -> None:
             assigned.update({row: both[:, numbers] for row, both in edits.items()})
@@ -160,7 +160,7 @@ class Mixture:
             rule, both = self._rules[row], assigned[row]
             logits, own_weights, own_experts = rule.read(output)
             if len(plans) == 1:
-                return rule.write(output, *rule.route(inputs, logits, *both[:, 0]))
+                return rule.write(output, *rule.route(inputs, logits, *of_first[row]))
             on, off = both.repeat_interleave(len(logits) // both.shape[1], 1)  # routers see rows end to end
             weights, experts = rule.route(inputs, logits, on, off)
             edited = (on | off).any(-1, True)
