@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from cutaway.engine.methods.dp import Ledger
+from tests.support.browser import settle
 
 pytestmark = pytest.mark.browser
 
@@ -20,6 +21,7 @@ def test_each_press_releases_anew_until_the_budget_is_spent(page):
             release.click()
             expect(page.get_by_text(f"which spent ε = {spent + count:.3g}")).to_be_visible()
             expect(page.get_by_text("one private mean of 100 rows of a built-in example")).to_be_visible()
+            settle(page)  # a press can be lost while the page is still drawing the last result
         release.click()
         expect(page.get_by_text("Nothing was released")).to_be_visible()
         page.get_by_label("New budget").fill(str(spent + 7))
