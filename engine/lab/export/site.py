@@ -96,8 +96,7 @@ def _site(pages: dict[str, tuple[str, str]], figures: Figures) -> dict[str, byte
 
 
 def _plotly_script() -> str:
-    """With its outer function in brackets, a browser compiles that as it loads, and does not read 5 MB a second "
-    "time."""
+    """With its outer function in brackets, a browser compiles that as it loads, and does not parse it twice."""
     from plotly.offline import get_plotlyjs
 
     return re.sub(r"(?s)(: this, )(\(\) => \{.*\})(\)\);\s*)$", r"\1(\2)\3", get_plotlyjs(), count=1)
